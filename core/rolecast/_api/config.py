@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import os
 import tomllib
 from collections.abc import Callable, Collection, Iterable
@@ -11,7 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, JsonValue, StrictBool, StrictFloat, StrictInt, StrictStr, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    WrapValidator,
+)
 
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain.goal import Goal
@@ -284,6 +295,12 @@ _Text = Annotated[StrictStr, expecting("text in quotes")]
 _Path = Annotated[_Text, _then(lambda text, folder: folder / Path(text).expanduser())]
 _Count = Annotated[StrictInt, Field(ge=1), expecting("a whole number, 1 or more")]
 _Amount = Annotated[StrictFloat, Field(ge=0, allow_inf_nan=False), expecting("a finite number, 0 or more")]
+_Limit = Annotated[
+    StrictFloat,
+    Field(ge=0),
+    expecting("a number, 0 or more, or inf for no limit"),
+    BeforeValidator(lambda value: math.inf if value is False else value),
+]
 _Columns = Annotated[StrictStr | list[StrictStr], expecting("a column's name or a list of names")]
 _Models = Annotated[StrictStr | list[Any] | _Table, expecting("a list of models, or a table of them by role")]
 _Priors = Annotated[StrictStr | list[StrictStr], expecting("a list of studies' names or recordings' paths")]
@@ -317,7 +334,7 @@ _SETTINGS: dict[str, Any] = {
     "seed": Annotated[StrictInt, Field(ge=0), expecting("a whole number, 0 or more")],
     "repeats": _Count,
     "holdout": _Amount,
-    "budget": _Amount,
+    "budget": _Limit,
     "limits": Annotated[_Table, AfterValidator(lambda table: _build(Limits, table))],
     "prices": dict[Any, Annotated[Any, AfterValidator(price_from_data)]],
     "concurrency": _Count,
@@ -326,6 +343,7 @@ _SETTINGS: dict[str, Any] = {
     "study": _Text,
     "store": Annotated[_Path, WrapValidator(lambda value, check: None if value is False else check(value))],
     "cache": StrictBool,
+    "cache_days": _Limit,
     "excerpts": StrictBool,
     "tools": Annotated[StrictStr | _Table, expecting('"replay", "live" or a table of them by tool'), _then(_tools)],
     "volatile": Annotated[StrictStr | list[StrictStr], expecting("a list of patterns"), AfterValidator(Volatile.given)],

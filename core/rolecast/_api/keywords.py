@@ -48,6 +48,7 @@ class SearchKeywords(TypedDict, total=False):
     study: str | None
     store: str | os.PathLike[str] | None
     cache: bool
+    cache_days: float
     excerpts: bool
     allow_changes: bool
     tools: str | Mapping[str, str | Callable[..., Any]] | None
@@ -63,9 +64,7 @@ def resolve_settings(keywords: Mapping[str, Any], *, use_config: bool = True) ->
         if name not in known:
             raise UsageError(f"No keyword {name!r}.{did_you_mean(name, known)} Keywords: {', '.join(known)}.")
     # None means something of its own only for these. Elsewhere it is the same as leaving the keyword out.
-    given = {
-        name: value for name, value in keywords.items() if value is not None or name in ("budget", "store", "study")
-    }
+    given = {name: value for name, value in keywords.items() if value is not None or name in ("store", "study")}
     configured = load_config(skip=given) if use_config else {}
     chosen = {name: value for name, value in configured.items() if name in known} | given
     if missing := [name for name in _REQUIRED if name not in chosen]:

@@ -42,7 +42,8 @@ def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeyword
         roles: Names for the calls that no code marks: `{role: pattern}`, where the regular expression is looked for in
             the system prompt, or a dict of patterns for `"system"`, `"tools"` and `"user"`. The first match wins.
         goal: A `Goal`, which says what "best" means. The default asks for the highest score.
-        budget: A cap, in dollars, on what providers bill the study over all its runs. There is none by default.
+        budget: A cap, in dollars, on what providers bill the study over all its runs: 5 by default. `math.inf`
+            lifts it.
         limits: `Limits` on each trial, and on the number of trials. By default a trial may take 600 seconds.
         prices: A `Price`, by name, for each model that is not a candidate and has no list price.
         tools: How tools run in trials: `"live"`, the default; `"replay"`, which runs a tool once for a datapoint and
@@ -66,6 +67,7 @@ def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeyword
         allow_changes: Continue a study although its agent, its scorer or a model has changed.
         store: The folder for studies and cached calls, `".rolecast"` by default. `None` keeps them in memory.
         cache: Whether to store model calls and reuse them, which is the default.
+        cache_days: For how many days a stored call is reused: 7 by default, and for ever with `math.inf`.
         excerpts: Whether each trial keeps a short excerpt of what its calls were asked and replied, which is the
             default. The report needs them to show runs step by step, and to say in which role losses begin.
         concurrency: How many trials may run at once: 20 by default, and at most 10,000.

@@ -15,7 +15,7 @@ from rolecast._engine.domain.tools import OTHERS
 from rolecast._util.errors import UsageError
 
 _SETTING = "setting:"
-_NONE = ("none", "off", "false")
+_NONE = ("none", "off", "false", "inf")
 
 
 def add_search_flags(parser: ArgumentParser, *, resuming: bool = False) -> None:
@@ -62,7 +62,7 @@ def add_search_flags(parser: ArgumentParser, *, resuming: bool = False) -> None:
     flag("--holdout", "holdout", "SHARE", "datapoints kept back to measure the winner, such as 0.2", type=share)
 
     flag = _group(parser, "money and limits ('none' lifts one)")
-    flag("--budget", "budget", "DOLLARS", "the most that may be spent in all", type=_or_none(number))
+    flag("--budget", "budget", "DOLLARS", "the most that may be spent in all (default: 5)", type=_or_none(number))
     flag("--price", "prices", "NAME=IN,OUT", "a model's dollars per million tokens", **_each(_price))
     flag("--max-trials", "limits.trials", "N", "stop at this many trials", type=_or_none(whole))
     flag("--trial-seconds", "limits.seconds", "S", "fail a trial past this time (default: 600)", type=_or_none(number))
@@ -74,6 +74,7 @@ def add_search_flags(parser: ArgumentParser, *, resuming: bool = False) -> None:
     flag("--executor", "executor", "NAME", "what runs the trials (default: this process)", type=_name_or_table)
     flag("--progress", "progress", None, "show progress on standard error", action=BooleanOptionalAction)
     flag("--cache", "cache", None, "reuse stored calls (default: yes)", action=BooleanOptionalAction)
+    flag("--cache-days", "cache_days", "N", "how long stored calls are reused (default: 7)", type=_or_none(number))
     flag("--excerpts", "excerpts", None, "keep each call's text in brief (default: yes)", action=BooleanOptionalAction)
     flag("--tool", "tools", "[NAME=]MODE", _TOOL, **_each(_tool))
     flag("--volatile", "volatile", "PATTERN", "text that cache keys leave out; repeat it", action="append")

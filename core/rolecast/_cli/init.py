@@ -13,12 +13,12 @@ import tomli_w
 from rolecast._api.config import EXAMPLES, VERSION, find_config, read_setting
 from rolecast._cli.flags import given_settings
 from rolecast._cli.output import Exit, Output
+from rolecast._engine.search.settings import DEFAULT_BUDGET
 from rolecast._util import langgraph_json
 from rolecast._util.errors import UsageError
 from rolecast._util.files import write_file
 
 _FILE = Path("rolecast.toml")
-_BUDGET = 5.0
 _BUILDERS = ("compile", "create_agent", "create_react_agent", "Agent")
 _DATASETS = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 _HEADING = (
@@ -43,8 +43,7 @@ def init(options: Namespace, output: Output) -> Exit:
     if "command" in given:
         guesses.pop("target", None)
     table: dict[str, Any] = {key: found[0] for key, found in guesses.items() if len(found) == 1} | given
-    if table.setdefault("budget", _BUDGET) is False:
-        del table["budget"]
+    table.setdefault("budget", DEFAULT_BUDGET)
     missing = [key for key in (*guesses, "score") if key not in table]
     to_fill = "".join(f"# {key} = {EXAMPLES[key]}\n" for key in missing)
     ordered = {"version": VERSION, **{key: table[key] for key in EXAMPLES if key in table}, **table}

@@ -99,10 +99,7 @@ class Launch(dict[str, Setting]):
                 continue
             elif key == "models":
                 value = _as_defined(value, before)
-            if key == "budget" and value is False:
-                self.pop(key, None)
-            else:
-                self[key] = Setting(value, Path.cwd())
+            self[key] = Setting(value, Path.cwd())
 
     def add_models(self, added: Any, roles: Sequence[str]) -> None:
         """`roles` are the study's, for when a plain list must become a list for each role."""

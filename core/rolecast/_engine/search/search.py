@@ -34,7 +34,7 @@ from rolecast._engine.search.preflight import check_and_price
 from rolecast._engine.search.prompt_cache.ledger import PromptLedger
 from rolecast._engine.search.remarks import Remarks
 from rolecast._engine.search.schedule import Schedule
-from rolecast._engine.search.settings import UNASKED_TRIALS, Settings
+from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.stages import Listed, Selecting
 from rolecast._engine.search.status import Status, StatusListener, in_brief
 from rolecast._engine.search.target import Target
@@ -214,8 +214,6 @@ class Search:
             f"No models were given, so these were proposed: {', '.join(ladder.rungs)}.",
             *ladder.notes,
         ]
-        if self.settings.budget is None and self.settings.limits.trials == UNASKED_TRIALS:
-            self._notes[f"With no budget either, the search was limited to {UNASKED_TRIALS:,} trials."] = None
 
     def _start_selector(self) -> Chooser:
         settings = self.settings

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,7 @@ from rolecast._util.checks import check_count, check_number
 from rolecast._util.errors import UsageError
 
 _MOST_CONCURRENCY = 10_000
-UNASKED_TRIALS = 1000
-"""The limit for a user who named neither models nor a budget, and so can't foresee the bill."""
+DEFAULT_BUDGET = 5.0
 
 
 @dataclass
@@ -43,7 +43,8 @@ class Settings:
     seed: int = 0
     repeats: int = 1
     holdout: float = 0.0
-    budget: float | None = None
+    budget: float | None = DEFAULT_BUDGET
+    """Given as infinity and kept as None, when there is no cap."""
     limits: Limits = field(default_factory=Limits)
     prices: Mapping[str, Price] = field(default_factory=dict)
     concurrency: int = 20
@@ -52,6 +53,7 @@ class Settings:
     study: str | None = None
     store: str | os.PathLike[str] | None = ".rolecast"
     cache: bool = True
+    cache_days: float = 7.0
     excerpts: bool = True
     allow_changes: bool = False
     tools: ToolModes = field(default_factory=ToolModes)
@@ -65,9 +67,9 @@ class Settings:
         check_count("concurrency", self.concurrency)
         if self.concurrency > _MOST_CONCURRENCY:
             raise UsageError(f"concurrency may be at most {_MOST_CONCURRENCY:,}, not {self.concurrency:,}.")
-        if self.budget is not None:
-            check_number("budget, in dollars,", self.budget, least=0)
-            self.budget = float(self.budget)
+        self.budget = None if self.budget == math.inf else check_number("budget, in dollars,", self.budget, least=0)
+        if self.cache_days != math.inf:
+            self.cache_days = check_number("cache_days", self.cache_days, above=0)
         self.seed, self.repeats = int(self.seed), int(self.repeats)
         switches = dict.fromkeys(("baseline", "cache", "excerpts"), bool)
         for name, kind in {"goal": Goal, "limits": Limits, **switches}.items():
@@ -90,8 +92,6 @@ class Settings:
         self.tools, self.volatile = ToolModes.given(self.tools), Volatile.given(self.volatile)
         self.roles = RolePatterns.given(self.roles)
         self._check_holdout()
-        if self.lineup.proposing and self.budget is None and self.limits.trials is None:
-            self.limits = replace(self.limits, trials=UNASKED_TRIALS)
 
     @property
     def store_folder(self) -> Path | None:
