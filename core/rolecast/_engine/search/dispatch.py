@@ -99,6 +99,8 @@ class Dispatcher:
         self._outlays, self._measured = outlays, False
         self._watch: Watch | None = None
         self.stage = "starting"
+        self.halted: StopReason | None = None
+        """Once it is set, no stage starts another trial."""
         self.refusals: dict[str, None] = {}
         """Why the budget ended a stage with much of it unspent. Running dry needs no explaining."""
 
@@ -140,6 +142,8 @@ class Dispatcher:
     async def _fill(self, stage: Stage, ready: deque[Work]) -> StopReason | None:
         throttled = self._broker.throttled()
         while len(self._running) < self._concurrency:
+            if self.halted:
+                return self.halted
             if self._broker.exhausted:
                 return "budget"
             work = self._unpark(throttled)

@@ -14,7 +14,7 @@ from rolecast._engine.domain.records import Datapoint, Doubt, Phase, Status, Tri
 from rolecast._engine.domain.role_patterns import PatternsData
 from rolecast._engine.domain.space import Combo, Space
 
-StopReason: TypeAlias = Literal["finished", "budget", "trials", "interrupted", "disk_full", "error"]
+StopReason: TypeAlias = Literal["finished", "budget", "trials", "interrupted", "disk_full", "no_signal", "error"]
 
 
 class TrialRow(NamedTuple):
