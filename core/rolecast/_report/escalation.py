@@ -23,6 +23,7 @@ _REASONS = {
     "schema": "a draft broke the schema",
     "repeat": "a draft repeated a tool call",
     "always": "a draft called a tool listed in always",
+    "unmatched always": "a draft called a tool, and a name in always matched none",
     "when": "the rule in when fired",
     "provider's tools": "the provider would act on the call",
 }

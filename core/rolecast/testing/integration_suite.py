@@ -269,6 +269,14 @@ class IntegrationSuite:
         asked = [model for role, model in _served(provider) if role == "solver"]
         assert asked[:4] == ["small", "large", "small", "small"] and asked.count("base") == 2
 
+    def test_a_mistyped_risky_tool_is_left_to_the_strong_model(self, provider: Provider) -> None:
+        mistyped = Escalate(["openai:small"], to="anthropic:large", always="fetch_record")
+        with rolecast.use({"solver": mistyped}):
+            self._answer(provider, stream=False)
+        assert [model for role, model in _served(provider) if role == "solver"] == ["small", "large", "small"]
+        (rate,) = self._search(provider, {"solver": [mistyped]}, tool=look_up).escalations
+        assert rate.reasons == {"unmatched always": 1}
+
     def test_a_trials_calls_are_read_alike_from_every_provider(self, provider: Provider) -> None:
         trials = self._search(provider, {"solver": _CANDIDATES}).trials
         one, other = ([call.reading for call in trial.calls if call.role == "solver"] for trial in trials)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from rolecast._serving.escalation.escalate import Escalate
 
 _NEAR_MISS = 0.8
+_PATIENCE = 20  # Tool calls to wait for a name in `always` to be offered, before saying that it hasn't been.
 
 
 class _Draft(Meter):
@@ -69,6 +70,7 @@ class Decision:
             scope.run.supervisor.judge(Verdict("fatal", "usage", message))
             raise UsageError(message)
         self._prompt = prompt
+        escalate._offered.update(prompt.tools.keys() & escalate.always)
         recheck = None if scope.run.is_trial else escalate._recheck  # A trial waits an outage out.
         self._drafts = [_Draft(model, exchange, recheck) for model in escalate.drafts]
 
@@ -158,9 +160,8 @@ class Decision:
         if flaw := next(filter(None, flaws), None):
             return flaw
         replies = [draft.reply for draft in self._drafts]
-        self._check_always()
-        if any(call.name in self._escalate.always for reply in replies for call in reply.tool_calls):
-            return "always"
+        if risk := self._risk({call.name for reply in replies for call in reply.tool_calls}):
+            return risk
         return None if self._agree(replies) else "disagreement"
 
     def _agree(self, replies: Sequence[Message]) -> bool:
@@ -169,14 +170,34 @@ class Decision:
             return len({doubt.action(self._prompt, reply) for reply in replies}) == 1
         return all(self._ask("same", same, first.text, other.text, on_error=0) >= 1 for other in others)
 
-    def _check_always(self) -> None:
-        """A name that is misspelt, or lacks the prefix that a framework gave it, leaves a risky tool to the drafts."""
-        always, offered = self._escalate.always, self._prompt.tools
-        for name in (name for name in always if name not in offered):
-            others = sorted(offered.keys() - always)
+    def _risk(self, called: set[str]) -> str | None:
+        """Why the strong model must decide on a call of these tools.
+
+        A name in `always` that isn't offered may be right for another call. Or it may be misspelt, or lack the prefix
+        that a framework gave it, and then any tool could be the one that it means.
+        """
+        escalate, offered = self._escalate, self._prompt.tools
+        others = sorted(offered.keys() - escalate.always)
+        reason = None
+        for name in escalate.always:
+            if name in offered:
+                continue
             prefixed = [other for other in others if other.lower().endswith(name.lower())]
-            if near := prefixed or difflib.get_close_matches(name, others, n=1, cutoff=_NEAR_MISS):
-                self._warn(f"It has {name!r} in always, and no such tool is offered. Did you mean {near[0]!r}?")
+            near = prefixed or difflib.get_close_matches(name, others, cutoff=_NEAR_MISS)
+            if name in escalate._offered:  # It is right, and another role may still have the tool under a longer name.
+                suspects = called.intersection(prefixed)
+            else:
+                suspects = called
+                escalate._unmatched_calls += bool(called)
+                if near or escalate._unmatched_calls >= _PATIENCE:
+                    hint = f" Did you mean {near[0]!r}?" if near else ""
+                    self._warn(
+                        f"It has {name!r} in always, and no such tool has been offered, so {escalate.to.label} "
+                        f"decides every tool call.{hint}"
+                    )
+            if suspects:
+                reason = "unmatched always"
+        return "always" if called.intersection(escalate.always) else reason
 
     def _ask(self, option: str, function: Callable[..., Any], *arguments: object, on_error: float) -> float:
         """One that raises stops a search. In production, the strong model answers."""

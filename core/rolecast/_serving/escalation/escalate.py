@@ -39,7 +39,8 @@ class Escalate(Composite):
     Args:
         drafts: One to eight cheap models, which are asked at once. If they agree, the agent gets the first one's reply.
         to: The strong model. It gets the agent's own request, and doesn't see the drafts.
-        always: Tools, or their names. When a draft calls one, `to` decides.
+        always: Tools, or their names. When a draft calls one, `to` decides. Until each name has been offered to a
+            model, `to` decides every tool call, so that a misspelt name lets nothing through.
         same: Says whether two replies that call no tool agree, by returning true or a score of 1: a function of their
             texts, or a built-in scorer's name.
         when: Sends a call straight to `to`, with no drafts. It is a function of the run so far, which has `steps`,
@@ -66,6 +67,9 @@ class Escalate(Composite):
             raise UsageError("Escalate's drafts and `to` are models, and can't be another Escalate.")
         names = list(always) if isinstance(always, Iterable) and not isinstance(always, str) else [always]
         self.always = tuple(sorted(set(map(_tool_name, names))))
+        self._offered: set[str] = set()
+        """The names in `always` that some call has offered, which shows that they are spelt right."""
+        self._unmatched_calls = 0
         self.same, self.when = _comparison(same), _rule(when)
         if self.same and len(self.drafts) == 1:
             raise UsageError("same compares drafts, and there is only one. Add another draft, or leave same out.")

@@ -71,9 +71,39 @@ def test_one_draft_is_doubted_for_its_flaws_and_for_risky_tools(reply, answered)
 
 
 @pytest.mark.parametrize("name", ["refunds", "REFUND", "fund"])
-def test_a_misspelt_risky_tool_is_pointed_out(name):
-    with answering(small=FIND, mini=FIND) as provider, pytest.warns(RolecastWarning, match="Did you mean 'refund'"):
-        served(provider, two_drafts(always=name), agent_of(provider, tools=TOOLS))
+def test_a_misspelt_risky_tool_is_pointed_out_and_left_to_the_strong_model(name):
+    with answering(small=REFUND, mini=REFUND) as provider:
+        agent = agent_of(provider, tools=TOOLS)
+        with pytest.warns(RolecastWarning, match="Did you mean 'refund'"):
+            run = served(provider, two_drafts(always=[name, "find"]), agent)
+        result = measured(provider, two_drafts(always=name), agent)
+    assert (run.output, reasons(run)) == ("large", ["unmatched always"])
+    assert result.trials[0].score == 1 and any("Did you mean 'refund'" in note for note in result.notes)
+
+
+def test_a_name_like_no_tools_lets_no_call_through_and_is_pointed_out_in_time():
+    with answering(small=REFUND) as provider:
+        agent = agent_of(provider, tools=TOOLS)
+        deployment = rolecast.use({"solver": Escalate("small", to="large", always="pay_back")}, prices=PRICES)
+        assert {deployment.run(agent, "q").output for _ in range(19)} == {"large"}
+        with pytest.warns(RolecastWarning, match="'pay_back' in always, and no such tool has been offered"):
+            assert deployment.run(agent, "q").output == "large"
+
+
+def test_a_risky_tool_that_only_some_calls_offer_leaves_the_others_to_the_drafts():
+    with answering(small=FIND) as provider:
+        deployment = rolecast.use({"solver": Escalate("small", to="large", always="refund")}, prices=PRICES)
+        without, with_it = agent_of(provider, tools=TOOLS[:1]), agent_of(provider, tools=TOOLS)
+        outputs = [deployment.run(agent, "q").output for agent in (without, with_it, without)]
+    assert outputs == ["large", "small", "small"]
+
+
+def test_a_risky_tool_is_guarded_where_a_framework_has_prefixed_its_name():
+    prefixed = [{"type": "function", "function": {"name": "shop_refund"}}]
+    with answering(small=ToolCall("shop_refund", {})) as provider:
+        deployment = rolecast.use({"solver": Escalate("small", to="large", always="refund")}, prices=PRICES)
+        runs = [deployment.run(agent_of(provider, tools=tools), "q") for tools in (TOOLS, prefixed)]
+    assert reasons(runs[1]) == ["unmatched always"]
 
 
 def test_a_call_in_which_the_provider_acts_is_made_once():
