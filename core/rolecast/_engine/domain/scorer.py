@@ -13,10 +13,16 @@ from typing import Any
 
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Datapoint, Doubt, ToolUse
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import Unavailable, UsageError
 
 DETAILS = ("tool_calls",)
 """What a scorer may ask to know of a trial, by a parameter of that name. The executor supplies each."""
+NO_GRADE = "no grade"
+"""The cause of a trial that is unavailable because the judge's reply held no grade."""
+
+
+class NoGrade(Unavailable):
+    """A judge replied, but with no readable grade."""
 
 
 @dataclass(frozen=True)

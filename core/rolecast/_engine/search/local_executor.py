@@ -21,7 +21,7 @@ from rolecast._engine.calls.scope import SCOPE, VISIT, Route, Scope
 from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
 from rolecast._engine.calls.tools.stand_ins import guarded, unconfirmed
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
-from rolecast._engine.domain.scorer import check_score
+from rolecast._engine.domain.scorer import NO_GRADE, NoGrade, check_score
 from rolecast._engine.search.contention import ContentionWatch
 from rolecast._engine.search.executor import Executor, Job, Report, Workload
 from rolecast._engine.search.step import Step
@@ -168,7 +168,8 @@ class _RunningTrial:
         except Exception as error:
             failure = error
         if isinstance(failure, Unavailable):
-            self._supervisor.judge(Verdict("unavailable", "Unavailable", describe_error(failure)))
+            cause = NO_GRADE if isinstance(failure, NoGrade) else "Unavailable"
+            self._supervisor.judge(Verdict("unavailable", cause, describe_error(failure)))
         else:
             self._scorer_error = failure
             shown = f"expected {as_stored(point.expected)!r:.200} and output {as_stored(output)!r:.300}"

@@ -11,11 +11,11 @@ from typing import Any
 
 from rolecast._engine.domain.model_data import model_to_data
 from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.scorer import NoGrade
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._inputs.scoring.pairs import reference
 from rolecast._inputs.scoring.text import without_reasoning
 from rolecast._inputs.scoring.transcript import messages_of
-from rolecast._util.errors import Unavailable
 from rolecast._util.plain_data import as_data
 
 DEFAULT_RUBRIC = "The answer is correct: it agrees with the reference on all that matters. Wording doesn't count."
@@ -76,7 +76,7 @@ class Judge:
             if (score := read_verdict(reply, prompt)) is not None:
                 return score
         # The judge's lapse says nothing about the agent, so the trial is unmeasured rather than failed.
-        raise Unavailable(f"The judge {self.model.label} twice gave no score from 0 to {_TOP}: {reply[-200:]!r}")
+        raise NoGrade(f"The judge {self.model.label} twice gave no score from 0 to {_TOP}: {reply[-200:]!r}")
 
     def __repr__(self) -> str:
         model = {name: value for name, value in model_to_data(self.model).items() if name in ("name", "params")}
