@@ -1,4 +1,4 @@
-"""Whether the answers that the scorer couldn't read with certainty could have decided the search."""
+"""Doubts about the scorer: whether it can tell good from bad, and whether unsure readings decided the search."""
 
 from __future__ import annotations
 
@@ -7,10 +7,51 @@ from dataclasses import replace
 
 from rolecast._analysis.measurements import Measurements, gather
 from rolecast._analysis.phase import PhaseAnalysis
-from rolecast._analysis.standings import Standings
+from rolecast._analysis.standings import FEWEST, Standings
 from rolecast._engine.domain.records import BASELINE
+from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, explain, explain_ungraded
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
+
+
+def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
+    """Why the scores can't tell good from bad, with the fix.
+
+    Advice compares the leader with today's agent, so it is void if neither does better than a useless model would.
+    """
+    if ungraded := _ungraded(snapshot, search):
+        return ungraded
+    leader = search.standings.closest() if search.winner is None else search.winner
+    keys = [key for key in (BASELINE, leader) if key is not None and search.measurements.get(key)]
+    labelled = not (snapshot.unlabelled and BASELINE in keys)
+    if not labelled:  # No candidate can agree with what doesn't repeat.
+        keys = [BASELINE]
+    signal = Signal(snapshot.datapoints, snapshot.goal, labelled=labelled)
+    flaws = [signal.why_useless(_by_datapoint(snapshot, search.measurements[key])) for key in keys]
+    if not flaws or not all(flaws) or all(search.measurements[key].never_worked for key in keys):
+        return None
+    measured = search.measurements[keys[0]]
+    if len(measured) < FEWEST:
+        return None
+    worst = int(measured.scores.argmin())
+    trial = snapshot.trials[int(measured.first_trials[worst])]
+    example = describe_miss(trial, snapshot.datapoints[int(measured.datapoints[worst])].expected)
+    assert flaws[0]
+    return explain(flaws[0], measured.score, example, labelled=labelled)
+
+
+def _by_datapoint(snapshot: StudySnapshot, measured: Measurements) -> dict[str, float]:
+    ids = (snapshot.datapoints[place].id for place in measured.datapoints.tolist())
+    return dict(zip(ids, measured.scores.tolist(), strict=True))
+
+
+def _ungraded(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
+    if any(measured.can_win for measured in search.measurements.values()):
+        return None
+    first = next((row for row in snapshot.rows() if row.cause in UNGRADED), None)
+    if first is None or (trial := snapshot.trials[first.index]).output is None:
+        return None
+    return explain_ungraded(trial.error)
 
 
 def in_question(snapshot: StudySnapshot, search: PhaseAnalysis) -> list[Combo]:

@@ -160,7 +160,9 @@ def gather(snapshot: StudySnapshot) -> dict[Phase, dict[Combo, Measurements]]:
     }
     gathered = {phase: defaultdict[Combo, _Gathering](_Gathering) for phase in places}
     for row in snapshot.rows():
-        if (place := places[row.phase].get(row.datapoint)) is not None:
+        # A stored study may hold copies of a datapoint, as `id-2`. They are repeats of it, and no further evidence.
+        known = places[row.phase]
+        if (place := known.get(row.datapoint.partition("-")[0], known.get(row.datapoint))) is not None:
             gathered[row.phase][row.combo].add(row, place)
     return {
         phase: {key: combos[key].finish() for key in sorted(combos, key=lambda key: (isinstance(key, tuple), key))}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from rolecast._analysis.advice import Advice, advise
 from rolecast._analysis.case import Case
-from rolecast._analysis.doubts import in_question
+from rolecast._analysis.doubts import in_question, no_signal
 from rolecast._analysis.escalation.suggest import Suggestion, suggest
 from rolecast._analysis.escalation.tally import EscalationRate, Outcomes, outcomes_by_combo, tally
 from rolecast._analysis.intervals import Scale
@@ -31,6 +32,8 @@ class Analysis:
         self.best = search.find(search.winner)
         self.closest = None if self.best else search.find(search.standings.closest())
         self.baseline = search.find(BASELINE)
+        if not snapshot.blind_spots and (flaw := no_signal(snapshot, search)):
+            self.snapshot = replace(snapshot, blind_spots=[flaw])
         self.versus_baseline: Comparison | None = self._versus_baseline(search)
 
     @cached_property

@@ -18,7 +18,7 @@ from rolecast._engine.domain.selector import Selector, load_selector
 from rolecast._engine.search.executor import Executor
 from rolecast._engine.search.settings import Settings
 from rolecast._inputs.conversations.conversation import Conversation, as_conversation
-from rolecast._inputs.datasets.dataset import as_dataset
+from rolecast._inputs.datasets.dataset import as_dataset, without_copies
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast._util.errors import UsageError, did_you_mean
 
@@ -74,8 +74,10 @@ def resolve_settings(keywords: Mapping[str, Any], *, use_config: bool = True) ->
     chosen["roles"] = with_patterns_of(contenders, chosen.get("roles"))
     dataset = as_dataset(chosen.pop("dataset"))
     prior = chosen.pop("prior", None)
+    datapoints, copies_note = without_copies(dataset)
     settings = Settings(
-        dataset=dataset,
+        dataset=datapoints,
+        copies_note=copies_note,
         labelled=dataset.labelled,
         lineup=lineup,
         scorer=as_scorer(chosen.pop("score")),

@@ -54,12 +54,13 @@ def check(options: Namespace, output: Output) -> Exit:
     settings.tools = finder.checked(settings.tools)
     escalations = [model for model in settings.lineup.models.values() if isinstance(model, Composite)]
     probe = Probe(target, agent, settings, [*settings.lineup.swapped_models(), *escalations], cap, options.datapoints)
-    probe.perform()
+    probe.perform(has_scorer="score" not in missing)
     roles = _roles(probe)
     estimate = _estimate(probe, list(roles)) if probe.tried and roles else None
     saving = most_saving(roles.values(), _cost_as_written(probe))
     tools = tools_found(probe, finder, estimate)
     notes = sorted({note for report in probe.reports for note in report.notes}) + probe.notes + _doubts(probe)
+    notes += filter(None, [settings.copies_note])
     found = {
         "roles": roles,
         "proposed_roles": proposed_roles(probe, _cost_as_written(probe)),
@@ -193,7 +194,7 @@ def _problems(probe: Probe, missing: list[str], roles: dict[str, Any]) -> Iterat
     for label, tried in probe.tried.items():
         if tried.problem:
             yield tried.problem if tried.problem.startswith(label) else f"{label}: {tried.problem}"
-    if probe.scored and (problem := failure(probe.scored[1])):
+    if problem := probe.no_signal or (probe.scored and failure(probe.scored[1])):
         yield problem
     if settings.needs_prices:
         reports = [*(probe.baseline if settings.baseline else ()), *probe.reports[len(probe.baseline) :]]

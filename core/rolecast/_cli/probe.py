@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import itertools
+import math
 import random
 from dataclasses import dataclass
+from statistics import fmean
 
 from rolecast import _tracing
 from rolecast._engine.calls.hooks import hooked
@@ -16,6 +18,7 @@ from rolecast._engine.calls.pricing import PriceBook, load_list_prices
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
+from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, explain, explain_ungraded
 from rolecast._engine.search.executor import Job, Report, Workload
 from rolecast._engine.search.ladder import Ladder
 from rolecast._engine.search.local_executor import LocalExecutor
@@ -27,6 +30,9 @@ from rolecast._engine.store.tool_results import ToolResults
 from rolecast._util.errors import RolecastError, UsageError
 
 _UNSCORED = "reference"
+_MOST_MEASURED = 40
+"""Datapoints, when the first ones leave it open whether the scores can tell good from bad."""
+_FEWEST_MEASURED = 5
 
 
 @dataclass
@@ -58,7 +64,8 @@ class Probe:
         self.integrations = target.integrations()
         self.prices = PriceBook(settings.prices, (*models, *settings.scorer.models, *agent.harness_models))
         searched = [point for point in settings.dataset if not settings.held_out(point)]
-        self.points = random.Random(settings.seed).sample(searched, min(datapoints, len(searched)))
+        random.Random(settings.seed).shuffle(searched)
+        self.points, self._to_measure = searched[:datapoints], searched[: max(datapoints, _MOST_MEASURED)]
         self.baseline: list[Report] = []
         self.tried = {model.label: Tried(model) for model in models}
         self.scored: tuple[Datapoint, Report] | None = None
@@ -69,14 +76,17 @@ class Probe:
         self.notes: list[str] = []
         self.no_proposal: str | None = None
         """Why no models could be proposed."""
+        self.no_signal: str | None = None
+        """Why the scores can't tell good from bad."""
         self._proposable: dict[str, Model] = {}
         self._target, self._agent = target, agent
         self._numbers = itertools.count()
         self._outputs: list[tuple[Datapoint, Report]] = []
         self._spans = _tracing.Spans()
-        self._done = False
+        self._has_scorer = self._done = False
 
-    def perform(self) -> None:
+    def perform(self, *, has_scorer: bool) -> None:
+        self._has_scorer = has_scorer
         load_list_prices()
         with hooked(self.integrations), self._spans.searching("check") as self._span:
             run_on_own_loop(self)
@@ -98,8 +108,57 @@ class Probe:
             point, ran = self._outputs[0]
             if not self.settings.labelled:
                 point = dataclasses.replace(point, expected=self.settings.scorer.label(ran.output, ran.details))
-            self.scored = point, await self._trial(Agent(lambda input: ran.output), Job(point, {}, details=ran.details))
+            self.scored = point, await self._score(point, ran)
+            if self._has_scorer and not self.needs_models and not any(map(failure, self.baseline)):
+                self.no_signal = await self._look_for_signal()
         self._done = True
+
+    async def _look_for_signal(self) -> str | None:
+        settings = self.settings
+        signal = Signal(settings.dataset, settings.goal, labelled=settings.labelled)
+        today = await self._measure({}, signal)
+        scores = _scores(today)
+        ungraded = [trial for _, trial in today if trial.cause in UNGRADED]
+        if 2 * len(ungraded) > len(today):
+            return explain_ungraded(ungraded[0].error)
+        if len(scores) < _FEWEST_MEASURED or (flaw := signal.why_useless(scores)) is None:
+            return None
+        called = (role for report in self.baseline if report.trial for role in report.trial.role_costs)
+        searched = settings.lineup.roles or dict.fromkeys(called, settings.lineup.for_every_role)
+        for label, tried in self.tried.items() if settings.labelled else ():
+            roles = [role for role, listed in searched.items() if label in listed]
+            if roles and tried.status == "ok":
+                theirs = _scores(await self._measure(dict.fromkeys(roles, label), signal))
+                if theirs and signal.why_useless(theirs) is None:
+                    return None
+        point, worst = min(today, key=lambda each: math.inf if each[1].score is None else each[1].score)
+        return explain(flaw, fmean(scores.values()), describe_miss(worst, point.expected), labelled=settings.labelled)
+
+    async def _measure(self, labels: dict[str, str], signal: Signal) -> list[tuple[Datapoint, Trial]]:
+        """Scores a combo on one datapoint after another, until the matter is clear or the money is gone."""
+        measured: list[tuple[Datapoint, Trial]] = []
+        for point in self._to_measure:
+            ran = None if labels else next((report for at, report in self._outputs if at.id == point.id), None)
+            if self.settings.labelled and ran:
+                report = self.scored[1] if self.scored and self.scored[0] is point else await self._score(point, ran)
+            else:
+                if not self.settings.labelled:
+                    ran = ran or await self._trial(self._agent, Job(point, {}, BASELINE, purpose=_UNSCORED))
+                    if ran.verdict is not None:
+                        continue
+                    point = dataclasses.replace(point, expected=self.settings.scorer.label(ran.output, ran.details))
+                report = await self._trial(self._agent, Job(point, labels, None if labels else BASELINE))
+            if report.trial is None:
+                break
+            measured.append((point, report.trial))
+            scores = _scores(measured)
+            is_clear = signal.surely_useful(scores) or signal.surely_useless(scores)
+            if is_clear or (not scores and len(measured) >= _FEWEST_MEASURED):
+                break
+        return measured
+
+    async def _score(self, point: Datapoint, ran: Report) -> Report:
+        return await self._trial(Agent(lambda input: ran.output), Job(point, {}, details=ran.details))
 
     async def _propose(self) -> None:
         ladder, runs = Ladder(self._agent, self.prices), dict[str, Report]()
@@ -112,7 +171,8 @@ class Probe:
         trials = [report.trial for report in self.baseline if report.trial]
         calls = (call for trial in trials for call in trial.calls if not call.scoring)
         if roles := dict.fromkeys(call.role for call in calls if call.kind == "chat"):
-            self.settings.lineup.set_roles(await ladder.propose(trials, roles, run))
+            endpoints = {model: url for report in self.baseline for model, url in report.own_endpoints.items()}
+            self.settings.lineup.set_roles(await ladder.propose(trials, roles, endpoints, run))
         self.notes += ladder.notes
         for label in ladder.rungs:
             self.tried[label] = Tried(ladder.models[label], trial=runs[label].trial)
@@ -189,6 +249,10 @@ class Probe:
             return await executor.run(job)
         finally:
             await executor.close()
+
+
+def _scores(measured: list[tuple[Datapoint, Trial]]) -> dict[str, float]:
+    return {point.id: trial.score for point, trial in measured if trial.score is not None}
 
 
 def failure(report: Report) -> str | None:

@@ -24,6 +24,7 @@ _STOPS = {
     "trials": "The search stopped at its limit of trials",
     "interrupted": "The search was interrupted",
     "disk_full": "The search stopped because the disk was full",
+    "no_signal": "The search stopped early",
     "error": "The search stopped on an error",
 }
 

@@ -51,7 +51,7 @@ def test_a_ladder_is_proposed_less_what_is_not_served_and_a_continued_study_keep
     assert candidates("s") == {"planner": rungs, "solver": rungs}
     assert found["spent"] == pytest.approx(provider.billed) and found["best"]["cost"] < found["baseline"]["cost"]
     assert any(note.startswith("openai:a was proposed and then dropped") for note in found["notes"])
-    assert any("limited to 1,000 trials" in note for note in found["notes"])
+    assert found["budget"] == 5
     listed[:] = ["d"]
     assert cli("resume s").code == 0 and candidates("s")["solver"] == rungs
     assert cli("resume s --model openai:d --drop-model openai:e").code == 0
@@ -80,9 +80,9 @@ def test_check_shows_the_ladder_that_run_would_use(cli, listed):
 
 
 def test_nothing_cheaper_is_an_error(cli, listed):
-    listed[:] = ["dear", "a"]
+    listed[:] = ["dear"]
     ran = cli("run")
-    assert ran.code == 2 and "clearly cheaper than strong" in ran.err and "openai:a was proposed" in ran.err
+    assert ran.code == 2 and "clearly cheaper than strong" in ran.err
 
 
 def test_a_provider_that_serves_none_of_its_list_is_given_up(cli, project, provider):
@@ -103,3 +103,61 @@ def test_each_provider_has_current_priced_chat_models(seller):
     assert names and not [name for name in names if re.search("embed|audio|image|tts|whisper|gpt-3|claude-3", name)]
     assert PriceBook().for_model(rolecast.Model(f"{seller.name}:{names[0]}"))
     assert len({re.sub(r"-\d{4,}", "", name) for name in names}) == len(names)
+
+
+def test_only_the_provider_that_a_role_calls_gets_its_data(listed, provider, monkeypatch):
+    import openai
+
+    with Provider(lambda request: "20") as other, Provider(lambda request: "20") as private:
+        for name, value in other.env().items():
+            monkeypatch.setenv(name, value if "OPENAI" not in name else provider.env()[name])
+        clients = {"public": openai.OpenAI(), "private": openai.OpenAI(base_url=private.base_url)}
+
+        def agent(question):
+            for role, client in clients.items():
+                with rolecast.role(role):
+                    messages = [{"role": "user", "content": f"{role} {question}"}]
+                    reply = client.chat.completions.create(
+                        model={"public": "strong"}.get(role, "dear"), messages=messages
+                    )
+            return reply.choices[0].message.content
+
+        rolecast.optimize(agent, study="s", limits=rolecast.Limits(trials=12))
+    assert candidates("s") == {"public": ["as written", "openai:b", "openai:c", "openai:e"], "private": ["as written"]}
+    assert not other.ledger and not [entry for entry in provider.ledger if "private" in entry.prompt]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "model", "expected"),
+    [
+        ("https://api.openai.com/v1", "gpt-4.1", "openai"),
+        ("https://api.anthropic.com/v1", "claude-sonnet-4-5", "anthropic"),
+        ("https://generativelanguage.googleapis.com/v1beta", "gemini-2.5-pro", "google"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", "gemini-2.5-pro", "google"),
+        ("https://openrouter.ai/api/v1", "openai/gpt-4.1", "openrouter"),
+        ("https://aiplatform.googleapis.com/v1/publishers/google", "gemini-2.5-pro", None),
+        ("https://eu.api.openai.com/v1", "gpt-4.1", None),
+        ("", "gpt-4.1", None),
+    ],
+)
+def test_a_provider_is_known_by_the_very_endpoint(endpoint, model, expected):
+    assert ladder._provider_at(endpoint, model) == expected
+
+
+def test_behind_one_gateway_the_models_name_tells_the_provider(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    found = [ladder._provider_at("http://127.0.0.1:9/v1", name) for name in ("claude-sonnet-4-5", "gpt-4.1", "mine")]
+    assert found == ["anthropic", "openai", "openai"]
+
+
+@pytest.mark.parametrize("command", ["run", "check", "run --no-labels"])
+def test_a_crash_is_shown_as_itself(cli, listed, command):
+    ran = cli(f"{command} app.py:broken")
+    assert ran.code and "KeyError" in ran.out + ran.err and "cheaper than" not in ran.out + ran.err
+
+
+def test_a_refusal_is_shown_as_itself(cli, listed):
+    listed[:] = ["a"]
+    ran = cli("run")
+    assert ran.code == 2 and "was refused. The first:" in ran.err and "cheaper than" not in ran.err

@@ -70,6 +70,14 @@ def current_models(provider: Provider) -> list[str]:
     return [each.name for each in sorted({each.family: each for each in recent}.values(), key=doubt)]
 
 
+def makes(provider: Provider, model: str) -> bool:
+    """Whether the model is one of the provider's own, going by its name."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    own = next((seller.model_match for seller in get_snapshot().providers if seller.id == provider.price_id), None)
+    return own is not None and own.is_match(model.rpartition(":")[2].lower())
+
+
 @functools.cache
 def _sellers_counted() -> Counter[tuple[frozenset[str], float]]:
     from genai_prices.data_snapshot import get_snapshot

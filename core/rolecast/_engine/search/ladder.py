@@ -1,19 +1,20 @@
-"""Proposes candidates when none are given: a few current models, well spaced in price below today's."""
+"""Proposes candidates when none are given: a few cheaper models, from the providers that each role calls today."""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
-from rolecast._engine.calls.catalogue import current_models
+from rolecast._engine.calls.catalogue import current_models, makes
 from rolecast._engine.calls.path import unknown_price
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.model_data import model_from_data
 from rolecast._engine.domain.models import AS_WRITTEN, Model
-from rolecast._engine.domain.providers import PROVIDERS
+from rolecast._engine.domain.providers import PROVIDERS, configured_url
 from rolecast._engine.domain.records import Call, Trial
 from rolecast._engine.search.executor import Report
 from rolecast._engine.store.design import Design
@@ -27,6 +28,8 @@ _CHEAPEST = 0.02
 _LEAST_STEP = 1.9
 _REFUSALS = 3
 """After so many, a provider is given up."""
+_API_PATH = r"(/openai)?(/v1(alpha|beta)?)?(/openai)?"
+"""What SDKs add to a base URL."""
 _NAME_THEM = "name the candidates: models=[...], or --model NAME."
 
 
@@ -38,6 +41,8 @@ class Ladder:
         """The labels that were proposed, dearest first."""
         self.notes: list[str] = []
         self._prices = prices
+        self._unusable: dict[str, str] = {}
+        """By provider, why the agent can't take its models."""
         keyed = [each for each in PROVIDERS.values() if any(os.environ.get(key, "").strip() for key in each.key_envs)]
         for provider in keyed:
             models = [Model(f"{provider.name}:{name}") for name in current_models(provider)]
@@ -46,7 +51,7 @@ class Ladder:
                     model.endpoint()
                     agent.check_model(model)
             except RolecastError as error:
-                self.notes.append(f"No model of {provider.name} was proposed: {error}")
+                self._unusable[provider.name] = f"No model of {provider.name} was proposed: {error}"
             else:
                 self.models |= {model.label: model for model in models if prices.for_model(model)}
         if not keyed:
@@ -56,18 +61,27 @@ class Ladder:
                 f"Set one of {keys}; or {_NAME_THEM}"
             )
         if not self.models:
+            self.notes += self._unusable.values()
             raise self._nothing("No models were given, and none can be proposed.")
 
     async def propose(
-        self, trials: Sequence[Trial], roles: Iterable[str], run: Callable[[dict[str, str]], Awaitable[Report]]
+        self,
+        trials: Sequence[Trial],
+        roles: Iterable[str],
+        endpoints: Mapping[str, str],
+        run: Callable[[dict[str, str]], Awaitable[Report]],
     ) -> dict[str, list[Model]]:
-        """Each role's candidates, given the baseline's `trials`.
+        """Each role's candidates, given the baseline's `trials` and, by model, the `endpoints` that they called.
 
         `run` runs the agent once with these roles on these labels, which shows whether a model can take their calls.
         """
         chats = [call for trial in trials for call in trial.calls if call.kind == "chat" and not call.scoring]
         calls = {role: [call for call in chats if call.role == role and call.error is None] for role in roles}
-        shares = self._shares(calls)
+        providers = {role: {_provider_at(endpoints.get(c.model, ""), c.model) for c in calls[role]} for role in calls}
+        called = set().union(*providers.values())
+        self.notes += [note for name, note in self._unusable.items() if name in called]
+        shares = self._shares(calls, providers)
+        first_refusal = None
         served: list[str] = []
         refusals = Counter[str | None]()
         while untried := [label for label in self._pick(shares, served) if label not in served]:
@@ -77,6 +91,7 @@ class Ladder:
                     served.append(label)
                     continue
                 self.notes.append(f"{label} was proposed and then dropped. {verdict.message}")
+                first_refusal = first_refusal or verdict.message
                 del shares[label]
                 refusals[self.models[label].provider] += _REFUSALS if verdict.cause == "usage" else 1
             working = {self.models[label].provider for label in served}
@@ -84,15 +99,20 @@ class Ladder:
             shares = {
                 key: each for key, each in shares.items() if key in served or self.models[key].provider not in lost
             }
+        if not served and first_refusal:
+            raise self._nothing(f"Every cheaper model that was tried was refused. The first: {first_refusal}")
         if not served:
             today = ", ".join(dict.fromkeys(call.model for call in chats)) or "the agent as written"
             raise self._nothing(
-                f"No model of the providers whose keys are set is served and clearly cheaper than {today}."
+                f"No model is known to be clearly cheaper than {today} at the same provider. "
+                "Your data goes to no other provider unless you name its models."
             )
         self.rungs = served = sorted(served, key=lambda label: -min(shares[label].values()))
         return {role: [AS_WRITTEN, *(self.models[each] for each in served if role in shares[each])] for role in calls}
 
-    def _shares(self, calls: Mapping[str, Sequence[Call]]) -> dict[str, dict[str, float]]:
+    def _shares(
+        self, calls: Mapping[str, Sequence[Call]], providers: Mapping[str, set[str | None]]
+    ) -> dict[str, dict[str, float]]:
         """By label, the roles that a model is clearly cheaper for, and the share of their cost that it would leave."""
         unpriced = {role: call.model for role in calls for call in calls[role] if call.cost is None}
         if unpriced and len(unpriced) == len(calls):
@@ -107,7 +127,7 @@ class Ladder:
             left = {
                 role: sum(tariff.cost(call.usage) for call in calls[role]) / cost
                 for role, cost in today.items()
-                if cost
+                if cost and model.provider in providers[role]
             }
             if cheaper := {role: share for role, share in left.items() if 0 < share <= _DEAREST}:
                 shares[label] = cheaper
@@ -130,6 +150,14 @@ class Ladder:
 
     def _nothing(self, reason: str) -> UsageError:
         return UsageError("\n".join([reason, *self.notes, f"To search all the same, {_NAME_THEM}"]))
+
+
+def _provider_at(endpoint: str, model: str) -> str | None:
+    """The provider whose models would be called at this very endpoint. A key alone is no leave to send data."""
+    urls = {each.name: url for each in PROVIDERS.values() if each.key_envs and (url := configured_url(each))}
+    here = [name for name, url in urls.items() if re.fullmatch(re.escape(url) + _API_PATH, endpoint)]
+    # One gateway may stand for several providers. The model's name then tells which of them the agent uses.
+    return max(here, key=lambda name: (makes(PROVIDERS[name], model), urls[name] == endpoint), default=None)
 
 
 def stored_candidates(design: Design) -> dict[str, list[Model]]:

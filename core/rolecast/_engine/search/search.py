@@ -35,6 +35,7 @@ from rolecast._engine.search.prompt_cache.ledger import PromptLedger
 from rolecast._engine.search.remarks import Remarks
 from rolecast._engine.search.schedule import Schedule
 from rolecast._engine.search.settings import Settings
+from rolecast._engine.search.signal_watch import SignalWatch
 from rolecast._engine.search.stages import Listed, Selecting
 from rolecast._engine.search.status import Status, StatusListener, in_brief
 from rolecast._engine.search.target import Target
@@ -78,6 +79,7 @@ class Search:
         self._ladder: Ladder | None = None
         self._notes: dict[str, None] = {}
         self._dispatcher: Dispatcher | None = None
+        self._signal_watch = SignalWatch(settings)
         self._finishing = threading.Lock()
 
     def __enter__(self) -> Search:
@@ -93,7 +95,6 @@ class Search:
             self.broker = LocalBroker(
                 settings.budget, self.study, self.study.spending(), unconfirmed=self.study.unconfirmed()
             )
-            self.broker.dearest_calls.update(self.study.outcome.dearest_calls)
             self._prompts = PromptLedger(self.study, settings.concurrency)
             self._outlays = Outlays(self.study.outcome.dearest_charge)
             stack.enter_context(hooked(self.integrations))
@@ -140,10 +141,11 @@ class Search:
             alerts += self.remarks.roles.unmatched(self.settings.roles)
             refusals = self._dispatcher.refusals if self._dispatcher else ()
             outcome.stop_reason, outcome.notes = self._stop_reason, [*refusals, *self._notes, *alerts]
-            outcome.notes += filter(None, [self.remarks.volatile_text, *self._prompts.notes()])
+            outcome.notes += filter(
+                None, [self.settings.copies_note, self.remarks.volatile_text, *self._prompts.notes()]
+            )
             if error := self.study.first_error_if_none_succeeded():
                 outcome.notes.append(f"No trial succeeded, so the ranking says nothing. The first error: {error}")
-            outcome.dearest_calls = dict(self.broker.dearest_calls)
             outcome.dearest_charge = self._outlays.dearest_charge
             if self._chooser:
                 self._chooser.decide()
@@ -174,12 +176,14 @@ class Search:
         if settings.baseline and (settings.selector.hears_baseline or settings.goal.max_loss is not None):
             count = FIRST_RUNS if settings.selector.hears_baseline else schedule.searched
             await run_baseline(_BASELINE_STAGE, count, dispatcher, schedule, self.remarks.roles, self.broker)
+        if dispatcher.halted or (settings.goal.max_loss is not None and self._signal_watch.nothing_was_graded):
+            return "no_signal"
         chooser = self._chooser = self._start_selector()
         selecting = Selecting(schedule, chooser, settings, self.broker.spending)
         watch = None if self.study.has_a_success() else FailureWatch(schedule, chooser.space, settings.seed)
         reason = await dispatcher.run(selecting, watch)
         winner = chooser.decide()
-        if winner is None:
+        if winner is None or dispatcher.halted:
             return reason
         if settings.baseline and reason == "finished":
             paired = (schedule.work(BASELINE, at) for at in range(schedule.searched) if schedule.done.has(winner, at))
@@ -206,9 +210,13 @@ class Search:
         points = self._schedule.datapoints
         point = next((point for point in points if busiest and point.id == busiest.datapoint), points[0])
         roles = list(self.remarks.roles.called)
-        lineup.set_roles(
-            await ladder.propose(sample, roles, lambda labels: trials.run_aside(Job(point, labels, purpose="proposal")))
-        )
+        if not sample and self.remarks.first_failure:
+            raise SearchError(f"The agent, as written, failed on every datapoint so far: {self.remarks.first_failure}")
+
+        async def run(labels: dict[str, str]) -> Report:
+            return await trials.run_aside(Job(point, labels, purpose="proposal"))
+
+        lineup.set_roles(await ladder.propose(sample, roles, self.study.outcome.baseline_endpoints, run))
         self.study.design.models |= models_data(lineup, self._prices)
         self.study.outcome.lasting_notes += [
             f"No models were given, so these were proposed: {', '.join(ladder.rungs)}.",
@@ -292,6 +300,8 @@ class Search:
         self._prompts.settle(if_full=True)
         for work, trial in measured:
             self._add(work.combo, work.position, trial)
+            if self._dispatcher and self._signal_watch.is_hopeless(work.combo, trial):
+                self._dispatcher.halted = "no_signal"
         if self._chooser and self._stop_reason != "error":
             self.remarks.roles.check_spelling(self.settings.lineup.roles)
 

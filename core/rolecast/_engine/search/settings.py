@@ -59,6 +59,8 @@ class Settings:
     tools: ToolModes = field(default_factory=ToolModes)
     volatile: Volatile = field(default_factory=Volatile)
     roles: RolePatterns = NO_PATTERNS
+    copies_note: str | None = None
+    """Says which rows of the dataset were left out as copies."""
     launch: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

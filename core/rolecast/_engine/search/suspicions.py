@@ -80,7 +80,7 @@ class NoOutput(Suspicion):
     _score: float | None = None
 
     def _weigh(self, job: Job, trial: Trial, callers: list[str]) -> None:
-        if trial.status != "ok" or job.purpose == "reference" or self._settings.scorer.label_of:
+        if trial.error or job.purpose == "reference" or self._settings.scorer.label_of:
             return
         if not self.datapoints:
             self._output, self._score = trial.output, trial.score

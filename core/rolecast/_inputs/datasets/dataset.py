@@ -9,10 +9,11 @@ from typing import Any, overload
 
 from rolecast._engine.domain.records import Datapoint
 from rolecast._inputs.datasets.columns import ExpectedColumns, InputColumns, column_names
-from rolecast._inputs.datasets.identity import content_hash
+from rolecast._inputs.datasets.identity import content_hash, content_text
 from rolecast._inputs.datasets.rows import split_rows
 from rolecast._inputs.datasets.sources import Source, from_file, from_memory
 from rolecast._inputs.datasets.traces.runs import root_runs
+from rolecast._util.text import count
 
 
 class Dataset(Sequence[Datapoint]):
@@ -74,6 +75,32 @@ class Dataset(Sequence[Datapoint]):
 
 def as_dataset(source: Any) -> Dataset:
     return source if isinstance(source, Dataset) else Dataset(source)
+
+
+def without_copies(dataset: Dataset) -> tuple[list[Datapoint], str | None]:
+    """One datapoint for each input, since copies are no further evidence, and a note if any were left out.
+
+    Texts that differ only in case and spacing are copies too, unless their expected answers differ.
+    """
+    kept: dict[str, Datapoint] = {}
+    texts: set[tuple[str, str]] = set()
+    relabelled = 0
+    for point in sorted(dataset, key=lambda point: point.id):  # So that the rows' order doesn't decide which stays.
+        key, label = content_text(point.input), content_text(point.expected)
+        if key in kept:
+            relabelled += label != content_text(kept[key].expected)
+            continue
+        text = " ".join(point.input.casefold().split()) if isinstance(point.input, str) else key
+        if (text, label) not in texts:
+            texts.add((text, label))
+            kept[key] = point
+    if len(kept) == len(dataset):
+        return list(dataset), None
+    ids = {point.id for point in kept.values()}
+    note = f"The dataset's {len(dataset):,} rows hold {count(len(kept), 'distinct input')}, and each counts once."
+    if relabelled:
+        note += f" {relabelled:,} of the copies had another expected answer, which was not used."
+    return [point for point in dataset if point.id in ids], note
 
 
 def _identified(inputs: list[Any], labels: list[Any]) -> list[Datapoint]:
