@@ -30,12 +30,14 @@ def prompt_of(form: Format, body: Body) -> Prompt:
     messages = [message for turn in objects(turns) for message in _messages(turn)]
     if _PLAIN_REQUEST.issuperset(body):
         return Prompt(messages, {}, None, None, False)
-    offered = [tool for group in _TOOL_LISTS for entry in objects(get(body, group)) for tool in _tools(entry)]
-    tools = {str(tool.get("name")): _schema(tool) for tool in offered if _is_the_agents(tool)}
-    remote = not all(map(_is_the_agents, offered)) or any(
-        body.get(key) not in (None, False) for key in _ON_THE_PROVIDER
-    )
+    offered = tools_in(body)
+    tools = {str(tool.get("name")): _schema(tool) for tool in offered if is_the_agents(tool)}
+    remote = not all(map(is_the_agents, offered)) or any(body.get(key) not in (None, False) for key in _ON_THE_PROVIDER)
     return Prompt(messages, tools, _choice(body), _output_schema(body), remote)
+
+
+def tools_in(body: Body) -> list[Body]:
+    return [tool for group in _TOOL_LISTS for entry in objects(get(body, group)) for tool in _tools(entry)]
 
 
 def reply_of(body: ReplyBody) -> Message:
@@ -149,7 +151,7 @@ def _tools(entry: Body) -> list[Body]:
     return objects([entry.get(key) for key in ("function", "custom", "toolSpec")]) or [entry]
 
 
-def _is_the_agents(tool: Body) -> bool:
+def is_the_agents(tool: Body) -> bool:
     kind = tool.get("type") or "function"
     return "name" in tool and str(kind).startswith(("function", "custom", *_ANTHROPICS_CLIENT_TOOLS))
 

@@ -37,6 +37,9 @@ class Meter:
     def record(self, call: Call, timing: Timing | None) -> None:
         """Hear of a call that ended. `timing` is None for one that says nothing of the agent's speed."""
 
+    def replied(self, reply: Callable[[], Message]) -> None:
+        """Hear of a whole reply. Reading it takes time."""
+
     def unseen(self, call: UnseenCall) -> None:
         """Hear of a model call that doesn't take the call path."""
 
@@ -96,6 +99,9 @@ class Supervisor:
 
     def waiting(self, change: int) -> None:
         """Hear that a call began (1) or stopped (-1) waiting on us rather than on its provider."""
+
+    def wasted(self, seconds: float) -> None:
+        """Hear of time that went on an answer which our own output limit cut."""
 
     def timed(self, timing: Timing) -> None:
         """Hear how long a stretch of the run would have taken in production."""
