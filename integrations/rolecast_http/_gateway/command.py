@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import functools
 import importlib
 import os
 import re
@@ -14,13 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rolecast import RolecastError, Unavailable, UsageError
-from rolecast.plugin import Agent, active, missing_extra
-from rolecast_http._gateway import environment, shared, words
+from rolecast import RolecastError, Unavailable, UsageError, harness
+from rolecast.plugin import Agent, active, in_trial, missing_extra
+from rolecast_http._gateway import copying, environment, shared, words
 from rolecast_http._gateway.folders import FreshFolder
 from rolecast_http._gateway.roles import Roles
 
 if TYPE_CHECKING:
+    from rolecast_http._gateway.alias import FolderAlias
     from rolecast_http._gateway.process import ProcessResult
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".go", ".java", ".php", ".pl")
@@ -50,9 +52,10 @@ class Command:
         run: A list of words, or a line that is split as a shell would split it. No shell runs it. `{input}` stands for
             the input, which otherwise goes to standard input.
         roles: For each role, the model or models that the program asks for, as in `{"big": "claude-opus-*"}`.
-        fresh_folder: `True` runs each trial in an empty folder, and a path runs it in a copy of that folder.
+        fresh_folder: By default each trial runs in its own copy of `cwd`. A path names another folder to copy, and
+            `True` gives an empty one. With `False` all trials run in `cwd` itself.
         env: Variables to set. `None` removes one.
-        cwd: Where the program runs, and where relative paths start. By default, the current folder.
+        cwd: The program's folder, where relative paths start. By default, the current folder.
     """
 
     def __init__(
@@ -60,18 +63,19 @@ class Command:
         run: str | Sequence[str | os.PathLike[str]],
         *,
         roles: Mapping[str, str | Sequence[str]] | None = None,
-        fresh_folder: bool | str | os.PathLike[str] = False,
+        fresh_folder: bool | str | os.PathLike[str] | None = None,
         env: Mapping[str, str | None] | None = None,
         cwd: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not isinstance(fresh_folder, (bool, str, os.PathLike)) or fresh_folder == "":
+        if not isinstance(fresh_folder, (bool, str, os.PathLike, type(None))) or fresh_folder == "":
             raise UsageError(f"fresh_folder must be true, false or a folder to copy, not {fresh_folder!r}.")
         if not isinstance(cwd, (str, os.PathLike, type(None))) or not Path(cwd or ".").expanduser().is_dir():
             raise UsageError(f"The command's cwd must be a folder, and {cwd!r} is not.")
         self._words = words.split(run)
         self._roles = Roles(roles)
-        self._fresh = fresh_folder is not False
-        self._template = None if isinstance(fresh_folder, bool) else os.path.expanduser(fresh_folder)
+        self._copies_cwd = fresh_folder is None
+        self._fresh = bool(fresh_folder)
+        self._template = os.path.expanduser(fresh_folder) if isinstance(fresh_folder, (str, os.PathLike)) else None
         self._env = environment.checked(env)
         self._cwd = Path(cwd or ".").expanduser().resolve()
 
@@ -83,31 +87,44 @@ class Command:
             raise UsageError("A Command runs only in a search, such as rolecast.optimize, or under rolecast.use.")
         self._check_machine()
         self._check_input(input)
-        folder = FreshFolder() if self._fresh else None
+        # In production a program's files are its work, and must last.
+        if not self._fresh and not (self._copies_cwd and in_trial()):
+            return await self._run(input, self._here, self._here, None)
+        fresh = FreshFolder()
         try:
-            if folder and (template := self._template_for(input)):
-                await asyncio.to_thread(folder.copy, template)
-            output = await self._run(input, folder)
+            with harness():  # Production makes no copy, so the time that it takes isn't the combo's.
+                here, folder = await asyncio.to_thread(self._prepare, fresh, input)
+            output = await self._run(input, here, folder, fresh.alias)
         except BaseException:
-            if folder:
-                folder.discard()
+            fresh.discard()
             raise
-        if folder:
-            folder.keep_for(output)
+        fresh.keep_for(output)
         return output
 
-    async def _run(self, input: Any, fresh: FreshFolder | None) -> CommandOutput:
+    def _prepare(self, fresh: FreshFolder, input: Any) -> tuple[Path, Path]:
+        """Fills the folder, and gives what `{here}` and `{folder}` stand for."""
+        if self._copies_cwd:
+            fresh.fill(copying.of_project(self._here))
+            copy = fresh.path / copying.place_of(self._here)
+            return copy, copy
+        if template := self._template_for(input):
+            fresh.fill(copying.of_template(template))
+        return self._here, fresh.path
+
+    async def _run(self, input: Any, here: Path, folder: Path, alias: FolderAlias | None) -> CommandOutput:
         from rolecast_http._gateway import process
 
-        gateway, folder = shared.gateway(), fresh.path if fresh else self._here
-        with gateway.admit(self._roles, fresh.alias if fresh else None) as token:
-            values = {"gateway": gateway.url, "token": token, "folder": str(folder), "here": str(self._here)}
-            arguments = [words.fill(word, input, values) for word in self._words[1:]]
+        gateway = shared.gateway()
+        with gateway.admit(self._roles, alias) as token:
+            values = {"gateway": gateway.url, "token": token, "folder": str(folder), "here": str(here)}
+            arguments = [words.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
             own = {name: value and words.fill(value, input, values) for name, value in self._env.items()}
+            if here != self._here and _has_uv_environment(here):
+                own.setdefault("UV_NO_SYNC", "1")  # `uv run` would point the shared environment at this copy.
             env = environment.for_child(gateway.url, token, folder, own)
             stdin = b"" if any(map(words.takes_input, self._words)) else words.as_text(input).encode()
             try:
-                ended = await process.run([self._program(), *arguments], stdin, env, folder)
+                ended = await process.run([self._program(here), *arguments], stdin, env, folder)
             except OSError as error:
                 kind = Unavailable if error.errno in _MACHINE_IS_FULL else CommandFailed
                 raise kind(f"{self._words[0]} could not be started: {error}.") from error
@@ -117,11 +134,18 @@ class Command:
 
     def _agent(self) -> Agent:
         self._check_machine()
-        self._program()
+        self._program(self._here)
         settings = repr((self._words, self._roles.patterns, self._template, self._env))
         named = [self._here / word.replace("{here}", ".") for word in self._words if word.endswith(_SCRIPTS)]
         scripts = [path.read_text(errors="replace") for path in named if os.path.isfile(path)]
-        return Agent(self, self._roles.check, sources=(settings, *scripts), check_input=self._check_input)
+        check_size = functools.cache(copying.check_size)
+
+        def check_input(input: Any) -> None:
+            self._check_input(input)
+            if self._copies_cwd:  # Only a search checks its inputs beforehand, and only a search copies.
+                check_size(self._here)
+
+        return Agent(self, self._roles.check, sources=(settings, *scripts), check_input=check_input)
 
     @property
     def _here(self) -> Path:
@@ -137,9 +161,16 @@ class Command:
         except ImportError as error:
             raise missing_extra("A command as the agent", "gateway") from error
 
-    def _program(self) -> str:
-        name = os.path.expanduser(self._words[0]).replace("{here}", str(self._here))
-        found = shutil.which(self._here / name if "/" in name else name, path=self._env.get("PATH"))
+    def _script_in(self, here: Path, word: str) -> str:
+        """A script named by its full path runs from the copy too, as it may write beside itself."""
+        if here == self._here or not (os.path.isabs(word) and word.endswith(_SCRIPTS)):
+            return word
+        script = Path(word).parent.resolve() / Path(word).name
+        return str(here / script.relative_to(self._here)) if script.is_relative_to(self._here) else word
+
+    def _program(self, here: Path) -> str:
+        name = self._script_in(here, os.path.expanduser(self._words[0])).replace("{here}", str(here))
+        found = shutil.which(here / name if "/" in name else name, path=self._env.get("PATH"))
         if found is not None:
             return os.path.abspath(found)
         if os.path.isfile(self._here / name):
@@ -166,3 +197,7 @@ class Command:
         missed = next((word for word in left_behind if not os.path.exists(folder / word)), None)
         hint = f" ({missed} is not in the fresh folder: write {{here}}/{missed})" if missed else ""
         return f"{Path(self._words[0]).name} {how}{hint}" + (f": {said}" if said else ".")
+
+
+def _has_uv_environment(folder: Path) -> bool:
+    return any((each / "uv.lock").is_file() and (each / ".venv").is_dir() for each in (folder, *folder.parents))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from rolecast import Unavailable
+from rolecast_http._gateway import copying
 from rolecast_http._gateway.alias import PREFIX, FolderAlias
 
 _existing: set[FreshFolder] = set()
@@ -26,15 +27,14 @@ class FreshFolder:
         self.alias = FolderAlias(self.path.name)
         _existing.add(self)
 
-    def copy(self, template: Path) -> None:
-        ignored = shutil.ignore_patterns(".rolecast", f"{PREFIX}*")
+    def fill(self, entries: Iterable[copying.Entry]) -> None:
+        """The folder itself keeps its mode, which shuts other users out."""
         try:
             with self._busy:
                 if self in _existing:
-                    shutil.copytree(template, self.path, symlinks=True, ignore=ignored, dirs_exist_ok=True)
-                    self.path.chmod(0o700)  # The copy took the template's mode, which may forbid writing.
+                    copying.make(entries, self.path)
         except OSError as error:
-            raise Unavailable(f"{template} could not be copied: {error}") from error
+            raise Unavailable(f"The trial's folder could not be filled: {error}") from error
 
     def keep_for(self, output: object) -> None:
         """An output may outlive its trial: with no labels, the baseline's is what later trials are scored against."""

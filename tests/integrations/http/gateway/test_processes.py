@@ -132,12 +132,12 @@ def test_captured_output_is_bounded_and_keeps_its_end(provider):
 
 
 def test_nothing_outlives_a_program_that_ends(provider):
-    assert outputs(program(TREE + "print('done')"))[0].stdout == "done\n"
+    assert outputs(program(TREE + "print('done')", fresh_folder=False))[0].stdout == "done\n"
     assert tree_is_gone()
 
 
 def test_the_time_limit_ends_the_whole_tree(provider):
-    (trial,) = search(program(TREE + "time.sleep(150)"), limits=Limits(seconds=6)).trials
+    (trial,) = search(program(TREE + "time.sleep(150)", fresh_folder=False), limits=Limits(seconds=6)).trials
     assert trial.cause == "time limit" and tree_is_gone()
 
 
