@@ -79,3 +79,5 @@ class Outcome:
     """By label, the fields of a `Conduct`."""
     last_choice: dict[str, Any] = field(default_factory=dict)
     """The last `winner` named, and the `basis` that it was named on."""
+    callers: list[dict[str, Any]] = field(default_factory=list)
+    """What tells the agent's calls from those of another agent with the same roles: each `Caller` as JSON data."""

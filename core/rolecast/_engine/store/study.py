@@ -98,17 +98,21 @@ class Study:
             )
         return sorted(dataset, key=lambda point: positions[point.id])
 
-    def reference(self, datapoint: str) -> tuple[Any, bool] | None:
-        """The baseline's output as data, and whether that is all of it."""
+    def reference(self, datapoint: str) -> tuple[Any, bool, dict[str, Any]] | None:
+        """The baseline's output as data, whether that is all of it, and the other facts that were stored with it."""
         sql = "SELECT expected, reference FROM datapoints WHERE study = ? AND id = ?"
-        expected, kind = self.database.query(sql, (self.id, datapoint))[0]
+        expected, stored = self.database.query(sql, (self.id, datapoint))[0]
+        if not stored:
+            return None
         with decoding(self.name):
-            return (json.loads(expected), kind == "whole") if kind else None
+            # Up to version 2 of the store, one word stands in place of the facts.
+            facts = {"whole": stored == "whole"} if stored in ("whole", "summary") else json.loads(stored)
+            return json.loads(expected), facts.pop("whole"), facts
 
-    def set_reference(self, datapoint: str, data: Any, *, whole: bool) -> None:
+    def set_reference(self, datapoint: str, data: Any, *, whole: bool, **facts: Any) -> None:
         self.database.query(
             "UPDATE datapoints SET expected = ?, reference = ? WHERE study = ? AND id = ?",
-            (encode(data), "whole" if whole else "summary", self.id, datapoint),
+            (encode(data), encode({"whole": whole, **facts}), self.id, datapoint),
         )
 
     def add_trials(self, trials: Sequence[Trial]) -> None:
