@@ -56,6 +56,9 @@ class AutoGenExchange(ClientExchange):
         request.provider = request.provider or _clients.provider_of(self._client)
         return request
 
+    def written_model(self) -> str:
+        return Model(self._written).name
+
     def instructions(self) -> Instructions:
         speakers = {SystemMessage: "system", UserMessage: "user"}
         messages = [{"role": speakers.get(type(each)), "content": each.content} for each in self._written_messages]

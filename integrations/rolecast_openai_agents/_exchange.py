@@ -13,7 +13,17 @@ from agents.items import TResponseStreamEvent
 from pydantic import TypeAdapter
 
 from rolecast import Model, UsageError
-from rolecast.plugin import Answer, ChosenClient, ClientExchange, Prompt, Request, Usage, routing_headers
+from rolecast.plugin import (
+    Answer,
+    ChosenClient,
+    ClientExchange,
+    Instructions,
+    Prompt,
+    Request,
+    Usage,
+    current_model,
+    routing_headers,
+)
 from rolecast_openai_agents import _clients, _dialogue, _versions
 
 _LAST_EVENTS = ("response.completed", "response.incomplete")
@@ -32,6 +42,8 @@ class Turn(NamedTuple):
     """The settings that follow from the model's name."""
     arguments: dict[str, Any]
     """Those of `Model.get_response`."""
+    named: object = None
+    """The model as the run's config or the agent gives it: a name, an object, or None for the SDK's default."""
 
 
 class AgentsExchange(ClientExchange):
@@ -45,6 +57,8 @@ class AgentsExchange(ClientExchange):
         turn = self._turn
         if model is None:
             chosen, self._arguments = ChosenClient(turn.written()), turn.arguments
+            if current_model(turn.role) and isinstance(name := getattr(chosen.client, "model", None), str):
+                self._arguments = _fitted(turn, name, chosen)  # Its own settings were left out, for a swap.
         else:
             feature = _responses_feature(turn.arguments)
             chosen = _clients.client_for(model, turn.written, needs_responses=feature is not None)
@@ -53,7 +67,7 @@ class AgentsExchange(ClientExchange):
                     f"Agent {turn.role!r} uses {feature}, which needs the Responses API, and {model.label} is reached "
                     "through Chat Completions. Give that agent its own list of models, as in models={role: [...]}."
                 )
-            self._arguments = _fitted(turn, model, chosen)
+            self._arguments = _fitted(turn, model.id if model.instance is None else None, chosen)
         self._client = chosen.client
         self.asked_models.append(chosen.client)
         stateful = any(map(self._arguments.get, _ON_THE_SERVER))
@@ -64,6 +78,15 @@ class AgentsExchange(ClientExchange):
             swapped=chosen.swapped,
             max_output_tokens=None if stateful else self._arguments["model_settings"].max_tokens,
         )
+
+    def written_model(self) -> str | None:
+        name = getattr(self._turn.named, "model", self._turn.named)
+        return name if isinstance(name, str) else None
+
+    def instructions(self) -> Instructions:
+        arguments = self._turn.arguments
+        tools = [*(tool.name for tool in arguments["tools"]), *(each.tool_name for each in arguments["handoffs"])]
+        return Instructions.read([{"role": "system", "content": arguments["system_instructions"]}], tools)
 
     def call(self) -> Any:
         return self._client.get_response(**self._arguments)
@@ -141,10 +164,10 @@ def _responses_feature(arguments: dict[str, Any]) -> str | None:
     return next(hosted, None) or next((what for name, what in _ON_THE_SERVER.items() if arguments.get(name)), None)
 
 
-def _fitted(turn: Turn, model: Model, chosen: ChosenClient) -> dict[str, Any]:
+def _fitted(turn: Turn, model_id: str | None, chosen: ChosenClient) -> dict[str, Any]:
     """The arguments that the SDK would have passed, had the agent been written for this model."""
     arguments = turn.arguments
-    defaults = ModelSettings() if model.instance is not None else _versions.default_settings(model.id)
+    defaults = ModelSettings() if model_id is None else _versions.default_settings(model_id)
     changes: dict[str, Any] = {name: getattr(defaults, name) for name in turn.implicit}
     inferred = {name for name, value in changes.items() if value is not None}
     if chosen.foreign:

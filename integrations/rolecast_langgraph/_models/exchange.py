@@ -69,6 +69,9 @@ class LangChainExchange(Exchange[Any]):
             messages=lambda: convert_to_openai_messages(call.messages),
         )
 
+    def written_model(self) -> str:
+        return formats.model_name(self._written.llm)
+
     def instructions(self) -> Instructions:
         call = self._written
         messages = [

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from rolecast._engine.calls.scope import VISIT, Visit, current_scope
+from rolecast._engine.domain.callers import Caller
 from rolecast._util.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,6 +33,7 @@ class role:
     """Gives the model calls made inside it the role `name`, as a `with` block or a decorator. The innermost wins."""
 
     _is_default = False
+    _caller: Caller | None = None
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -121,7 +123,7 @@ class role:
     def _begin(self) -> Visit:
         scope = current_scope()
         activity = scope.run.listener.role_entered(scope.run.attributes, self._name) if scope else None
-        return Visit(self._name, VISIT.get(), activity, self._is_default)
+        return Visit(self._name, VISIT.get(), activity, self._is_default, self._caller)
 
     @contextmanager
     def _across_yields(self) -> Iterator[Callable[[], Any]]:
@@ -159,3 +161,21 @@ class default_role(role):
     """For a name that an integration infers. It holds for the calls inside it that no pattern in `roles=` matches."""
 
     _is_default = True
+
+
+class agent_role(role):
+    """A role, with what a framework knows of its agent before a call. By that, `install` tells agents apart.
+
+    Args:
+        name: The role's.
+        graph: The name of the graph that makes the calls, if it has one.
+        nodes: All of that graph's.
+        node: The one that is running.
+        system: The agent's system prompt.
+    """
+
+    def __init__(
+        self, name: str, *, graph: str = "", nodes: Iterable[str] = (), node: str = "", system: str | None = None
+    ) -> None:
+        super().__init__(name)
+        self._caller = Caller(name, graph, frozenset(nodes), node, system)

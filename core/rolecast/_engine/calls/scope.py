@@ -6,9 +6,10 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rolecast._engine.calls.listener import Activity
+from rolecast._engine.domain.callers import Caller
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Escalation
@@ -57,6 +58,12 @@ def by_affinity(endpoints: Sequence[Model], opening: bytes) -> list[Model]:
     )
 
 
+class Measured(Protocol):
+    """Knows the agent that a combo was measured on."""
+
+    def role_of(self, caller: Caller, *, quietly: bool = False) -> str: ...
+
+
 class Scope(NamedTuple):
     run: Run
     routes: Mapping[str, Route]
@@ -69,10 +76,19 @@ class Scope(NamedTuple):
     escalation: Escalation | None = None
     """Set while a composite makes one of its calls."""
     patterns: RolePatterns = NO_PATTERNS
+    measured: Measured | None = None
+    """Set where the combo is installed for the whole process, which may hold other agents too."""
 
     @property
     def drafting(self) -> bool:
         return self.escalation is not None and self.escalation.reason is None
+
+    def role_here(self) -> str:
+        """The role that a call made here would be served under, as far as that is known before the call."""
+        visit = VISIT.get()
+        if visit and visit.caller and self.measured:
+            return self.measured.role_of(visit.caller._replace(role=visit.role), quietly=True)
+        return visit.role if visit else DEFAULT_ROLE
 
     def composite(self, role: str) -> Composite | None:
         route = self.routes.get(self.resolve(role)[0], self.every_role)
@@ -96,6 +112,7 @@ class Visit(NamedTuple):
     activity: Activity | None = None
     is_default: bool = False
     """A pattern that matches a call comes before it."""
+    caller: Caller | None = None
 
 
 SCOPE: ContextVar[Scope | None] = ContextVar("rolecast_scope", default=None)

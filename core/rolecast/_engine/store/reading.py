@@ -138,6 +138,7 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         cascades=design.cascades,
         baseline_models=outcome.baseline_models,
         baseline_endpoints=outcome.baseline_endpoints,
+        callers=outcome.callers,
         spending=study.spending() if spending is None else spending,
         unconfirmed=study.unconfirmed(),
         saved=trials.saved,

@@ -76,6 +76,8 @@ class StudySnapshot:
     """Role to the model that the agent as written called."""
     baseline_endpoints: Mapping[str, str] = field(default_factory=dict)
     """By model, the base URL at which it called them."""
+    callers: Sequence[Mapping[str, Any]] = ()
+    """What tells the agent's calls from those of another agent with the same roles: each `KnownCaller` as JSON data."""
     spending: Mapping[str, float] = field(default_factory=dict)
     """Dollars billed by purpose: "search", "baseline", "holdout", "reference", "scoring", "selector". They sum to
     `spent`, and include trials that were cut off."""
