@@ -38,7 +38,7 @@ def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeyword
             of one in `rolecast.scorers`, such as `"exact"`.
         models: The candidates, each a name or a `Model`. A list applies to every role. `{role: [...]}` leaves other
             roles as written, and roles in a tuple, as in `{("bull", "bear"): [...]}`, share one model. By default
-            rolecast proposes cheaper models from the providers whose keys are set.
+            rolecast proposes cheaper models from the provider that each role calls today.
         roles: Names for the calls that no code marks: `{role: pattern}`, where the regular expression is looked for in
             the system prompt, or a dict of patterns for `"system"`, `"tools"` and `"user"`. The first match wins.
         goal: A `Goal`, which says what "best" means. The default asks for the highest score.

@@ -109,8 +109,9 @@ class Probe:
             if not self.settings.labelled:
                 point = dataclasses.replace(point, expected=self.settings.scorer.label(ran.output, ran.details))
             self.scored = point, await self._score(point, ran)
-            if self._has_scorer and not self.needs_models and not any(map(failure, self.baseline)):
-                self.no_signal = await self._look_for_signal()
+            is_priced = all(report.trial and report.trial.cost is not None for report in self.reports)
+            if self._has_scorer and not self.needs_models and (is_priced or not self.settings.needs_prices):
+                self.no_signal = None if any(map(failure, self.baseline)) else await self._look_for_signal()
         self._done = True
 
     async def _look_for_signal(self) -> str | None:
@@ -189,7 +190,9 @@ class Probe:
             return
         labels = {name: label for name, listed in lineup.roles.items() if label in listed}
         async with turns:
-            if labels or label in lineup.for_every_role:
+            # No cap can hold an agent that loops on a model with no price, so that one only gets a question.
+            uncapped = self.settings.needs_prices and endpoint is not None and not self.prices.for_model(tried.model)
+            if (labels or label in lineup.for_every_role) and not uncapped:
                 every_role = label if self.needs_models or not labels else None
                 report = await self._run_agent(Job(self._busiest(), labels, every_role=every_role))
                 tried.trial = report.trial
