@@ -15,6 +15,7 @@ from rolecast._engine.calls.prompt_text import SentPrompt
 from rolecast._engine.calls.routing import twins_by_key
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain import dialogue
+from rolecast._engine.domain.callers import Caller
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.limits import Limits
 from rolecast._engine.domain.models import Model
@@ -132,6 +133,7 @@ class Report:
     """By model, where the calls went that weren't swapped."""
     unmarked: Sequence[tuple[Instructions, Call]] = ()
     sent: Sequence[SentPrompt] = ()
+    callers: Sequence[Caller] = ()
 
 
 class Executor(ABC):

@@ -14,6 +14,7 @@ from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
 from rolecast._engine.calls.hooks import keep_hooks_for, require_adapters
 from rolecast._engine.calls.latency import true_latency
+from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
 from rolecast._engine.calls.run import Run
@@ -116,6 +117,7 @@ class _RunningTrial:
         report.prompts, report.own_endpoints = supervisor.keys.prompts, supervisor.own_endpoints
         report.unmarked = supervisor.unmarked or ()
         report.sent = list(supervisor.sent)
+        report.callers = list(callers_in(supervisor.run))
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()
         return report
