@@ -5,6 +5,7 @@ from __future__ import annotations
 from rolecast._engine.calls.path import NOMINAL
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.calls.scope import stray_listeners
+from rolecast._engine.domain.callers import learnt
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.tools import ToolModes
@@ -47,6 +48,7 @@ class Remarks:
             elif note not in outcome.lasting_notes:
                 outcome.lasting_notes.append(note)
         if trial := report.trial:
+            outcome.callers = learnt(outcome.callers, report.callers)
             chats = (call.role for call in trial.calls if call.kind == "chat" and not call.scoring)
             self.roles.add(trial.datapoint, (*report.asked_roles, *chats), trial.role_costs)
             self._tools_called = {*(self._tools_called or ()), *(use.name for use in trial.tool_calls)}
