@@ -6,9 +6,9 @@ import dataclasses
 import secrets
 from argparse import Namespace
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from rolecast._analysis.verification import Finding, Verifier
+from rolecast._analysis.verification import Finding, Recorded, Verifier
 from rolecast._api.contenders import fixed_combo
 from rolecast._api.keywords import resolve_settings
 from rolecast._api.optimize import run_search, wire_search
@@ -19,9 +19,9 @@ from rolecast._cli.launch import Launch, missing_flags
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import find_store
 from rolecast._cli.verify_text import shown
-from rolecast._engine.calls.pricing import PriceBook
+from rolecast._engine.domain.goal import Goal
 from rolecast._engine.domain.models import AS_WRITTEN
-from rolecast._engine.domain.records import Usage
+from rolecast._engine.domain.signal import Flaw, Signal
 from rolecast._engine.search.lineup import Lineup
 from rolecast._engine.search.settings import Settings
 from rolecast._engine.store.study import shuffled
@@ -30,7 +30,7 @@ from rolecast._serving.combo_file import ComboFile
 from rolecast._serving.evidence import Evidence, answered_by, details, read_evidence
 from rolecast._util.checks import check_number
 from rolecast._util.errors import RolecastError, UsageError, located
-from rolecast._util.validation import validate
+from rolecast._util.validation import check_keys, validate
 
 _NAME = "deployed"
 _EXITS = {"holds": Exit.OK, "worse": Exit.WORSE, "cant_tell": Exit.CANT_TELL}
@@ -40,39 +40,82 @@ _SHARED = """
 """
 """The settings of the config file that apply here too. The others describe a search."""
 _FIGURES = ("score", "cost", "latency", "datapoints", "trials", "failures", "unavailable")
-_HEADROOM, _LEAST_BUDGET = 2, 1.0
-_JUDGES_CALL = Usage(input=2000, output=500)
+_DEFAULT_MARGIN = 0.05
+"""For a goal that says nothing of losses, as a share of the scores' range. It takes about 70 datapoints to rule out."""
+
+
+class _Margin(NamedTuple):
+    """The drop that must be ruled out, and where it comes from."""
+
+    score: float
+    source: str
 
 
 def verify(options: Namespace, output: Output) -> Exit:
     file = combo_file.load(options.file)
     with located(options.file):
         evidence = read_evidence({**_from_study(file, options), **file.evidence})
+        goal = _goal(file)
     if options.margin is not None:
         check_number("--margin", options.margin, least=0)
-    launch = _launch(file, options)
+    launch = _launch(file, goal, options)
     target, agent = launch.load_agent()
     settings = _settings(file, launch.keywords(agent, output), options.file)
 
-    recorded = evidence.recorded(point.id for point in settings.dataset)
-    if recorded.scores:
-        settings.dataset = [point for point in settings.dataset if point.id in recorded.scores]
-    if "budget" not in given_settings(options):
-        settings.budget = _default_budget(file, evidence, settings)
     order = [point.id for point in shuffled(settings.dataset, settings.seed)]
-    settings.selector = verifier = Verifier(recorded, order, options.margin)
+    recorded = evidence.recorded(order)
+    span = recorded.scale.span
+    margin = _margin(goal, evidence, span) if options.margin is None else _Margin(options.margin, "--margin")
+    settings.selector = verifier = Verifier(recorded, order, margin.score)
     result = run_search(wire_search(target, agent, settings))
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt
 
-    finding = verifier.finding()
-    found = _described(finding, evidence, result, settings, paired=bool(recorded.scores))
+    finding, flaw = verifier.finding(), _flaw(recorded, result, settings, margin.score)
+    if flaw and finding.verdict == "holds":
+        finding = finding._replace(verdict="cant_tell")
+    found = _described(finding, evidence, result, settings)
+    found |= {"margin": margin.score, "margin_from": margin.source, "paired": verifier.by_pairs, "flaw": flaw}
     if evidence.scores and not recorded.scores:
         found["notes"].append(
             "Most of the evidence's datapoints aren't in this dataset, which may be harder or easier."
         )
-    output.give(found, *shown(found, finding.span))
+    if getattr(file, "proposal", None):
+        found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
+    output.give(found, *shown(found, span))
     return _EXITS[finding.verdict]
+
+
+def _goal(file: ComboFile) -> Goal:
+    table = validate(dict[str, Any], file.study.get("goal") or {}, "study.goal")
+    check_keys(table, [field.name for field in dataclasses.fields(Goal)])  # A misspelt max_loss would loosen the test.
+    return Goal(**table)
+
+
+def _margin(goal: Goal, evidence: Evidence, span: float) -> _Margin:
+    """What the goal lets the combo lose, less what the search already saw it lose."""
+    behind = max(-evidence.versus_baseline.score, 0.0) if evidence.versus_baseline else 0.0
+    if goal.max_loss is not None and behind:
+        source = f"max_loss, less the {behind:.3g} by which the combo already trailed the baseline"
+        margin = _Margin(goal.max_loss - behind, source)
+    elif goal.max_loss is not None:
+        margin = _Margin(goal.max_loss, "max_loss")
+    elif goal.tolerance:
+        margin = _Margin(goal.tolerance, "the goal's tolerance")
+    else:
+        margin = _Margin(_DEFAULT_MARGIN * span, "the default, as the file has no max_loss")
+    if goal.min_score is not None:
+        return min(margin, _Margin(evidence.score - goal.min_score, "the room above min_score"))
+    return margin
+
+
+def _flaw(recorded: Recorded, result: Result, settings: Settings, margin: float) -> Flaw | None:
+    """Why the scores can't tell good from bad. Where the file has only a mean, today's scores show it too."""
+    signal = Signal(settings.dataset, Goal(tolerance=max(margin, 0.0)), labelled=settings.labelled)
+    if recorded.scores:
+        return signal.why_useless(recorded.scores)
+    now = {trial.datapoint: trial.score for trial in result.trials if trial.score is not None}
+    return signal.why_useless(dict.fromkeys(now, recorded.score)) or signal.why_useless(now)
 
 
 def _from_study(file: ComboFile, options: Namespace) -> dict[str, Any]:
@@ -88,13 +131,12 @@ def _from_study(file: ComboFile, options: Namespace) -> dict[str, Any]:
     return {}
 
 
-def _launch(file: ComboFile, options: Namespace) -> Launch:
+def _launch(file: ComboFile, goal: Goal, options: Namespace) -> Launch:
     """The flags, over what the file says of its study, over the config."""
     launch = Launch({key: each for key, each in Launch.configured(options).items() if key in _SHARED.split()})
-    with located(options.file):
-        goal = validate(dict[str, Any], file.study.get("goal") or {}, "study.goal")
-    goal = {key: goal[key] for key in goal.keys() & {"failure_score", "max_cost", "max_latency"}}
-    launch.overlay({"goal": goal, "limits": {"trials": False}})
+    limits = {name: getattr(goal, name) for name in ("failure_score", "max_cost", "max_latency")}
+    limits = {name: limit for name, limit in limits.items() if limit is not None}
+    launch.overlay({"goal": limits, "limits": {"trials": False}})
     launch.overlay(given_settings(options) | ({"expected": False} if file.study.get("unlabelled") else {}))
     if missing := launch.missing():
         raise missing_flags(missing)
@@ -129,32 +171,15 @@ def _settings(file: ComboFile, keywords: dict[str, Any], path: str) -> Settings:
     return settings
 
 
-def _default_budget(file: ComboFile, evidence: Evidence, settings: Settings) -> float | None:
-    """Twice what one pass should take. With no recorded cost there is none, and that one pass is the only bound."""
-    if evidence.cost is None:
-        return None
-    judges = [PriceBook(settings.prices).for_model(model) for model in settings.scorer.models]
-    each = settings.repeats * (evidence.cost + sum(judge.cost(_JUDGES_CALL) for judge in judges if judge))
-    if not settings.labelled:  # The agent as written gives the expected answers.
-        reference = evidence.cost
-        with suppress(LookupError, TypeError, UsageError):
-            reference = read_evidence(file.baseline["evidence"]).cost or reference
-        each += reference
-    return max(_LEAST_BUDGET, _HEADROOM * len(settings.dataset) * each)
-
-
-def _described(
-    finding: Finding, evidence: Evidence, result: Result, settings: Settings, *, paired: bool
-) -> dict[str, Any]:
+def _described(finding: Finding, evidence: Evidence, result: Result, settings: Settings) -> dict[str, Any]:
     now = next(iter(result.combos), None)
     goal = dataclasses.asdict(settings.goal)
     return {
         "verdict": finding.verdict,
         "change": finding.change,
         "bounds": finding.bounds,
-        "margin": finding.margin,
+        "needed": finding.needed,
         "exceeded": {limit: goal[limit] for limit in finding.exceeded},
-        "paired": paired,
         "then": evidence.model_dump(include={*_FIGURES, "estimate", "answered_by"}),
         "now": {**{name: getattr(now, name, None) for name in _FIGURES}, "answered_by": answered_by(result.trials)},
         "first_error": next((trial.error for trial in result.trials if trial.error), None),

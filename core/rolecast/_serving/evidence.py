@@ -30,6 +30,10 @@ _Number = Annotated[FiniteFloat, expecting("a number")]
 _Amount = Annotated[FiniteFloat, Field(ge=0), expecting("a number, 0 or more")]
 
 
+class _Gap(BaseModel):
+    score: _Number
+
+
 class Evidence(BaseModel):
     """People may edit it, so only `score` is needed and unknown keys are passed over."""
 
@@ -42,6 +46,7 @@ class Evidence(BaseModel):
     trials: int | None = None
     failures: int | None = None
     unavailable: int | None = None
+    versus_baseline: _Gap | None = None
     answered_by: dict[str, list[str]] = {}
     scores: Annotated[
         dict[str, FiniteFloat], BeforeValidator(_split_scores), expecting("as exported, or left out")
@@ -49,9 +54,12 @@ class Evidence(BaseModel):
 
     def recorded(self, datapoints: Iterable[str]) -> Recorded:
         """It is paired if at least half of the datapoints that were scored are among these."""
-        shared = {id: self.scores[_short(id)] for id in datapoints if _short(id) in self.scores}
+        distinct = {_short(id): self.scores[id] for id in sorted(self.scores, reverse=True)}
+        shared = {id: distinct[_short(id)] for id in datapoints if _short(id) in distinct}
         estimate = self.score if self.estimate is None else self.estimate
-        paired = shared if 2 * len(shared) >= len(self.scores) else {}
+        paired = shared if 2 * len(shared) >= len(distinct) else {}
+        if len(distinct) < len(self.scores):  # An older file's interval took each copy of an input for evidence.
+            return Recorded(self.score, estimate, None, len(distinct), paired)
         return Recorded(self.score, estimate, self.interval, self.datapoints or math.inf, paired)
 
 
@@ -70,11 +78,14 @@ def read_evidence(table: Mapping[Any, Any]) -> Evidence:
 def details(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
     """The models that answered for a combo, and its score on each datapoint, as `id=score` words."""
     snapshot, measured = analysis.snapshot, analysis.search.measurements_of(combo)
-    scores = zip(measured.datapoints[:_MOST_SCORES].tolist(), measured.scores.tolist(), strict=False)
+    scores = dict(zip(measured.datapoints.tolist(), measured.scores.tolist(), strict=True))
+    if held := analysis.phases["holdout"].measurements.get(analysis.search.keys[combo]):
+        scores |= zip(held.datapoints.tolist(), held.scores.tolist(), strict=True)
+    kept = itertools.islice(scores.items(), _MOST_SCORES)
     own = [snapshot.trials[index] for index in measured.first_trials[-_TRIALS_READ:].tolist()]
     found = {
         "answered_by": answered_by(own, itertools.islice(snapshot.trials, 4 * _TRIALS_READ)),
-        "scores": " ".join(f"{_short(snapshot.datapoints[place].id)}={score:.10g}" for place, score in scores),
+        "scores": " ".join(f"{_short(snapshot.datapoints[place].id)}={score:.10g}" for place, score in kept),
     }
     return {key: value for key, value in found.items() if value}
 
@@ -91,5 +102,5 @@ def answered_by(trials: Sequence[Trial], others: Iterable[Trial] = ()) -> dict[s
 
 
 def _short(id: str) -> str:
-    digest, dash, duplicate = id.partition("-")
-    return digest[:_ID_LENGTH] + dash + duplicate
+    """Without the `-2` that ends a copy's."""
+    return id.partition("-")[0][:_ID_LENGTH]
