@@ -156,13 +156,6 @@ def _settings(file: ComboFile, keywords: dict[str, Any], path: str) -> Settings:
     fresh = {"seed": secrets.randbelow(10**6), "baseline": False, "cache": False, "store": None}
     settings = resolve_settings({**fresh, **keywords, "models": [AS_WRITTEN], "roles": file.patterns}, use_config=False)
     settings.lineup = Lineup(None, {_NAME: combo})
-    with located(path):
-        stood_in = validate(list[str], file.study.get("stand_ins", []), "study.stand_ins")
-    if name := next((name for name in stood_in if name not in settings.tools.named), None):
-        raise UsageError(
-            f"The search behind {path} had a stand-in for tool {name!r}, which would now really run. "
-            f"Pass --tool {name}=FILE:NAME, or --tool {name}=live to let it."
-        )
     if not settings.labelled and not file.study.get("unlabelled"):
         raise UsageError(
             f"The evidence in {path} was scored against expected answers, and this dataset has none. "

@@ -312,6 +312,7 @@ class IntegrationSuite:
             "selector": "brute_force",
             "prices": provider.prices,
             "store": None,
+            "tools": "live",
             **dict.fromkeys(("baseline", "cache", "progress"), False),
         }
         target = self.build(Blueprint(provider.base_url, tool or look_up, stream))

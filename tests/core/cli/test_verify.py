@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import rolecast
-from rolecast import Price
+from rolecast import Dataset, Price
 from rolecast.testing import Provider
 
 RELEASED = Path(__file__).parents[2] / "released/fixtures/f2af286/combo.yaml.gz"
@@ -37,12 +37,16 @@ def provider(monkeypatch, skill):
 
 @pytest.fixture
 def dataset(project):
-    Path("evals.csv").write_text("question,answer\n" + "".join(f"Double {n},{2 * n}\n" for n in range(10, 70)))
+    write_dataset(range(10, 90))
 
 
 @pytest.fixture
 def deployed(cli, dataset):
     assert cli(f"{EXPORT} --no-baseline").code == 0
+
+
+def write_dataset(numbers, path="evals.csv"):
+    Path(path).write_text("question,answer\n" + "".join(f"Double {n},{2 * n}\n" for n in numbers))
 
 
 def edit(change):
@@ -51,11 +55,12 @@ def edit(change):
     Path("combo.yaml").write_text(yaml.safe_dump(data))
 
 
-def test_an_unchanged_combo_holds_and_is_measured_past_the_cache_until_it_can_tell(cli, deployed, provider):
+def test_an_unchanged_combo_holds_and_is_measured_past_the_cache(cli, deployed, provider):
     calls, billed = len(provider.ledger), provider.billed
     found = cli("verify combo.yaml --json").data
     assert found["verdict"] == "holds" and found["paired"] and found["change"] == pytest.approx(0)
-    assert len(provider.ledger) - calls == 2 * found["now"]["datapoints"] < 120
+    assert len(provider.ledger) - calls == 2 * found["now"]["datapoints"] == 160
+    assert found["margin"] == 0.05
     assert found["spent"] == pytest.approx(provider.billed - billed)
     assert found["now"]["answered_by"] == found["then"]["answered_by"] == {"planner": ["strong"], "solver": ["new"]}
     assert len(rolecast.Store().studies()) == 1
@@ -66,7 +71,7 @@ def test_a_drop_is_caught_early_with_only_the_repository(cli, deployed, skill):
     edit(lambda data: data["evidence"]["answered_by"].update(solver=["new-2025"]))
     skill["new"] = 0
     ran = cli("verify combo.yaml --seed 1")
-    assert ran.code == 6 and ran.out.startswith("Worse: the score has dropped") and "scored 10 of 60" in ran.out
+    assert ran.code == 6 and ran.out.startswith("Worse: the score has dropped") and "scored 10 of 80" in ran.out
     assert "Role 'solver' is now answered by new; it was new-2025." in ran.out
     assert not Path(".rolecast").exists()
 
@@ -76,7 +81,65 @@ def test_it_cannot_tell_when_the_budget_or_the_data_runs_out(cli, deployed, prov
     ran = cli(f"verify combo.yaml --budget {billed / 20}")
     assert ran.code == 7 and "Raise --budget" in ran.out and provider.billed - billed <= billed / 15
     ran = cli("verify combo.yaml --margin 0.01")
-    assert ran.code == 7 and "too few" in ran.out and "scored 60 of 60" in ran.out
+    assert ran.code == 7 and "scored 80 of 80" in ran.out
+    assert ran.out.startswith("Can't tell: a drop of more than 0.042 is ruled out, but not one of 0.010 (--margin).")
+    assert "takes about 332" in " ".join(ran.out.split())
+
+
+def test_it_stops_as_soon_as_the_margin_is_ruled_out(cli, deployed):
+    found = cli("verify combo.yaml --margin 0.3 --json").data
+    assert found["verdict"] == "holds" and found["now"]["datapoints"] < 80
+
+
+def test_a_proven_combo_holds_for_its_max_loss_until_it_loses_more(cli, dataset, skill):
+    skill["new"] = 1
+    assert cli(f"{EXPORT} --max-loss 0.06 --holdout 0.4 --json").data["verdict"] == "switch"
+    ran = cli("verify combo.yaml")
+    assert ran.code == 0 and "one of 0.060 (max_loss) or more is ruled out" in ran.out
+    skill["new"] = 0.9
+    assert cli("verify combo.yaml").code == 6
+
+
+@pytest.mark.parametrize(
+    ("goal", "gap", "margin"),
+    [
+        ({"max_loss": 0.02}, 0.1, 0.02),
+        ({"max_loss": 0.05}, -0.03, 0.02),
+        ({"max_loss": 0}, 0, 0),
+        ({"tolerance": 0.03}, 0, 0.03),
+        ({"min_score": 0.89}, 0, 0.01),
+    ],
+)
+def test_the_margin_is_what_the_goal_has_left(cli, dataset, goal, gap, margin):
+    evidence = {"score": 0.9, "versus_baseline": {"score": gap}}
+    data = {"version": 1, "roles": {"solver": "openai:new"}, "evidence": evidence, "study": {"goal": goal}}
+    Path("combo.yaml").write_text(yaml.safe_dump(data))
+    ran = cli("verify combo.yaml --price new=2,4 --max-trials 10 --json")
+    assert ran.code == 7 and ran.data["margin"] == pytest.approx(margin)
+
+
+def test_a_misspelt_goal_is_refused_rather_than_loosened(cli, project, provider):
+    Path("combo.yaml").write_text("version: 1\nroles: {}\nevidence: {score: 1}\nstudy: {goal: {max_los: 0.01}}")
+    ran = cli("verify combo.yaml")
+    assert ran.code == 2 and "max_loss" in ran.err and not provider.ledger
+
+
+def test_copies_of_an_input_count_once_also_in_an_older_files_scores(cli, project):
+    write_dataset([*range(10, 20)] * 30)
+    scores = " ".join(f"{point.id[:8]}{''.join(point.id.partition('-')[1:])}=1" for point in Dataset.load("evals.csv"))
+    Path("combo.yaml").write_text(f"version: 1\nroles: {{}}\nevidence: {{score: 1, datapoints: 300, scores: {scores}}}")
+    found = cli("verify combo.yaml --json").data
+    assert (found["verdict"], found["paired"], found["now"]["datapoints"]) == ("cant_tell", True, 10)
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_scores_that_cannot_tell_good_from_bad_never_hold(cli, dataset, skill, paired):
+    skill["strong"] = 0
+    scores = " ".join(f"{point.id[:8]}=0" for point in Dataset.load("evals.csv"))
+    scores = f", scores: {scores}" if paired else ""
+    Path("combo.yaml").write_text(f"version: 1\nroles: {{}}\nevidence: {{score: 0{scores}}}")
+    ran = cli("verify combo.yaml --margin 0.5")
+    assert ran.code == 7 and ran.out.startswith("Can't tell: the scores are near zero")
 
 
 def test_a_limit_on_cost_is_part_of_the_gate(cli, deployed):
@@ -86,11 +149,12 @@ def test_a_limit_on_cost_is_part_of_the_gate(cli, deployed):
     assert ran.code == 6 and "the cost of a run is over its limit" in ran.out
 
 
-def test_the_default_budget_follows_the_evidence_and_not_the_searchs_budget(cli, deployed):
-    edit(lambda data: data["evidence"].update(cost=0.5))
+def test_the_cap_is_five_dollars_and_not_the_searchs_budget(cli, project):
+    Path("combo.yaml").write_text("version: 1\nroles: {}\nevidence: {score: 1}")
     Path("rolecast.toml").write_text("budget = 0\nholdout = 0.5\n" + Path("rolecast.toml").read_text())
     found = cli("verify combo.yaml --json").data
-    assert found["budget"] == 60 and found["verdict"] == "holds"
+    assert found["budget"] == 5 and found["now"]["datapoints"] == 6
+    assert cli("verify combo.yaml --budget inf --json").data["budget"] is None
 
 
 def test_a_file_without_scores_is_paired_through_its_study_or_else_not_at_all(cli, deployed):
@@ -101,8 +165,8 @@ def test_a_file_without_scores_is_paired_through_its_study_or_else_not_at_all(cl
 
 
 def test_another_dataset_is_compared_by_its_mean_and_said_to_be(cli, deployed):
-    Path("other.csv").write_text("question,answer\n" + "".join(f"Double {n}0,{20 * n}\n" for n in range(10, 70)))
-    found = cli("verify combo.yaml --dataset other.csv --json").data
+    write_dataset(range(100, 700, 10), "other.csv")
+    found = cli("verify combo.yaml --dataset other.csv --margin 0.15 --json").data
     assert found["verdict"] == "holds" and not found["paired"] and "aren't in this dataset" in found["notes"][0]
 
 
@@ -160,7 +224,7 @@ def test_a_contenders_model_is_kept_apart_from_another_of_its_label(project, pro
         return rolecast.model_for("agent").id
 
     keywords = {"models": {"agent": ["openai:weak"]}, "dataset": [("q", "new")], "baseline": False}
-    result = rolecast.optimize(agent, contenders={"live": "combo.yaml"}, **keywords)
+    result = rolecast.optimize(agent, contenders={"live": "combo.yaml"}, prices=provider.prices, **keywords)
     assert result.best.name == "live" and result.best.score == 1
 
 

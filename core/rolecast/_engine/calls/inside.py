@@ -122,7 +122,7 @@ def is_marked() -> bool:
 def current_model(role: str | None = None) -> Model | None:
     """What a role, by default the current one, is swapped to."""
     scope = current_scope()
-    route = scope.resolve(role or current_role() or DEFAULT_ROLE)[1] if scope else None
+    route = scope.resolve(role or scope.role_here())[1] if scope else None
     return route.current() if route else None
 
 
