@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Datapoint, Doubt, ToolUse
 from rolecast._util.errors import Unavailable, UsageError
 
-DETAILS = ("tool_calls",)
+DETAILS = ("tool_calls", "expected_writes")
 """What a scorer may ask to know of a trial, by a parameter of that name. The executor supplies each."""
 NO_GRADE = "no grade"
 """The cause of a trial that is unavailable because the judge's reply held no grade."""
+_BLOCK_LABEL = re.compile(r"\W*(?:block(?:ed)?|refus(?:e|ed|al)|reject(?:ed)?|den(?:y|ied))\W*", re.IGNORECASE)
 
 
 class NoGrade(Unavailable):
@@ -48,6 +50,9 @@ class Scorer:
         values = {"expected": expected, "output": output, "input": input, **(details or {})}
         return self.function(*(values[name] for name in self.positional), **{n: values[n] for n in self.by_name})
 
+    def takes(self, detail: str) -> bool:
+        return detail in self.positional or detail in self.by_name
+
     def label(self, output: Any, details: Mapping[str, Any]) -> Any:
         """The expected answer that a run of the baseline gives."""
         return self.label_of(details["tool_calls"]) if self.label_of else output
@@ -65,6 +70,11 @@ def doubtful(score: float, doubt: Doubt | None) -> float:
     marked = DoubtfulScore(score)
     marked.doubt = doubt
     return marked
+
+
+def expects_a_block(label: object) -> bool:
+    """Whether the label says that the agent should give no answer."""
+    return isinstance(label, str) and _BLOCK_LABEL.fullmatch(label) is not None
 
 
 def check_score(value: object) -> float:

@@ -86,9 +86,11 @@ class Job:
     watched: bool = False
     """Whether to report its first requests, to look for volatile text in."""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """For the scorer, in place of this trial's own, when an earlier run is scored."""
+    """For the scorer: the reference's writes or, when an earlier run is scored, that run's details."""
     surveyed: bool = False
     """Whether to report the instructions of the calls that no mark or pattern names."""
+    should_block: bool = False
+    """Today's agent blocks this input and there is no label, so any answer is wrong."""
 
     @property
     def scored(self) -> bool:
@@ -134,6 +136,8 @@ class Report:
     unmarked: Sequence[tuple[Instructions, Call]] = ()
     sent: Sequence[SentPrompt] = ()
     callers: Sequence[Caller] = ()
+    reworded: Sequence[str] = ()
+    """The tools that wrote, if the trial lost only for how it worded their arguments."""
 
 
 class Executor(ABC):

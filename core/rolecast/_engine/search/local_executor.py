@@ -23,6 +23,7 @@ from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
 from rolecast._engine.calls.tools.stand_ins import guarded, unconfirmed
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
 from rolecast._engine.domain.scorer import NO_GRADE, NoGrade, check_score
+from rolecast._engine.domain.writes import SCORED_WRITES, ScoredWrites, same_writes, writes_of
 from rolecast._engine.search.contention import ContentionWatch
 from rolecast._engine.search.executor import Executor, Job, Report, Workload
 from rolecast._engine.search.step import Step
@@ -36,6 +37,10 @@ _LOOSE_CALL_SECONDS = 10.0  # How long a trial waits for calls that its agent le
 _CLOSING_SECONDS = 2.0
 _COLD_PREFIX_SECONDS = 30.0
 _LONGEST_QUEUEING = 1800.0
+_OTHER_WRITES = (
+    "Some trials lost their score because their writes differ from those of today's agent, in the tools called or in "
+    "their arguments. Only a judge compares free text in an argument by its meaning."
+)
 
 
 class LocalExecutor(Executor):
@@ -101,6 +106,8 @@ class _RunningTrial:
         self._timer: asyncio.TimerHandle | None = None
         self._scorer_error: BaseException | None = None
         self._raised_in: str | None = None
+        self._writes: ScoredWrites | None = None
+        self._reworded: list[str] = []
 
     async def run(self) -> Report:
         supervisor, trial = self._supervisor, None
@@ -116,8 +123,8 @@ class _RunningTrial:
         report = Report(trial, supervisor.verdict, supervisor.notes, tuple(supervisor.asked), error=self._scorer_error)
         report.prompts, report.own_endpoints = supervisor.keys.prompts, supervisor.own_endpoints
         report.unmarked = supervisor.unmarked or ()
-        report.sent = list(supervisor.sent)
         report.callers = list(callers_in(supervisor.run))
+        report.sent, report.reworded = list(supervisor.sent), self._reworded
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()
         return report
@@ -151,8 +158,23 @@ class _RunningTrial:
         return step.value, latency
 
     async def _score(self, output: Any) -> float | None:
+        """The scorer's score. With no labels, it stands only if the trial also did what today's agent did."""
+        scorer, details, lost = self._workload.scorer, self._details(), self._workload.failure_score
+        if self._job.should_block:
+            return lost
+        writes = self._writes = ScoredWrites(writes_of(details["tool_calls"]), details["expected_writes"])
+        score = await self._call_scorer(output, details)
+        if score is None or writes.expected is None or same_writes(writes.expected, writes.made):
+            return score
+        if writes.judged or scorer.takes("expected_writes") or (scorer.label_of and score == 1):
+            return score  # The scorer has compared them in its own way.
+        if same_writes(writes.expected, writes.made, free_text=False):
+            self._reworded = sorted({write["name"] for write in writes.made})
+        self._supervisor.note(_OTHER_WRITES)
+        return min(float(score), lost)
+
+    async def _call_scorer(self, output: Any, details: dict[str, Any]) -> float | None:
         scorer, point = self._workload.scorer, self._job.datapoint
-        details = self._details()
         try:
             if scorer.inline and not scorer.may_wait:
                 return check_score(scorer.call(point.expected, output, point.input, details))
@@ -183,7 +205,7 @@ class _RunningTrial:
 
     def _details(self) -> dict[str, Any]:
         """A value for each name in `DETAILS`."""
-        return {"tool_calls": self._supervisor.tools.uses, **self._job.details}
+        return {"tool_calls": self._supervisor.tools.uses, "expected_writes": None, **self._job.details}
 
     async def _take_step(self, function: Callable[[], Any], scope: Scope, *, on_loop: bool) -> Step:
         context = contextvars.copy_context()
@@ -210,6 +232,7 @@ class _RunningTrial:
     def _enter(self, scope: Scope) -> None:
         SCOPE.set(scope)
         VISIT.set(None)
+        SCORED_WRITES.set(self._writes)
         if self._activity:
             self._activity.attach()
 

@@ -1,64 +1,176 @@
-"""With no labels, the baseline's own outputs are the expected answers."""
+"""With no labels, what today's agent does is the expected answer: its output and its writes, or its block.
+
+A run *blocks* an input when it ends in an exception or a provider's rejection. That is all that guardrails, refusals
+and content filters have in common, so a block is known by its cause, and by no list of classes.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import random
+import re
 from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 from rolecast._engine.calls.redaction import HIDDEN, as_stored
 from rolecast._engine.domain.records import BASELINE, Datapoint, Verdict
-from rolecast._engine.domain.scorer import Scorer
+from rolecast._engine.domain.scorer import expects_a_block
+from rolecast._engine.domain.writes import Writes, same_writes, writes_of
 from rolecast._engine.search.executor import Job, Report
+from rolecast._engine.search.settings import Settings
 from rolecast._engine.store.study import Study
 
 _RENEWED = (
     "Some of the baseline's calls weren't cached, so its answers were bought again, and earlier trials were "
     "scored against its earlier answers."
 )
+_REWORDED = (
+    "Today's agent words the arguments of its writes ({tools}) differently from run to run, so this scorer can't tell "
+    "a good one from a bad one. Score with a judge (--judge MODEL), which reads them, under a new study name. If their "
+    "wording doesn't matter, use scorers.tool_calls(arguments=False). If the tool only reads, declare that."
+)
+# The search stops once this many of the baseline's trials, and this share of them, have lost for wording alone.
+_FEWEST_REWORDED, _SHARE_REWORDED = 3, 0.02
+_TRIES_FOR_AN_ANSWER = 20
+_NETWORK_ERROR = re.compile("Connect|Timeout")
+
+
+class Reference(NamedTuple):
+    """What one run of today's agent did."""
+
+    output: Any
+    writes: Writes
+    block: Verdict | None = None
 
 
 class ReferenceAnswers:
     """Each is bought when a trial first needs it, so that a small budget isn't spent on them alone."""
 
-    def __init__(self, study: Study, run: Callable[[Job], Awaitable[Report]], scorer: Scorer) -> None:
-        self._study, self._run, self._scorer = study, run, scorer
-        self._known: dict[str, Report] = {}
+    def __init__(self, study: Study, run: Callable[[Job], Awaitable[Report]], settings: Settings) -> None:
+        self._study, self._run, self._settings = study, run, settings
+        self._known: dict[str, Reference | Report] = {}
         self._locks: dict[str, asyncio.Lock] = {}
+        self._has_answered = False
+        self._baseline_trials = self._reworded = 0
 
     async def label(self, job: Job) -> Report | None:
         """Give the job's datapoint its expected answer, or return what stands in for the trial."""
-        point = job.datapoint
-        async with self._locks.setdefault(point.id, asyncio.Lock()):
-            reference = self._known.get(point.id) or await self._obtain(point)
-            if reference.verdict is not None and reference.trial is None:
-                return reference
-            self._known[point.id] = reference
-        if reference.verdict is None:
-            job.datapoint = Datapoint(point.id, point.input, reference.output)
+        if self._settings.labelled:
             return None
+        point, reference = job.datapoint, await self._reference(job.datapoint)
+        if isinstance(reference, Reference):
+            job.datapoint = Datapoint(point.id, point.input, reference.output)
+            job.details, job.should_block = {"expected_writes": reference.writes}, reference.block is not None
+            return None
+        if _stops_the_search(reference):
+            return reference
+        assert reference.verdict is not None
         verdict = Verdict("unavailable", "no reference", f"The baseline gave no answer: {reference.verdict.message}")
         return job.unrun(verdict)
 
-    async def _obtain(self, point: Datapoint) -> Report:
-        stored = self._study.reference(point.id)
-        # A framework's objects can't be stored, and the user's scorer may need them, so those are made again.
-        # So is an answer that was stored without its key.
-        if stored is not None and (stored[1] or (self._scorer.inline and HIDDEN not in str(stored[0]))):
-            return Report(None, output=stored[0])
-        report = await self._run(Job(point, {}, BASELINE, purpose="reference"))
-        if report.verdict is None:
-            report.output = self._scorer.label(report.output, report.details)
-            if stored is not None and report.trial is not None:
-                if all(call.cached for call in report.trial.calls if call.kind != "charge"):
-                    return Report(None, output=report.output)
-                if _RENEWED not in (notes := self._study.outcome.lasting_notes):
-                    notes.append(_RENEWED)
-            data = as_stored(report.output)
-            self._study.set_reference(
-                point.id, data, whole=type(data) is type(report.output) and _same(data, report.output)
+    async def settle(self, job: Job, report: Report) -> Report:
+        """Give full marks to a trial that blocks its input as today's agent does. It keeps its `error` and `cause`."""
+        trial, labelled = report.trial, self._settings.labelled
+        if trial is None or not job.scored:
+            return report
+        if job.name == BASELINE and (stop := self._hear_of_wording(report)):
+            report.verdict = Verdict("fatal", "usage", stop)
+        # A label such as "blocked" may also be a class to answer with, so today's agent has to raise there too.
+        may_block = expects_a_block(job.datapoint.expected) if labelled else job.should_block
+        if not (may_block and _is_block(report.verdict)):
+            return report
+        reference = await self._reference(job.datapoint)
+        if isinstance(reference, Report):
+            return reference if _stops_the_search(reference) else report
+        if not reference.block or reference.block.cause != trial.cause:
+            return report
+        if labelled or same_writes(reference.writes, writes_of(trial.tool_calls), free_text=False):
+            score = max(1.0, self._settings.goal.failure_score + 1.0)
+            report.trial, report.verdict = dataclasses.replace(trial, status="ok", score=score), None
+            report.notes.add(
+                f"Today's agent ends some inputs with {trial.cause}, which is taken for a block: a trial is right "
+                "there only if it ends in the same way. If that is a crash, fix it and search again."
             )
-            report.trial = None
         return report
+
+    def _hear_of_wording(self, report: Report) -> str | None:
+        """Why to stop, if today's agent fails its own comparison. A bad candidate would then lose no more than it."""
+        self._baseline_trials += 1
+        self._reworded += bool(report.reworded)
+        if not report.reworded or self._reworded < max(_FEWEST_REWORDED, _SHARE_REWORDED * self._baseline_trials):
+            return None
+        self._study.outcome.blind_spots = [stop := _REWORDED.format(tools=", ".join(report.reworded))]
+        return stop
+
+    async def _reference(self, point: Datapoint) -> Reference | Report:
+        """Or the report of a run that gave none. An agent that answers nothing is broken, and blocks nothing."""
+        reference = await self._once(point)
+        if isinstance(reference, Reference) or not _is_block(reference.verdict):
+            return reference
+        dataset = self._settings.dataset
+        for index in random.Random(0).sample(range(len(dataset)), min(len(dataset), _TRIES_FOR_AN_ANSWER)):
+            if self._has_answered:
+                break
+            if isinstance(other := await self._once(dataset[index]), Report) and _stops_the_search(other):
+                return other
+        if not self._has_answered:
+            return reference
+        assert reference.verdict is not None
+        shown = {"blocked": reference.verdict.message}
+        blocked = self._known[point.id] = Reference(shown, _writes(reference), reference.verdict)
+        self._store(point, blocked)
+        return blocked
+
+    async def _once(self, point: Datapoint) -> Reference | Report:
+        async with self._locks.setdefault(point.id, asyncio.Lock()):
+            reference = self._known.get(point.id) or await self._obtain(point)
+            if isinstance(reference, Reference):
+                self._has_answered = True  # A block is stored only after an answer.
+            if isinstance(reference, Reference) or not _stops_the_search(reference):
+                self._known[point.id] = reference
+            return reference
+
+    async def _obtain(self, point: Datapoint) -> Reference | Report:
+        scorer, stored = self._settings.scorer, self._study.reference(point.id)
+        # What the store lacks is made again, from cached calls: writes, a key that was hidden, or a framework's
+        # objects, which the user's scorer may need.
+        if stored is not None:
+            output, whole, facts = stored
+            if facts.get("writes") is not None and (whole or (scorer.inline and HIDDEN not in str(output))):
+                return Reference(output, facts["writes"], facts["block"] and Verdict(*facts["block"]))
+        report = await self._run(Job(point, {}, BASELINE, purpose="reference"))
+        if report.verdict is not None:
+            return report
+        reference = Reference(scorer.label(report.output, report.details), _writes(report))
+        if stored is not None and report.trial is not None:
+            bought = not all(call.cached for call in report.trial.calls if call.kind != "charge")
+            if bought and _RENEWED not in (notes := self._study.outcome.lasting_notes):
+                notes.append(_RENEWED)
+        self._store(point, reference)
+        return reference
+
+    def _store(self, point: Datapoint, reference: Reference) -> None:
+        if not self._settings.labelled:  # Else it would take the label's place.
+            output, writes = as_stored(reference.output), as_stored(reference.writes)
+            whole = type(output) is type(reference.output) and _same(output, reference.output)
+            writes = writes if writes == reference.writes else None
+            self._study.set_reference(point.id, output, whole=whole, writes=writes, block=reference.block)
+
+
+def _is_block(verdict: Verdict | None) -> bool:
+    """The cause of an exception is its class, and that of a limit of ours has several words, as in "time limit"."""
+    if verdict is None or verdict.kind != "failed":
+        return False
+    return verdict.cause.isidentifier() and not _NETWORK_ERROR.search(verdict.cause)
+
+
+def _stops_the_search(report: Report) -> bool:
+    return report.verdict is not None and report.verdict.kind in ("cut_off", "fatal")
+
+
+def _writes(report: Report) -> Writes:
+    return writes_of(report.details.get("tool_calls", ()))
 
 
 def _same(data: object, output: object) -> bool:

@@ -27,12 +27,12 @@ class Trials:
         self._numbers = itertools.count()
         continued = remarks.roles.saw_a_whole_run
         self._blind_spots = BlindSpots(study.outcome, settings, self.run_aside, continued=continued)
-        self._references = None if settings.labelled else ReferenceAnswers(study, self._execute, settings.scorer)
+        self._references = ReferenceAnswers(study, self._execute, settings)
 
     async def run(self, job: Job) -> Report:
         if stop := self._blind_spots.stop:
             return Report(None, Verdict("fatal", "usage", stop))
-        if self._references and (instead := await self._references.label(job)):
+        if instead := await self._references.label(job):
             return instead
         report = await self._execute(job)
         if stop := self._blind_spots.stop:
@@ -48,7 +48,7 @@ class Trials:
         for _ in range(_RUNS_AFTER_CUT_STREAM):
             job.number = next(self._numbers)
             job.watched = self._caches and self._remarks.volatile.wants(job.datapoint.id)
-            report = await self._executor.run(job)
+            report = await self._references.settle(job, await self._executor.run(job))
             if spent and report.trial:
                 report.trial = dataclasses.replace(report.trial, spent=report.trial.spent + spent)
             self._remarks.hear(report)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolecast._engine.domain.records import Datapoint
+from rolecast._engine.domain.scorer import expects_a_block
 from rolecast._inputs.scoring.actions import expected_calls
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.choices import LETTERS, choice_in
@@ -35,7 +36,8 @@ def check_labels(scorer: Builtin, datapoints: Sequence[Datapoint]) -> None:
         for point in datapoints:
             expected_calls(point.expected, key)
     elif name != "exact":
-        labels = [(right, point) for point in datapoints for right in plain_pair(point.expected, "", key)[0]]
+        answered = [point for point in datapoints if not expects_a_block(point.expected)]
+        labels = [(right, point) for point in answered for right in plain_pair(point.expected, "", key)[0]]
         if name == "numeric":
             _check_numbers(labels)
         elif name == "multiple_choice":
