@@ -13,14 +13,16 @@ from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, expl
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 
+_NEARLY_ALL = 0.9
+
 
 def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
     """Why the scores can't tell good from bad, with the fix.
 
     Advice compares the leader with today's agent, so it is void if neither does better than a useless model would.
     """
-    if ungraded := _ungraded(snapshot, search):
-        return ungraded
+    if unscored := _ungraded(snapshot, search) or _nothing_to_agree_with(snapshot):
+        return unscored
     leader = search.standings.closest() if search.winner is None else search.winner
     keys = [key for key in (BASELINE, leader) if key is not None and search.measurements.get(key)]
     labelled = not (snapshot.unlabelled and BASELINE in keys)
@@ -52,6 +54,18 @@ def _ungraded(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
     if first is None or (trial := snapshot.trials[first.index]).output is None:
         return None
     return explain_ungraded(trial.error)
+
+
+def _nothing_to_agree_with(snapshot: StudySnapshot) -> str | None:
+    """Without labels, a combo that crashes where today's agent does would agree with it."""
+    if not snapshot.unlabelled:
+        return None
+    rows = [row for row in snapshot.rows() if row.combo == BASELINE or row.cause == "no reference"]
+    failed = [row for row in rows if row.cause == "no reference" or (row.cause and row.status != "unavailable")]
+    if not failed or len(failed) < _NEARLY_ALL * len(rows) or not any(row.combo == BASELINE for row in rows):
+        return None
+    error = snapshot.trials[failed[0].index].error
+    return f"Today's agent fails on nearly every input, so there is nothing to agree with. {error}"
 
 
 def in_question(snapshot: StudySnapshot, search: PhaseAnalysis) -> list[Combo]:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from rolecast._engine.domain.records import BASELINE, Call, Trial
+from rolecast._engine.domain.writes import writes_of
 from rolecast._engine.search.executor import Job
 from rolecast._engine.search.settings import Settings
 
@@ -81,6 +82,9 @@ class NoOutput(Suspicion):
 
     def _weigh(self, job: Job, trial: Trial, callers: list[str]) -> None:
         if trial.error or job.purpose == "reference" or self._settings.scorer.label_of:
+            return
+        if writes_of(trial.tool_calls) and (not self._settings.labelled or self._settings.scorer.models):
+            self.disproved = True  # What it did is its answer, and that is scored.
             return
         if not self.datapoints:
             self._output, self._score = trial.output, trial.score

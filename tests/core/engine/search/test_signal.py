@@ -147,3 +147,17 @@ def test_a_search_has_a_cap_unless_it_is_lifted(budget, cap):
     with serve(lambda request: billed_as("yes", 10, 50_000)) as provider:
         result = search(provider, loops, count=8, **budget)
     assert result.to_dict()["budget"] == cap and (provider.billed <= 5) == (cap is not None)
+
+
+@pytest.mark.parametrize(("rows", "answered"), [(8, 0), (20, 1)])
+def test_crashing_alike_is_no_agreement(rows, answered):
+    def agent(question):
+        answer = ask(provider, question)
+        if int(question.split()[-1]) >= answered:
+            raise KeyError("my_setting")
+        return answer
+
+    with serve() as provider:
+        inputs = [question for question, _ in NUMBERS[:rows]]
+        result = run(provider, inputs, agent=agent, goal=Goal(), selector="brute_force")
+    assert result.verdict == "none" and "KeyError: 'my_setting'" in result.to_dict()["summary"]
