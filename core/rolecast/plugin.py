@@ -45,6 +45,8 @@ from rolecast._engine.calls.roles import default_role
 from rolecast._engine.calls.routing import routing_headers
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
+from rolecast._engine.calls.tools.functions import as_tool
+from rolecast._engine.calls.tools.offers import offer_tools
 from rolecast._engine.calls.tools.path import arun_tool, handles_tools, run_tool, tool_fetches
 from rolecast._engine.domain.adaptation import Adaptation, merge_adaptations
 from rolecast._engine.domain.conversation import Decision, User
@@ -123,6 +125,7 @@ __all__ = [
     "active",
     "aperform",
     "arun_tool",
+    "as_tool",
     "as_written",
     "asearch",
     "at_least",
@@ -145,6 +148,7 @@ __all__ = [
     "merge_adaptations",
     "missing_extra",
     "note",
+    "offer_tools",
     "owns_retries",
     "perform",
     "provider_at",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from autogen_core.tools import BaseTool
+
 from rolecast import UsageError
 from rolecast.plugin import Agent, Integration, Patches, Tool
 from rolecast_autogen import _client_hooks, _clients, _running, _tools, _visits
@@ -13,6 +15,8 @@ from rolecast_autogen._factories import as_factory
 
 
 class AutoGen(Integration):
+    tool_class = BaseTool
+
     def __init__(self) -> None:
         self._patches = Patches("AutoGen")
 
@@ -25,9 +29,6 @@ class AutoGen(Integration):
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
-
-    def makes_tools(self, value: object) -> bool:
-        return _tools.makes_tools(value)
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         factory = as_factory(target)
@@ -49,6 +50,7 @@ class AutoGen(Integration):
             check_turn=_running.as_task,
             sources=[factory.build, *survey.sources()],
             more_sources=survey.code(),
+            tools=lambda: filter(None, map(_tools.describe, survey.parts)),
         )
 
 

@@ -69,10 +69,10 @@ def check_nothing_shared(first: object, second: object) -> None:
 
 class Survey:
     def __init__(self, team: ChatAgent | Team) -> None:
-        self._parts = list(parts_of(team))
+        self.parts = list(parts_of(team))
 
     def check_roles(self, roles: Collection[str]) -> None:
-        members = [part for part in self._parts if isinstance(part, (ChatAgent, Team))]
+        members = [part for part in self.parts if isinstance(part, (ChatAgent, Team))]
         if all(role in map(role_of, members) for role in roles):
             return
         references = References()
@@ -83,14 +83,14 @@ class Survey:
             if isinstance(member, ChatAgent) and member.name in roles and member.name not in known:
                 raise UsageError(f"No role {member.name!r}: that agent has the role {role_of(member)!r}.")
         # A custom agent names its own class and bases without building anything.
-        custom = (type(part) for part in self._parts if not is_autogens(type(part).__module__))
+        custom = (type(part) for part in self.parts if not is_autogens(type(part).__module__))
         bases = {base for kind in custom for base in kind.__mro__}
         classes = (value for value in reached if isinstance(value, type) and value not in bases)
         makes_agents = any(issubclass(kind, (ChatAgent, Team)) for kind in classes)
         references.check_roles(roles, known, makes_agents=makes_agents)
 
     def check_unattended(self) -> None:
-        for part in self._parts:
+        for part in self.parts:
             if waits_for_keyboard(part):
                 raise UsageError(
                     f"Agent {part.name!r} would wait for the keyboard in every trial. "
@@ -98,10 +98,10 @@ class Survey:
                 )
 
     def code(self) -> list[object]:
-        return [code for part in self._parts for code in _code_of(part)]
+        return [code for part in self.parts for code in _code_of(part)]
 
     def sources(self) -> Iterator[object]:
-        for part in self._parts:
+        for part in self.parts:
             yield from _code_of(part, _named_like_autogens)
             settings = vars(part)
             yield from (str(settings[name]) for name in (*_PROMPTS, *_LIMITS) if name in settings)

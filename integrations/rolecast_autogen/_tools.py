@@ -7,20 +7,21 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from autogen_agentchat.base import TaskResult
+from autogen_agentchat.base import Handoff, TaskResult
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.tools._task_runner_tool import TaskRunnerTool
 from autogen_core import CancellationToken
 from autogen_core.tools import BaseStreamTool, BaseTool, StaticWorkbench, TextResultContent, ToolResult, Workbench
 from pydantic import BaseModel
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, offer_tools
 
 
 def install(patches: Patches) -> None:
     # Every class has these methods of its own, and classes may be defined after the hooks go in.
     patches.wrap(BaseTool, "__getattribute__", functools.partial(_wrapping, {"run": _run, "run_stream": _run_stream}))
-    patches.wrap(Workbench, "__getattribute__", functools.partial(_wrapping, {"call_tool": _call_tool}))
+    of_workbenches = {"call_tool": _call_tool, "list_tools": _list_tools}
+    patches.wrap(Workbench, "__getattribute__", functools.partial(_wrapping, of_workbenches))
 
 
 def describe(value: object) -> Tool | None:
@@ -29,13 +30,9 @@ def describe(value: object) -> Tool | None:
     assert isinstance(value, BaseTool)
     function = vars(value).get("_func", type(value).run)
     hints = getattr(vars(value).get("_tool"), "annotations", None)  # An MCP adapter's.
-    is_handoff = getattr(function, "__name__", "") == "_handoff_tool"
+    is_handoff = getattr(function, "__module__", None) == Handoff.__module__
     read_only = True if is_handoff else getattr(hints, "readOnlyHint", None)
-    return Tool(value.name, function, value.description, read_only, (*value.args_type().model_fields, _TOKEN))
-
-
-def makes_tools(value: object) -> bool:
-    return Workbench in type(value).__mro__ and not isinstance(value, StaticWorkbench)
+    return Tool(value.name, function, value.description, read_only, contained=isinstance(value, TaskRunnerTool))
 
 
 _TOKEN = "cancellation_token"
@@ -45,7 +42,7 @@ def _wrapping(wrappers: Mapping[str, Callable[..., Any]], lookup: Callable[[Any,
     def hook(owner: Any, name: str) -> Any:
         value = lookup(owner, name)
         # A static workbench only passes calls on to its tools.
-        if name not in wrappers or not handles_tools() or isinstance(owner, StaticWorkbench):
+        if name not in wrappers or not handles_tools() or (name == "call_tool" and isinstance(owner, StaticWorkbench)):
             return value
         return functools.partial(wrappers[name], owner, value)
 
@@ -71,6 +68,19 @@ async def _run_stream(
     result = await arun_tool(_OfTool.of(tool, args, cancellation_token, run))
     for event in (*events, result):
         yield event
+
+
+async def _list_tools(workbench: Workbench, list_tools: Callable[..., Any]) -> Any:
+    """An agent asks for the list just before it offers the tools to its model."""
+    schemas = await list_tools()
+    if isinstance(workbench, StaticWorkbench):
+        tools = list(filter(None, map(describe, workbench._tools)))
+        # A tool that the workbench renames has its mode under its own name.
+        aliases = {schema["name"] for schema in schemas} - {tool.name for tool in tools}
+        offer_tools([*tools, *(Tool(alias, contained=True) for alias in aliases)])
+    else:
+        offer_tools(Tool(schema["name"]) for schema in schemas)
+    return schemas
 
 
 async def _call_tool(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rolecast import UsageError
-from rolecast.plugin import References
+from rolecast.plugin import References, Tool
 from rolecast_crewai import _tools
 from rolecast_crewai._roles import SHARED_MEMORY, has_memory, name_of
 
@@ -43,6 +43,9 @@ class Template:
     def sources(self) -> list[object]:
         return [part for part in self._parts() if part]
 
+    def tools(self) -> list[Tool]:
+        return [_tools.describe(tool) for holder in (*self._agents, *self._crew.tasks) for tool in holder.tools or ()]
+
     def _parts(self) -> Iterator[object]:
         crew = self._crew
         yield from (crew.process.value, *crew.before_kickoff_callbacks, *crew.after_kickoff_callbacks)
@@ -51,8 +54,8 @@ class Template:
         for task in crew.tasks:
             yield from (task.description, task.expected_output, task.agent and task.agent.role)
             yield from (task.output_pydantic, task.output_json, task.guardrail)
-        for tool in (tool for holder in (*self._agents, *crew.tasks) for tool in holder.tools or ()):
-            yield from _tools.describe(tool)[:3]
+        for tool in self.tools():
+            yield from tool[:3]
 
     def _inputs(self, input: Any) -> dict[str, Any]:
         if self._crew._inputs:

@@ -14,6 +14,8 @@ from rolecast_crewai import _crews, _roles, _tools
 
 
 class CrewAI(Integration):
+    tool_class = BaseTool
+
     def __init__(self) -> None:
         self._patches = Patches("CrewAI")
 
@@ -28,10 +30,7 @@ class CrewAI(Integration):
         self._patches.undo()
 
     def describe_tool(self, value: object) -> Tool | None:
-        return _tools.describe(value) if issubclass(type(value), BaseTool) else None
-
-    def makes_tools(self, value: object) -> bool:
-        return _tools.makes_tools(value)
+        return _tools.describe(value) if isinstance(value, BaseTool) else None
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         if not isinstance(target, crewai.Crew):
@@ -39,7 +38,7 @@ class CrewAI(Integration):
         if options:
             raise UsageError(f"A crew takes only its inputs, not {', '.join(options)}. Put them in each datapoint.")
         crew = _crews.Template(target)
-        return Agent(crew.run, crew.check_roles, sources=crew.sources(), check_input=crew.check_input)
+        return Agent(crew.run, crew.check_roles, sources=crew.sources(), check_input=crew.check_input, tools=crew.tools)
 
 
 def _skipped_in_trials(method: Any) -> Any:

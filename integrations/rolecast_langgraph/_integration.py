@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from langchain_core.tools import BaseTool
+
 from rolecast.plugin import Agent, Integration, Patches, Tool
 from rolecast_langgraph import _tools
 from rolecast_langgraph._graphs import roles, sandbox
@@ -12,6 +14,8 @@ from rolecast_langgraph._models import building, fallbacks, fingerprint, hooks
 
 
 class LangGraph(Integration):
+    tool_class = BaseTool
+
     def __init__(self) -> None:
         self._patches = Patches("LangGraph or LangChain")
 
@@ -30,9 +34,6 @@ class LangGraph(Integration):
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
-
-    def makes_tools(self, value: object) -> bool:
-        return _tools.makes_tools(value)
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         return adapt(target, **options)

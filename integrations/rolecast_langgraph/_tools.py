@@ -11,10 +11,11 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, BaseToolkit, tool
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.tools import Tool as TextTool
 from langchain_core.utils.pydantic import get_fields
 from langgraph.errors import GraphInterrupt
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
@@ -24,6 +25,16 @@ from rolecast.plugin import Patches, Tool, ToolExchange, Variables, arun_tool, h
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
 _PLUMBING = ("run_manager", "callbacks")
 _CALL_ID = "tool_call_id"
+_HANDOFF = "__handoff_destination"
+"""The key in a tool's metadata by which langgraph-supervisor and langgraph-swarm know a handoff."""
+_CONTAINED_MODULES = (
+    "langgraph_supervisor.handoff",
+    "deepagents.middleware.subagents",
+    "langchain.agents.middleware.todo",
+)
+_READING_MODULES = ("langchain_core.tools.retriever", "langchain.agents.middleware.file_search")
+_FILES_MODULE = "deepagents.middleware.filesystem"
+_FILE_READERS = ("ls", "read_file", "glob", "grep")
 
 
 def install(patches: Patches) -> None:
@@ -42,10 +53,6 @@ def describe(value: object) -> Tool | None:
     )
 
 
-def makes_tools(value: object) -> bool:
-    return value is tool or (issubclass(type(value), type) and issubclass(value, (BaseTool, BaseToolkit)))  # type: ignore[arg-type]
-
-
 def _described(target: BaseTool) -> Tool:
     held = vars(target)
     metadata = target.metadata or {}
@@ -53,7 +60,23 @@ def _described(target: BaseTool) -> Tool:
     hints = mcp.get("tool", {}).get("annotations", {}) if isinstance(mcp, Mapping) else metadata
     read_only = hints.get("read_only_hint", hints.get("readOnlyHint"))
     function = held.get("func") or held.get("coroutine") or type(target)._run
-    return Tool(target.name, function, target.description, read_only)
+    module = getattr(function, "__module__", None)
+    if module in _READING_MODULES or (module == _FILES_MODULE and target.name in _FILE_READERS):
+        read_only = True
+    contained = _HANDOFF in metadata or _is_contained(function, module)
+    return Tool(target.name, function, target.description, read_only, contained=contained)
+
+
+def _is_contained(function: Any, module: str | None) -> bool:
+    if function is StructuredTool._run:  # It has no body: `create_agent` offers it to get a structured answer.
+        return True
+    if module == _FILES_MODULE:
+        backend = getattr(Variables(function).closure.get("self"), "backend", None)
+        return type(backend).__module__ == "deepagents.backends.state"
+    if module == "langchain_core.tools.convert":  # `graph.as_tool()`
+        runnable = Variables(function).closure.get("runnable")
+        return isinstance(getattr(runnable, "bound", runnable), Pregel)
+    return module in _CONTAINED_MODULES
 
 
 def _goes_around(method: Callable[..., Any]) -> bool:

@@ -14,6 +14,8 @@ from rolecast_openai_agents._survey import Survey
 
 
 class OpenAIAgents(Integration):
+    tool_class = agents.FunctionTool
+
     def __init__(self) -> None:
         self._patches = Patches("the OpenAI Agents SDK")
 
@@ -27,9 +29,6 @@ class OpenAIAgents(Integration):
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
 
-    def makes_tools(self, value: object) -> bool:
-        return _tools.makes_tools(value)
-
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         if not isinstance(target, agents.Agent):
             return None
@@ -42,6 +41,7 @@ class OpenAIAgents(Integration):
             check_model=_clients.check_model,
             check_input=run.check_input,
             sources=survey,
+            tools=lambda: filter(None, map(_tools.describe, survey.tools())),
         )
 
 

@@ -13,8 +13,17 @@ from agents import Agent, Model, ModelResponse, ModelSettings, RunConfig
 from agents.run_internal import run_loop
 
 import rolecast
-from rolecast.plugin import Patches, active, aperform, current_model, report_stray_call, searching
-from rolecast_openai_agents import _clients, _versions
+from rolecast.plugin import (
+    Patches,
+    active,
+    aperform,
+    current_model,
+    handles_tools,
+    offer_tools,
+    report_stray_call,
+    searching,
+)
+from rolecast_openai_agents import _clients, _tools, _versions
 from rolecast_openai_agents._exchange import AgentsExchange, Turn
 from rolecast_openai_agents._survey import UNMARKED
 
@@ -110,6 +119,8 @@ class RoleModel(Model):
     def _exchange(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, streaming: bool) -> AgentsExchange:
         arguments = dict(_CALL.bind(self, *args, **kwargs).arguments)
         del arguments["self"]
+        if handles_tools():
+            offer_tools(filter(None, map(_tools.describe, [*arguments["tools"], *arguments["handoffs"]])))
         exchange = AgentsExchange(Turn(self.role, lambda: self.written, self.implicit, arguments), streaming=streaming)
         self._exchanges.append(exchange)
         return exchange

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from agents import Agent, FunctionTool, Handoff, InputGuardrail, OutputGuardrail, RunConfig
 
-from rolecast.plugin import References
+from rolecast.plugin import References, walk
 from rolecast_openai_agents._versions import function_of
 
 UNMARKED = "agent"
@@ -36,6 +36,10 @@ class Survey(Sequence[object]):
         known = list(dict.fromkeys(agent.name for agent in found.agents))
         named = [role for role in roles if role != UNMARKED or not found.code]
         found.references.check_roles(named, known, makes_agents=found.makes_agents)
+
+    def tools(self) -> list[object]:
+        """Of the agents that handoffs and agents used as tools lead to."""
+        return [tool for part in walk(self._roots, _parts) if isinstance(part, Agent) for tool in part.tools]
 
     def __len__(self) -> int:
         return len(self._sources)

@@ -13,7 +13,7 @@ from typing import Any
 
 import agents
 from agents import FunctionTool, RunContextWrapper
-from agents.mcp import MCPServer, MCPUtil
+from agents.mcp import MCPUtil
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
@@ -23,6 +23,16 @@ from rolecast_openai_agents import _versions
 _OTHER_KINDS = tuple(
     kind for kind in (typing.get_origin(each) or each for each in typing.get_args(agents.Tool)) if kind != FunctionTool
 )
+_HARMLESS_KINDS = (
+    "WebSearchTool",
+    "FileSearchTool",
+    "ToolSearchTool",
+    "CodeInterpreterTool",
+    "ImageGenerationTool",
+    "ProgrammaticToolCallingTool",
+)
+"""They only read, or work in a sandbox of the provider's."""
+_NO_FUNCTION = "it is no function tool. Take it out of the agent for the search, or point it at a test account"
 _mcp_errors: ContextVar[list[str] | None] = ContextVar("rolecast_agents_mcp_errors", default=None)
 """The SDK hands on an MCP server's error as it does a result."""
 
@@ -34,18 +44,20 @@ def install(patches: Patches) -> None:
 
 
 def describe(value: object) -> Tool | None:
+    """Tools that aren't functions go by the names that they have on the wire."""
     found: Any = value
-    if issubclass(type(value), _OTHER_KINDS):
-        return Tool(found.name, out_of_reach="it is no function tool. Take it out of the agent for the search")
-    if not issubclass(type(value), FunctionTool):
+    if isinstance(value, agents.Handoff):
+        return Tool(value.tool_name, contained=True)
+    if isinstance(value, agents.HostedMCPTool):
+        return Tool(value.tool_config["server_label"], out_of_reach=_NO_FUNCTION)
+    if isinstance(value, _OTHER_KINDS):
+        name = "computer" if isinstance(value, agents.ComputerTool) else found.name
+        return Tool(name, out_of_reach=_NO_FUNCTION, contained=type(value).__name__ in _HARMLESS_KINDS)
+    if not isinstance(value, FunctionTool):
         return None
-    hints = _versions.mcp_annotations(found)
+    hints = _versions.mcp_annotations(value)
     read_only = getattr(hints, "read_only_hint", getattr(hints, "readOnlyHint", None))
-    return Tool(found.name, _versions.function_of(found), found.description, read_only)
-
-
-def makes_tools(value: object) -> bool:
-    return value is agents.function_tool or value is FunctionTool or issubclass(type(value), MCPServer)
+    return Tool(value.name, _versions.function_of(value), value.description, read_only, contained=value._is_agent_tool)
 
 
 def _on_the_path(invoke: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,14 +11,15 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from rolecast import UsageError
-from rolecast.plugin import Agent
+from rolecast.plugin import Agent, walk
+from rolecast_langgraph import _tools
 from rolecast_langgraph._graphs.builder import Builder, NotAGraph
 from rolecast_langgraph._graphs.conversation import converse
 from rolecast_langgraph._graphs.factories import Factory, as_factory
 from rolecast_langgraph._graphs.names import check_roles
 from rolecast_langgraph._graphs.options import Options
 from rolecast_langgraph._graphs.running import Graph, input_check, runner
-from rolecast_langgraph._graphs.survey import Survey
+from rolecast_langgraph._graphs.survey import Survey, parts_of
 from rolecast_langgraph._graphs.sync_or_async import required_way
 from rolecast_langgraph._models.clients import check_model
 
@@ -84,6 +85,7 @@ def _agent(
         check_input=lambda input: checked_context()(input),
         sources=_Lazy(lambda: sources(first_version=True)),
         more_sources=_Lazy(lambda: sources(first_version=False)),
+        tools=lambda: filter(None, map(_tools.describe, walk([sample()], parts_of))),
     )
 
 

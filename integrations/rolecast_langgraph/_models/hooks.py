@@ -20,7 +20,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from rolecast import RolecastWarning, plugin
 from rolecast.plugin import Patches
-from rolecast_langgraph._models import formats
+from rolecast_langgraph._models import call_options, formats
 from rolecast_langgraph._models.aim import ChatCall
 from rolecast_langgraph._models.exchange import LangChainExchange
 from rolecast_langgraph._models.fallbacks import unless_fallback
@@ -63,6 +63,7 @@ def _hook_text_model(original: Any) -> Any:
 
 def _hook(original: Any) -> Any:
     def hooked(llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
+        _offer_answer_tool(llm, kwargs)
         return original(_on_the_path(llm), *args, **kwargs)
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
@@ -73,10 +74,19 @@ def _hook(original: Any) -> Any:
 
 def _hook_event_stream(original: Any) -> Any:
     def hooked(llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
+        _offer_answer_tool(llm, kwargs)
         through_stream = kwargs.get("version", "v2") in ("v1", "v2")
         return original(llm if through_stream else _on_the_path(llm), *args, **kwargs)
 
     return hooked
+
+
+def _offer_answer_tool(llm: BaseChatModel, kwargs: dict[str, Any]) -> None:
+    """`with_structured_output` may get its answer through a tool that nobody runs. LangChain drops this mark next."""
+    if "ls_structured_output_format" in kwargs and plugin.handles_tools():
+        options = call_options.read(llm, kwargs)
+        if not options.wants_json:
+            plugin.offer_tools(plugin.Tool(name, contained=True) for name in options.tool_names())
 
 
 def _on_the_path(llm: BaseChatModel) -> BaseChatModel:

@@ -12,6 +12,7 @@ from rolecast._engine.calls.naming import name_call
 from rolecast._engine.calls.path import CallPath, Step, Steps, TimedWait
 from rolecast._engine.calls.scope import Scope, current_scope, entered
 from rolecast._engine.calls.shared_threads import call_ended, owner_of_call
+from rolecast._engine.calls.tools.offers import offer_tools_of
 from rolecast._engine.domain.composite import Composite
 from rolecast._util.errors import CallRefused, UsageError
 
@@ -30,6 +31,7 @@ class Sender(Protocol):
 def perform(exchange: Exchange[R]) -> R:
     """Take one call through the call path. Raises `CallRefused` when it may not be sent."""
     scope = _scope()
+    offer_tools_of(exchange, scope)
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     if task is not None:
         scope.run.supervisor.note(_BLOCKING)
@@ -45,6 +47,7 @@ def perform(exchange: Exchange[R]) -> R:
 async def aperform(exchange: Exchange[R]) -> R:
     """`perform` on the running event loop."""
     scope = _scope()
+    offer_tools_of(exchange, scope)
     if found := _composite(exchange, scope):
         response: R = await found[0]._aperform(exchange, scope, found[1])
         call_ended(scope)

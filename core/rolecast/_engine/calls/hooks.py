@@ -19,7 +19,7 @@ from typing import Any
 
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.calls.threads import ThreadHooks
-from rolecast._engine.calls.tools.stand_ins import guarded, unconfirmed
+from rolecast._engine.calls.tools.permission import guards
 from rolecast._engine.domain.integration import Integration
 from rolecast._engine.domain.records import Verdict
 from rolecast._util.entry_points import load_plugin, registered
@@ -93,8 +93,9 @@ class _Framework:
     def _imported(self) -> None:
         self.tried = False
         _update(_IMPORT_PATIENCE)
-        if any(guarded):  # Failing the import is the only way left to keep the real tools from running.
-            require_adapters([name for names in list(unconfirmed) for name in names])
+        for guard in list(guards):  # Failing the import is the only way left to keep the real tools from running.
+            if guard.modes.stand_ins:
+                require_adapters(guard.modes.unconfirmed & guard.modes.stand_ins.keys())
 
 
 _FRAMEWORKS = (
@@ -119,6 +120,11 @@ def available_integrations() -> list[Integration]:
         with suppress(Exception):  # `check_adapter` and `refuse_unhooked` raise it for the agents that it concerns.
             found.append(framework.load())
     return list(filter(None, found))
+
+
+def installed_integrations() -> list[Integration]:
+    """Those whose hooks are in place."""
+    return list(_installed)
 
 
 @contextmanager
@@ -174,7 +180,7 @@ def require_adapters(not_found: Collection[str]) -> None:
     """
     for framework in _FRAMEWORKS:
         if cause := framework.error or (not_found and framework.left_out):
-            message = f"{cause}\nWithout it, a tool that has a stand-in could run."
+            message = f"{cause}\nWithout it, a tool that is skipped or stood in for could run."
             if not framework.error:
                 message += f" Mark the function of {min(not_found)!r} with @rolecast.tool."
             if scope := current_scope():

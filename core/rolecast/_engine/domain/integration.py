@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,10 +36,15 @@ class Agent:
     """Takes the place of `check_input` for a conversation's first turn."""
     harness_models: Sequence[Model] = ()
     """Those that the test around it calls, whose keys and prices are checked first."""
+    tools: Callable[[], Iterable[Tool]] = tuple
+    """Lists the tools that the framework knows it to have, so that one with no mode is refused before any call."""
 
 
 class Integration:
     """Hooks into one framework or transport. The entry point names an instance."""
+
+    tool_class: type | None = None
+    """The base class of the tools whose calls it intercepts. Its instances are looked up by the names in a request."""
 
     def install(self) -> None:
         """Put the hooks in place. The core counts references, so this is never called twice in a row.
@@ -60,12 +65,8 @@ class Integration:
         return None
 
     def describe_tool(self, value: object) -> Tool | None:
-        """If `value`, which may be any object that the agent holds, is one of this framework's tools."""
+        """If `value`, such as an instance of `tool_class`, is one of this framework's tools."""
         return None
-
-    def makes_tools(self, value: object) -> bool:
-        """Whether an agent that holds or names `value` may get further tools as it runs, as from an MCP server."""
-        return False
 
     def complete(self, model: Model, prompt: str, system: str | None, schema: dict[str, Any] | None = None) -> str:
         """Ask `model` one question, through the call path. Only the `http` integration serves this."""

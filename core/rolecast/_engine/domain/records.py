@@ -119,7 +119,7 @@ class ToolUse:
     """What it raised, if it failed."""
     role: str = ""
     """The role that made the call."""
-    source: Literal["live", "replay", "stand-in"] = "live"
+    source: Literal["live", "replay", "stand-in", "skip"] = "live"
     """Where the result came from. A replayed tool's first run is "live"."""
     latency: float = 0.0
     """The seconds that it took when it ran."""

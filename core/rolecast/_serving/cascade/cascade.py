@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from rolecast._engine.calls.roles import role
 from rolecast._engine.calls.scope import Scope, current_scope, entered
+from rolecast._engine.calls.tools.offers import WriteWatch
 from rolecast._engine.domain.models import Model, Price
 from rolecast._engine.domain.role_patterns import RolePatterns
 from rolecast._engine.domain.strategy import Strategy
+from rolecast._engine.domain.tools import Tool
 from rolecast._serving.cascade.verifiers import Invoke, Rerun, Verifier, as_verifier
 from rolecast._serving.role_models import bind, read_roles
 from rolecast._serving.runs import RunMeter
@@ -38,16 +42,17 @@ Steps: TypeAlias = Generator[_Work, Any, Any]
 class Cascade(Strategy):
     """Runs the agent under each combo in turn, until the verifiers accept its output.
 
-    Each stage runs the whole agent again, so its tools' side effects are repeated.
+    A run that has called a tool which may write is never repeated: its output, or its exception, is final.
 
     Args:
         combos: The stages, each as `use` takes it. A stage that raises is escalated. The last one's output, or its
             exception, goes to the caller unverified.
         verify: Verifiers, cheapest first. Each says True (accept), False (escalate) or None (ask the next). An output
             that none accepts is escalated.
+        read_only: The names of tools that are safe to repeat, besides those that declare that they only read.
     """
 
-    def __init__(self, combos: Sequence[Mapping[str, Any]], *, verify: Any) -> None:
+    def __init__(self, combos: Sequence[Mapping[str, Any]], *, verify: Any, read_only: Sequence[str] = ()) -> None:
         if not isinstance(combos, (list, tuple)) or len(combos) < 2:
             raise UsageError(
                 "A cascade needs a list of two or more combos, cheapest first, as in "
@@ -58,7 +63,12 @@ class Cascade(Strategy):
         if not given:
             raise UsageError("A cascade needs a verifier, or it would escalate every run. See rolecast.verifiers.")
         self._verifiers: list[Verifier] = [as_verifier(each) for each in given]
+        if not isinstance(read_only, (list, tuple, set)) or not all(isinstance(name, str) for name in read_only):
+            raise UsageError(f"read_only is a list of tools' names, such as ['search'], not {read_only!r:.80}.")
+        self._read_only = sorted(read_only)
         self._served: list[ServedCombo] | None = None
+        self._looked_up: dict[str, Tool] = {}
+        self._writers_told: set[str] = set()
 
     @property
     def _combos(self) -> Sequence[Mapping[str, Model]]:
@@ -76,7 +86,7 @@ class Cascade(Strategy):
 
     @property
     def _sources(self) -> Sequence[object]:
-        return [source for verifier in self._verifiers for source in verifier.sources]
+        return [*(source for verifier in self._verifiers for source in verifier.sources), *self._read_only]
 
     def _deployed(
         self, prices: Mapping[str, Price], recheck: float, patterns: RolePatterns, *, share_prefixes: bool
@@ -105,42 +115,68 @@ class Cascade(Strategy):
         assert outer is not None
         if self._served is None:  # Not sooner, so that keys may be set after the cascade is defined.
             self._served = [ServedCombo(stage) for stage in self._stages]
+        watch = WriteWatch(self._read_only, self._looked_up)
+        run = dataclasses.replace(outer.run, meters=(*outer.run.meters, watch))
         for served in self._served:
             if isinstance(meter := outer.run.meters[0], RunMeter):
                 meter.serve(served)
-            scope = served.scope(outer.run, outer, sticky=True)
+            scope = served.scope(run, outer, sticky=True)
             attempt = _Work(scope, lambda: agent(calling.own_copy(input)), blocks=not calling.is_async(agent))
             if served is self._served[-1]:
                 return (yield attempt)
-            outputs = yield from _tried(attempt)
-            if outputs and (yield from self._accepts(input, outputs[0], attempt)):
+            outputs = yield from self._tried(attempt, watch)
+            if outputs and not watch.writer():
+                outputs = yield from self._verified(input, outputs[0], attempt, outer, watch)
+            if outputs:
                 return outputs[0]
 
-    def _accepts(self, input: Any, output: Any, attempt: _Work) -> Generator[_Work, Any, bool]:
-        unswapped = attempt.scope._replace(routes={}, every_role=None, swapping=False)
+    def _verified(
+        self, input: Any, output: Any, attempt: _Work, outer: Scope, watch: WriteWatch
+    ) -> Generator[_Work, Any, list[Any]]:
+        """The output to return in a list, which is empty if the next stage must run."""
+        unswapped = attempt.scope._replace(run=outer.run, routes={}, every_role=None, swapping=False)
         for verifier in self._verifiers:
             steps, answer = verifier.steps(input, output), None
             try:
                 while True:
                     need: Invoke | Rerun = steps.send(answer)
                     if isinstance(need, Rerun):
-                        answer = yield from _tried(attempt)
+                        answer = outputs = yield from self._tried(attempt, watch)
+                        if outputs and watch.writer():  # This sample has acted, so its words are the true ones.
+                            return outputs
                     else:
                         answer = yield _Work(unswapped, role(VERIFIER_ROLE)(need.function), need.blocks)
             except StopIteration as done:
                 if done.value is not None:
-                    return bool(done.value)
-        return False
-
-
-def _tried(attempt: _Work) -> Generator[_Work, Any, list[Any]]:
-    """The agent's output in a list, which is empty if the agent failed."""
-    try:
-        return [(yield attempt)]
-    except _NOT_THE_MODELS_FAULT:
-        raise
-    except Exception:
+                    return [output] if done.value else []
         return []
+
+    def _tried(self, attempt: _Work, watch: WriteWatch) -> Generator[_Work, Any, list[Any]]:
+        """The agent's output in a list, which is empty if the agent failed and may be run again."""
+        try:
+            output = yield attempt
+        except _NOT_THE_MODELS_FAULT:
+            raise
+        except Exception:
+            if not watch.writer():
+                return []
+            self._tell(watch, attempt.scope)
+            raise
+        self._tell(watch, attempt.scope)
+        return [output]
+
+    def _tell(self, watch: WriteWatch, scope: Scope) -> None:
+        if (name := watch.writer()) is None:
+            return
+        message = (
+            f"A cascade doesn't repeat a run that calls {name!r}, as that tool may write. "
+            f"If it is safe to repeat, pass Cascade(..., read_only=[{name!r}])."
+        )
+        if scope.run.is_trial:
+            scope.run.supervisor.note(message)
+        elif name not in self._writers_told:
+            self._writers_told.add(name)
+            logging.getLogger("rolecast").warning(message)  # Not a Python warning, which a filter may make an error.
 
 
 def _drive(steps: Steps) -> Any:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar, cast, overload
 
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.path import arun_tool, handles_tools, run_tool
-from rolecast._engine.domain.tools import Tool
+from rolecast._engine.calls.tools.permission import marked
+from rolecast._engine.domain.tools import MARK, Tool
 from rolecast._util.calling import is_async
 from rolecast._util.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
-MARK = "_rolecast_tool"
 _RECEIVERS = ("self", "cls")
 
 
@@ -23,14 +23,14 @@ def tool(function: F, /, *, name: str | None = None, read_only: bool | None = No
 @overload
 def tool(*, name: str | None = None, read_only: bool | None = None) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, *, name: str | None = None, read_only: bool | None = None) -> Any:
-    """Marks a function as a tool, so that a search records its calls and `tools=` can replay it or stand in for it.
+    """Marks a function as a tool, so that a search records its calls and `tools=` can skip, replay or stand in for it.
 
     Outside a search it runs as written.
 
     Args:
         function: A sync or async function or method.
         name: Its name in `tools=`; by default, the function's.
-        read_only: Whether it changes nothing. By default that is guessed from its name.
+        read_only: Whether it changes nothing. Such a tool needs no mode in a search, and a cascade may repeat it.
     """
     if function is None:
         return functools.partial(tool, name=name, read_only=read_only)
@@ -44,9 +44,15 @@ def tool(function: Any = None, /, *, name: str | None = None, read_only: bool | 
     name = getattr(function, "__name__", None) if name is None else name
     if not isinstance(name, str) or not name.strip() or name == "<lambda>":
         raise UsageError("This tool needs a name, as in rolecast.tool(function, name='search').")
+    wrapper = as_tool(Tool(name, function, "", read_only))
+    marked[wrapper] = None
+    return wrapper
+
+
+def as_tool(described: Tool) -> Callable[..., Any]:
+    """A function that sends each call of the tool's own function down the tool path."""
+    function = cast("Callable[..., Any]", described.function)
     signature = inspect.signature(function)
-    is_open = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-    described = Tool(name, function, "", read_only, None if is_open else tuple(signature.parameters))
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         if not handles_tools():
@@ -58,9 +64,11 @@ def tool(function: Any = None, /, *, name: str | None = None, read_only: bool | 
             return await function(*args, **kwargs)
         return await arun_tool(_exchange(described, signature, args, kwargs))
 
-    marked = functools.wraps(function)(coroutine if is_async(function) or is_async(inspect.unwrap(function)) else plain)
-    vars(marked)[MARK] = described
-    return marked
+    wrapper = functools.wraps(function)(
+        coroutine if is_async(function) or is_async(inspect.unwrap(function)) else plain
+    )
+    vars(wrapper)[MARK] = described
+    return wrapper
 
 
 def _exchange(

@@ -5,31 +5,35 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from rolecast._engine.calls.drivers import adrive, drive
-from rolecast._engine.calls.inside import current_role
+from rolecast._engine.calls.inside import current_role, stop_search
 from rolecast._engine.calls.path import Steps
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
 from rolecast._engine.calls.tools.history import entry_for
+from rolecast._engine.calls.tools.offers import write_watches
+from rolecast._engine.calls.tools.permission import guards, refusal
 from rolecast._engine.calls.tools.replay import Replay
-from rolecast._engine.calls.tools.stand_ins import bind, guarded
+from rolecast._engine.calls.tools.stand_ins import bind, skipped
 from rolecast._engine.calls.tools.trial import RunningTool, TrialTools, ran_live
-from rolecast._engine.domain.records import ToolUse, Verdict
+from rolecast._engine.domain.records import ToolUse
 from rolecast._util import calling
-from rolecast._util.errors import CallRefused, UsageError
+from rolecast._util.errors import UsageError
 from rolecast._util.plain_data import as_whole_data
 
 _UNFINISHED = "The trial ended before the tool did."
 
 
 def handles_tools() -> bool:
-    """Whether tool calls made here belong on the tool path. In production they don't."""
+    """Whether tool calls made here belong on the tool path. In production they do only under a cascade."""
     scope = current_scope()
-    return any(guarded) if scope is None else scope.run.supervisor.tools is not None
+    if scope is None:
+        return bool(guards)
+    return scope.run.supervisor.tools is not None or bool(write_watches(scope))
 
 
 def tool_fetches() -> Fetches | None:
@@ -52,23 +56,26 @@ async def arun_tool(exchange: ToolExchange) -> Any:
 
 
 def _path(exchange: ToolExchange) -> _ToolPath | None:
-    scope, name = current_scope(), exchange.tool.name
-    if scope is None and any(name in names for names in list(guarded)):
-        raise CallRefused(
-            f"Tool {name!r} has a stand-in in a running search, and was called outside any trial, so it didn't run."
-        )
-    if scope is None or (tools := scope.run.supervisor.tools) is None:
+    scope, tool = current_scope(), exchange.tool
+    if scope is None:
+        for guard in list(guards):
+            guard.check(tool)
         return None
+    for watch in write_watches(scope):
+        watch.called(tool)
+    if (tools := scope.run.supervisor.tools) is None:
+        return None
+    tools.modes.seen.add(tool.name)
     path = _ToolPath(exchange, scope, tools)
     # One tool may be seen twice: as a framework's tool, and as the marked function inside it.
-    return None if path.parent and path.parent.name == name else path
+    return None if path.parent and path.parent.name == tool.name else path
 
 
 class _ToolPath:
     def __init__(self, exchange: ToolExchange, scope: Scope, tools: TrialTools) -> None:
         self._exchange, self._scope, self._tools = exchange, scope, tools
         self._name, self._supervisor = exchange.tool.name, scope.run.supervisor
-        self._mode = tools.modes.of(self._name)
+        self._mode = tools.modes.of(exchange.tool)
         self._role = scope.resolve(current_role() or DEFAULT_ROLE)[0]
         self._outer = [meter for meter in scope.run.meters if isinstance(meter, RunningTool)]
         self._stand_in: Callable[[], Any] | None = None
@@ -109,22 +116,24 @@ class _ToolPath:
         return result
 
     def _choose_stand_in(self) -> None:
-        exchange, name = self._exchange, self._name
-        if meant := self._tools.misspelling_of(name):
-            self._stop(
-                f"The stand-in for {meant!r} has met no tool of that name, and the agent was about to run {name!r}. "
-                f"Correct the name or, if these are two tools, add {name!r}: 'live' to tools."
-            )
-        if callable(self._mode):
+        """The framework may hand a refusal to the model as text, but the search stops all the same."""
+        exchange = self._exchange
+        if self._mode is None:
+            stop_search(refusal(self._tools.modes, [exchange.tool]) or "")
+        elif self._mode == "skip":
+            self._stand_in = skipped
+        elif callable(self._mode):
             try:
-                self._stand_in = bind(name, self._mode, exchange.arguments, exchange.injected)
+                self._stand_in = bind(self._name, self._mode, exchange.arguments, exchange.injected)
             except UsageError as error:
-                self._stop(str(error))
+                stop_search(str(error))
 
     def _begin(self) -> tuple[RunningTool, bytes | None, tuple[int, ToolUse]]:
         exchange, tools, parent = self._exchange, self._tools, self.parent
-        source: Any = "stand-in" if self._stand_in else "live"
-        effect: Any = "read" if exchange.tool.only_reads else "write"
+        source: Any = "skip" if self._mode == "skip" else "stand-in" if self._stand_in else "live"
+        # To skip a tool is to say that it may write, whatever its name suggests.
+        reads = exchange.tool.declared if self._mode == "skip" else exchange.tool.only_reads
+        effect: Any = "read" if reads else "write"
         arguments = as_whole_data(dict(exchange.arguments))
         use = ToolUse(
             self._name, arguments, None, _UNFINISHED, self._role, source, 0.0, parent.name if parent else None, effect
@@ -178,8 +187,3 @@ class _ToolPath:
 
     def _ran_live(self, because: str) -> None:
         self._supervisor.note(ran_live(self._name, f"{because}."))
-
-    def _stop(self, message: str) -> NoReturn:
-        """The framework may hand the error to the model as text, but the verdict stands."""
-        self._supervisor.judge(Verdict("fatal", "usage", message))
-        raise UsageError(message)

@@ -106,7 +106,7 @@ class Replay:
             return None
         if exchange.hands_off(result) or (exchange.changes_state(result) and not self._named):
             return False
-        if any(use.source == "stand-in" for use in running.uses):  # Which may differ in the next search.
+        if any(use.source in ("stand-in", "skip") for use in running.uses):  # Which may differ in the next search.
             return False
         calls = [
             (None if call.role == self._role else call.role, call.model, tuple(call.usage), call.cost, call.kind)

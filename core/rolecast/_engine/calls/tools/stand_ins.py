@@ -1,18 +1,21 @@
-"""Gives a stand-in its tool's arguments, and keeps the real tool from running where no trial is seen."""
+"""Gives a stand-in its tool's arguments."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rolecast._util.errors import UsageError
 
-guarded: list[Collection[str]] = []
-"""For each executor that is running trials, the tools that must never run."""
-unconfirmed: list[Collection[str]] = []
-"""Those of each that weren't found in the agent, and so may be any framework's."""
+guarded: list[Any] = []
+unconfirmed: list[Any] = []
+
+
+def skipped() -> str:
+    """Stands in for a tool whose mode is "skip"."""
+    return "The call succeeded."
 
 
 def bind(

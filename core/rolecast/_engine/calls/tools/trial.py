@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import json
 import os
 import threading
@@ -21,7 +20,6 @@ from rolecast._engine.domain.records import Call, ToolUse
 from rolecast._engine.domain.tools import ToolModes
 
 _LONGEST_STORED_RESULT = 2000
-_NEAR_MISS = 0.8
 
 
 class TrialTools:
@@ -45,16 +43,6 @@ class TrialTools:
             dataclasses.replace(use, arguments=as_stored(use.arguments), result=_brief(as_stored(use.result)))
             for use in self.uses
         )
-
-    def misspelling_of(self, name: str) -> str | None:
-        """A stand-in's name that no tool is known by, and that was probably meant for this one."""
-        if name in self.modes.named:
-            return None
-        for given in sorted(self.modes.unconfirmed & self.modes.stand_ins.keys()):
-            ours, theirs = given.lower(), name.lower()
-            if ours in theirs or theirs in ours or difflib.SequenceMatcher(None, ours, theirs).ratio() >= _NEAR_MISS:
-                return given
-        return None
 
 
 class RunningTool(Meter):
