@@ -12,6 +12,7 @@ import decimal
 import json
 import re
 import time
+import tomllib
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,13 +22,15 @@ from typing import Any
 import pytest
 
 import rolecast
-from rolecast import Price, Result, ToolUse, UsageError
+from rolecast import Cascade, Price, Result, ToolUse, UsageError
 from rolecast.testing import Provider, Request, ToolCall
 
 __all__ = ["Clerk", "ToolSuite"]
 
 _PRICES = {"base": Price(20, 40), "small": Price(1, 2), "large": Price(5, 10)}
 _SLOW = 0.2
+_TOOLS = ("search", "refund", "balance", "get_receipt")
+_REPLAY_ALL = dict.fromkeys(_TOOLS, "replay")
 _direct_or_not = pytest.mark.parametrize("delegated", [False, True], ids=["direct", "in a subagent"])
 
 
@@ -92,7 +95,7 @@ class _Shop:
 
 
 class ToolSuite:
-    """Tests that an integration's tools are recorded, replayed and stood in for."""
+    """Tests that an integration's tools are refused, recorded, skipped, replayed and stood in for."""
 
     def build(self, clerk: Clerk) -> Any:
         """What `rolecast.optimize` takes."""
@@ -117,7 +120,7 @@ class ToolSuite:
     ) -> None:
         plans = [_plan(_search("a"), _search("b"), small=[_search("b")]), _plan(_search("a"))]
         keywords: dict[str, Any] = {
-            "tools": "replay",
+            "tools": _REPLAY_ALL,
             "store": tmp_path,
             "cache": True,
             "delegated": delegated,
@@ -155,7 +158,7 @@ class ToolSuite:
         # Not all of it, as a trial's clock stops while another trial holds the loop.
         assert all(trial.latency >= use.latency >= _SLOW / 2 for trial, use in _uses(result, "search"))
 
-    @pytest.mark.parametrize("tools", ["replay", {"balance": "replay"}, {"balance": "replay", "refund": "replay"}])
+    @pytest.mark.parametrize("tools", [{"balance": "replay"}, {"balance": "replay", "refund": "replay"}])
     def test_a_read_after_a_write_is_not_the_read_before_it(self, provider: Provider, shop: _Shop, tools: Any) -> None:
         read, write = ("balance", dict[str, int]()), ("refund", {"order": 5})
         result = self._search(
@@ -167,7 +170,7 @@ class ToolSuite:
 
     def test_an_error_is_not_kept(self, provider: Provider, shop: _Shop) -> None:
         shop.outages = 1
-        result = self._search(provider, shop, [_plan(_search("a"))], tools="replay", repeats=2, concurrency=1)
+        result = self._search(provider, shop, [_plan(_search("a"))], tools=_REPLAY_ALL, repeats=2, concurrency=1)
         uses = [use for _, use in _uses(result, "search")]
         assert [(use.source, use.error) for use in uses] == [
             ("live", "ConnectionError: The index is down."),
@@ -183,7 +186,7 @@ class ToolSuite:
             return 1
 
         for _ in range(2):
-            keywords: dict[str, Any] = {"tools": "replay", "store": tmp_path, "cache": True, "score": score}
+            keywords: dict[str, Any] = {"tools": _REPLAY_ALL, "store": tmp_path, "cache": True, "score": score}
             self._search(provider, shop, [_plan(("get_receipt", {}))], **keywords)
         assert shop.log == ["get_receipt"]
         assert isinstance(seen[0][0], Receipt) and seen == [seen[0]] * 4
@@ -222,13 +225,63 @@ class ToolSuite:
         assert shop.log == []
 
     @_direct_or_not
-    def test_a_name_that_matches_no_tool_is_refused_before_any_call(
-        self, provider: Provider, shop: _Shop, delegated: bool
+    def test_a_misspelt_name_lets_no_tool_run(self, provider: Provider, shop: _Shop, delegated: bool) -> None:
+        plans = [_plan(("refund", {"order": 7}))]
+        with pytest.raises(UsageError, match="name 'refunds', and no such tool has been seen"):
+            self._search(provider, shop, plans, tools={"refunds": "skip", "*": "live"}, delegated=delegated)
+        assert shop.log == []
+
+    @pytest.mark.parametrize("tools", [None, "replay"])
+    def test_tools_with_no_mode_are_all_refused_before_any_call(
+        self, provider: Provider, shop: _Shop, tools: str | None
     ) -> None:
-        for name, hint in (("refunds", "Did you mean 'refund'"), ("zap", "Tools: .*balance")):
-            with pytest.raises(UsageError, match=f"No tool '{name}'.*{hint}"):
-                self._search(provider, shop, [_plan()], tools={name: lambda: ""}, delegated=delegated)
+        plans = [_plan(("refund", {"order": 7}))]
+        with pytest.raises(UsageError, match="until each has a mode") as refused:
+            self._search(provider, shop, plans, tools=tools)
         assert not provider.ledger
+        lines = str(refused.value).split("\n\n")[1]
+        pasted = tomllib.loads(lines)["tools"]
+        assert pasted == dict.fromkeys(_TOOLS, "skip") | ({"*": tools} if tools else {})
+        result = self._search(provider, shop, plans, tools={"*": "replay", **pasted})
+        assert shop.log == [] and len(_uses(result, "refund")) == 2
+
+    def test_a_subagents_tools_need_modes_of_their_own(self, provider: Provider, shop: _Shop) -> None:
+        plans, tools = [_plan(("refund", {"order": 7}))], {"ask_clerk": "live", "*": "replay"}
+        with pytest.raises(UsageError, match="has a mode: balance, get_receipt, refund, search"):
+            self._search(provider, shop, plans, tools=tools, delegated=True)
+        assert shop.log == []
+
+    @pytest.mark.parametrize("tools", ["skip", {"refund": "skip", "get_receipt": "skip"}])
+    def test_a_skipped_call_is_recorded_as_a_write_and_succeeds(
+        self, provider: Provider, shop: _Shop, tools: Any
+    ) -> None:
+        result = self._search(provider, shop, [_plan(("refund", {"order": 7}), ("get_receipt", {}))], tools=tools)
+        assert shop.log == []
+        assert {self.text(output) for output in self._outputs} == {"The call succeeded. | The call succeeded."}
+        for trial in result.trials:
+            assert [(use.name, use.arguments, use.source, use.effect) for use in trial.tool_calls] == [
+                ("refund", {"order": 7, "reason": "none"}, "skip", "write"),
+                ("get_receipt", {}, "skip", "write"),
+            ]
+
+    @pytest.mark.parametrize(
+        ("calls", "models"),
+        [([], ["small", "large"]), ([("balance", {})], ["small", "large"]), ([("refund", {"order": 7})], ["small"])],
+        ids=["no tool", "a read", "a write"],
+    )
+    def test_a_cascade_repeats_only_a_run_that_has_not_written(
+        self, provider: Provider, shop: _Shop, calls: list[Any], models: list[str]
+    ) -> None:
+        stages = [{"clerk": "small"}, {"clerk": "large"}]
+        cascade = Cascade(stages, verify=lambda output: False, read_only=["balance"])
+        target = self.build(Clerk(provider.base_url, shop.tools()))
+        run = rolecast.use(cascade, prices=provider.prices).run(target, _plan(*calls))
+        assert list(dict.fromkeys(call.model for call in run.calls)) == models
+        assert len(shop.log) == len(calls) * len(models)
+
+        result = self._search(provider, shop, [_plan(*calls)], tools="skip", contenders={"careful": cascade})
+        (trial,) = (trial for trial in result.trials if trial.name == "careful")
+        assert [call.model for call in trial.calls] == [call.model for call in run.calls]
 
     @_direct_or_not
     @pytest.mark.parametrize("labelled", [True, False], ids=["labelled", "against the baseline"])
@@ -274,6 +327,8 @@ class ToolSuite:
             "store": None,
             **dict.fromkeys(("baseline", "cache", "progress"), False),
         }
+        if isinstance(tools := given.get("tools", {}), dict) and "*" not in tools:
+            given["tools"] = {"*": "live", **tools}
         target = self.build(Clerk(provider.base_url, shop.tools(), delegated))
         result = rolecast.optimize(target, **keywords | given)
         assert [trial.error for trial in result.trials if trial.error] == []
