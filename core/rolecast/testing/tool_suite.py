@@ -10,6 +10,7 @@ import contextlib
 import datetime
 import decimal
 import json
+import math
 import re
 import time
 import tomllib
@@ -325,6 +326,7 @@ class ToolSuite:
             "selector": "brute_force",
             "prices": provider.prices,
             "store": None,
+            "budget": math.inf,
             **dict.fromkeys(("baseline", "cache", "progress"), False),
         }
         if isinstance(tools := given.get("tools", {}), dict) and "*" not in tools:
