@@ -35,7 +35,7 @@ def test_a_workbenchs_tools_are_replayed_and_stood_in_for_and_its_errors_are_not
         lambda: agent("clerk", llm, workbench=orders, max_tool_iterations=3),
         {"clerk": ["small", "large"]},
         count=1,
-        tools={"*": "replay", "refund": lambda order: f"noted {order}"},
+        tools={"get_status": "replay", "refund": lambda order: f"noted {order}"},
         score=lambda expected, output: output.messages[-1].content == "busy noted 7",
         repeats=2,
         concurrency=1,

@@ -54,6 +54,11 @@ def run(provider):
     return run
 
 
+def reading(tool):
+    tool.metadata = {"readOnlyHint": True}
+    return tool
+
+
 def last(result):
     return [trial.output["messages"][-1] for trial in result.trials]
 
@@ -69,7 +74,7 @@ def test_a_command_is_replayed_with_each_trials_call_id_if_its_tool_is_named(run
     assert log == ["x"] and {trial.output["found"] for trial in result.trials} == {"it"}
     assert {message["tool_call_id"] for message in last(result)} == {"call-gpt", "call-claude"}
     assert [(use.arguments, use.result) for use in result.trials[1].tool_calls] == [({"query": "x"}, "hit")]
-    run((search_web, {"query": "x"}), tools="replay")
+    run((reading(search_web), {"query": "x"}), tools="replay")
     assert log == ["x"] * 3
 
 
@@ -96,7 +101,7 @@ def test_a_tool_that_is_handed_the_store_runs_in_each_trial(run):
         """Recall."""
         return runtime.store.get(("n",), "k").value["model"]
 
-    result = run((remember, {}), (recall, {}), tools="replay")
+    result = run((remember, {}), (reading(recall), {}), tools={"remember": "live", "*": "replay"})
     assert {message["content"] for message in last(result)} == {"gpt", "claude"}
     assert any("'recall' ran live" in note for note in result.notes)
 
@@ -123,7 +128,8 @@ def test_the_runtime_of_an_mcp_adapters_tool_matters_only_with_interceptors(run,
 
     call_tool.__module__ = "langchain_mcp_adapters.tools"
     schema = {"type": "object", "properties": {"query": {"type": "string"}}}
-    run((StructuredTool(name="get", args_schema=schema, coroutine=call_tool), {"query": "x"}), tools="replay")
+    get = reading(StructuredTool(name="get", args_schema=schema, coroutine=call_tool))
+    run((get, {"query": "x"}), tools="replay")
     assert len(log) == runs and log[0][0] is not None
 
 
@@ -134,7 +140,7 @@ def test_an_injected_number_needs_no_naming(run):
         log.append(pages)
         return "ok"
 
-    run((get, {"query": "x"}), tools="replay")
+    run((reading(get), {"query": "x"}), tools="replay")
     assert log == [5]
 
 

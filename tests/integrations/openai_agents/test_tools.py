@@ -56,9 +56,9 @@ def test_an_mcp_servers_tools_are_replayed_and_stood_in_for_and_its_errors_are_n
 
 def test_a_misspelt_stand_in_keeps_an_mcp_tool_from_running(provider):
     server = Orders()
-    with pytest.raises(UsageError, match="about to run 'refund'"):
-        run(provider, agent("clerk", mcp_servers=[server]), tools={"refnd": str})
-    assert server.log == ["status"]
+    with pytest.raises(UsageError, match="no such tool has been seen. Did you mean 'refund'"):
+        run(provider, agent("clerk", mcp_servers=[server]), tools={"refnd": str, "*": "live"})
+    assert not server.log and not provider.ledger
 
 
 def test_a_tool_that_is_handed_the_context_runs_in_each_trial(provider):
@@ -71,13 +71,13 @@ def test_a_tool_that_is_handed_the_context_runs_in_each_trial(provider):
         return str(context.context)
 
     root = agent("clerk", tools=[remember, FunctionTool("recall", "", SCHEMA, by_hand)])
-    for tools, seen in (("replay", "[7]"), ({"remember": lambda ctx, order: ctx.context.append(-order)}, "[-7]")):
+    for tools, seen in (("live", "[7]"), ({"remember": lambda ctx, order: ctx.context.append(-order), "*": "live"}, "[-7]")):
         result = run(provider, root, tools=tools, context=[])
         assert [trial.tool_calls[1].result for trial in result.trials] == [seen, seen]
 
 
 def test_a_hosted_tool_cannot_be_named(provider):
-    with pytest.raises(UsageError, match="'web_search' can't be replayed"):
+    with pytest.raises(UsageError, match="can't be skipped, replayed or stood in for: web_search"):
         run(provider, agent("clerk", tools=[WebSearchTool()]), tools={"web_search": "replay"})
 
 

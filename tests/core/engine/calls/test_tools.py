@@ -53,12 +53,12 @@ def search(agent, **given):
     return rolecast.optimize(agent, **keywords | given)
 
 
-def logging(name, result=lambda *_: "done", **options):
+def logging(name, result=lambda *_: "done"):
     def function(*values):
         log.append((name, *values))
         return result(*values)
 
-    return rolecast.tool(function, name=name, **options)
+    return rolecast.tool(function, name=name, read_only=name.startswith(("get", "fetch")) or None)
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +85,7 @@ def test_a_tool_that_calls_a_model_runs_live_and_its_own_tools_are_replayed():
 def test_a_replay_puts_back_the_calls_inside_the_tool():
     inner = logging("call_api", lambda _: rolecast.charge(2))
     outer = rolecast.tool(lambda query: str(inner(query)), name="paid")
-    result = search(lambda question: ask(outer(question) + outer("more")), tools={"paid": "replay"})
+    result = search(lambda question: ask(outer(question) + outer("more")), tools={"paid": "replay", "call_api": "live"})
     assert len(log) == 2 and result.spent == pytest.approx(4, abs=0.01)
     for trial in result.trials:
         assert [(use.name, use.parent) for use in trial.tool_calls] == [("paid", None), ("call_api", "paid")] * 2
@@ -94,7 +94,7 @@ def test_a_replay_puts_back_the_calls_inside_the_tool():
 
 def test_a_repeated_write_runs_again_and_a_repeated_read_does_not():
     add, total = logging("add"), logging("get_total", lambda: len(log))
-    result = search(lambda question: [ask(question), total(), total(), add(1), add(1), total()], tools="replay")
+    result = search(lambda question: [ask(question), total(), total(), add(1), add(1), total()], tools={"add": "replay", "*": "replay"})
     assert log == [("get_total",), ("add", 1), ("add", 1), ("get_total",)]
     assert [trial.output[1:] for trial in result.trials] == [[1, 1, "done", "done", 4]] * 2
 
@@ -113,7 +113,7 @@ def test_each_trial_gets_its_own_copy_of_a_result():
 def test_an_edited_tool_and_a_search_without_the_cache_run_afresh(tmp_path):
     def run(function, **given):
         marked = rolecast.tool(function, name="get")
-        return search(lambda question: [ask(question), marked()], tools="replay", store=tmp_path, **given)
+        return search(lambda question: [ask(question), marked()], tools={"get": "replay"}, store=tmp_path, **given)
 
     run(lambda: log.append(1))
     run(lambda: log.append(1))
@@ -191,20 +191,9 @@ def test_the_real_tool_runs_neither_in_a_scorer_nor_outside_any_trial():
     assert not log and refund() == "done"
 
 
-def test_a_misspelt_stand_in_stops_the_search_before_a_tool_made_at_run_time():
-    def agent(question):
-        return rolecast.tool(log.append, name="issue_refund")(ask(question))
-
-    with pytest.raises(UsageError, match="about to run 'issue_refund'"):
-        search(agent, tools={"refund": str})
-    assert not log
+def test_a_name_that_no_tool_has_is_reported():
     with pytest.warns(RolecastWarning, match="No tool named 'zap' was found or called"):
-        search(agent, tools={"zap": "replay"})
-
-
-def test_an_unmarked_function_is_told_from_a_misspelling():
-    with pytest.raises(UsageError, match=r"No tool 'ask': that is a plain function"):
-        search(lambda question: ask(question), tools={"ask": "replay"})
+        search(ask, tools={"zap": "skip"})
 
 
 def test_a_study_notices_a_change_to_its_stand_ins(tmp_path):
@@ -215,7 +204,7 @@ def test_a_study_notices_a_change_to_its_stand_ins(tmp_path):
 
     run({"refund": lambda: "noted"})
     run({"refund": lambda: "noted", "*": "replay"})
-    for tools in ({"refund": lambda: "denied"}, "live"):
+    for tools in ({"refund": lambda: "denied"}, {"refund": "skip"}, "live"):
         with pytest.raises(UsageError, match="the tools' stand-ins changed"):
             run(tools)
     assert not log
