@@ -43,6 +43,7 @@ def _standing_in(get_model: Callable[[Agent[Any], RunConfig], Model]) -> Callabl
             stand_in = RoleModel(agent.name if agent.name.strip() else UNMARKED, lambda: get_model(agent, run_config))
             # Also for a role that stays as written, since an escalation's drafts may take its calls.
             stand_in.implicit = _not_overridden(_versions.implicit_settings(agent), run_config.model_settings)
+            stand_in.named = run_config.model or agent.model
             return stand_in
         model = get_model(agent, run_config)
         if searching() and _clients.wire_of(model) is None:
@@ -77,6 +78,7 @@ class RoleModel(Model):
         self.role = role
         self.implicit: set[str] = set()
         """The settings that the agent's author left to the SDK."""
+        self.named: object = None
         self._resolve = resolve
         self._exchanges: list[AgentsExchange] = []
 
@@ -121,6 +123,8 @@ class RoleModel(Model):
         del arguments["self"]
         if handles_tools():
             offer_tools(filter(None, map(_tools.describe, [*arguments["tools"], *arguments["handoffs"]])))
-        exchange = AgentsExchange(Turn(self.role, lambda: self.written, self.implicit, arguments), streaming=streaming)
+        exchange = AgentsExchange(
+            Turn(self.role, lambda: self.written, self.implicit, arguments, self.named), streaming=streaming
+        )
         self._exchanges.append(exchange)
         return exchange

@@ -35,7 +35,9 @@ def tools_found(probe: Probe, finder: ToolFinder, estimate: dict[str, Any] | Non
         mode = "stand-in" if callable(given) else "unseen" if tool.out_of_reach else given
         if mode == "skip" and any(use.source == "live" for use in calls):
             mode = "live"
-        effects = [use.effect for use in calls] or ["delegate" if tool.contained else "read" if tool.only_reads else "write"]
+        effects = [use.effect for use in calls] or [
+            "delegate" if tool.contained else "read" if tool.only_reads else "write"
+        ]
         each = len(calls) / max(len(trials), 1)
         ran = sum(use.source == "live" for use in calls)
         if mode == "replay" and "delegate" not in effects and not _ran_live(probe, name):

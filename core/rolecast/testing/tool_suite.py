@@ -242,13 +242,13 @@ class ToolSuite:
         assert not provider.ledger
         lines = str(refused.value).split("\n\n")[1]
         pasted = tomllib.loads(lines)["tools"]
-        assert pasted == dict.fromkeys(_TOOLS, "skip") | ({"*": tools} if tools else {})
-        result = self._search(provider, shop, plans, tools={"*": "replay", **pasted})
+        assert [pasted.get(name) for name in (*_TOOLS, "*")] == ["skip"] * len(_TOOLS) + [tools]
+        result = self._search(provider, shop, plans, tools={"*": "replay", **dict.fromkeys(_TOOLS, "skip")})
         assert shop.log == [] and len(_uses(result, "refund")) == 2
 
     def test_a_subagents_tools_need_modes_of_their_own(self, provider: Provider, shop: _Shop) -> None:
         plans, tools = [_plan(("refund", {"order": 7}))], {"ask_clerk": "live", "*": "replay"}
-        with pytest.raises(UsageError, match="has a mode: balance, get_receipt, refund, search"):
+        with pytest.raises(UsageError, match="has a mode: .*balance.*get_receipt.*refund.*search"):
             self._search(provider, shop, plans, tools=tools, delegated=True)
         assert shop.log == []
 

@@ -71,7 +71,10 @@ def test_a_tool_that_is_handed_the_context_runs_in_each_trial(provider):
         return str(context.context)
 
     root = agent("clerk", tools=[remember, FunctionTool("recall", "", SCHEMA, by_hand)])
-    for tools, seen in (("live", "[7]"), ({"remember": lambda ctx, order: ctx.context.append(-order), "*": "live"}, "[-7]")):
+    for tools, seen in (
+        ("live", "[7]"),
+        ({"remember": lambda ctx, order: ctx.context.append(-order), "*": "live"}, "[-7]"),
+    ):
         result = run(provider, root, tools=tools, context=[])
         assert [trial.tool_calls[1].result for trial in result.trials] == [seen, seen]
 

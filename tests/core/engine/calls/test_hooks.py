@@ -176,7 +176,7 @@ def test_a_broken_adapter_stops_any_search_that_has_a_stand_in(broken, provider)
     """The agent could run one of that framework's tools without calling a model through it first."""
     refunds = []
     refund = rolecast.tool(lambda: refunds.append(1), name="refund")
-    with pytest.raises(RolecastError, match="a tool that has a stand-in could run"):
+    with pytest.raises(RolecastError, match="a tool that is skipped or stood in for could run"):
         search(lambda question: refund(), provider, tools={"refund": str})
     assert not refunds
 

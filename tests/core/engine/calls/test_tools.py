@@ -94,7 +94,10 @@ def test_a_replay_puts_back_the_calls_inside_the_tool():
 
 def test_a_repeated_write_runs_again_and_a_repeated_read_does_not():
     add, total = logging("add"), logging("get_total", lambda: len(log))
-    result = search(lambda question: [ask(question), total(), total(), add(1), add(1), total()], tools={"add": "replay", "*": "replay"})
+    result = search(
+        lambda question: [ask(question), total(), total(), add(1), add(1), total()],
+        tools={"add": "replay", "*": "replay"},
+    )
     assert log == [("get_total",), ("add", 1), ("add", 1), ("get_total",)]
     assert [trial.output[1:] for trial in result.trials] == [[1, 1, "done", "done", 4]] * 2
 

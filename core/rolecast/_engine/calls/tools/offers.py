@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from rolecast._engine.calls.exchange import Exchange
 from rolecast._engine.calls.hooks import installed_integrations
@@ -11,7 +11,7 @@ from rolecast._engine.calls.inside import stop_search
 from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.run import Meter
 from rolecast._engine.calls.scope import Scope, current_scope
-from rolecast._engine.calls.tools.permission import refusal, tools_named
+from rolecast._engine.calls.tools.permission import refusal, tools_in_memory, tools_named
 from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.records import Call
 from rolecast._engine.domain.tools import Tool, ToolModes
@@ -88,6 +88,17 @@ def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
     _offer(tools, scope)
 
 
+def refuse(modes: ToolModes, tools: Sequence[Tool]) -> NoReturn:
+    """Stop the search, even if the agent swallows the error. The agent's other tools are named too, or each would."""
+    packages = {_package(tool) for tool in tools if tool.function is not None}
+    others = [tool for tool in tools_in_memory(installed_integrations()) if _package(tool) in packages]
+    stop_search(refusal(modes, [*others, *tools]) or "")
+
+
+def _package(tool: Tool) -> str:
+    return str(getattr(tool.function, "__module__", None)).partition(".")[0]
+
+
 def _offer(tools: Sequence[Tool | str], scope: Scope) -> None:
     if not tools or scope.scoring:
         return
@@ -102,6 +113,6 @@ def _offer(tools: Sequence[Tool | str], scope: Scope) -> None:
     described += tools_named(unclear, installed_integrations(), modes)
     # The names come first, as they may show that a name in the settings is no slip.
     modes.seen.update(names, (tool.name for tool in described))
-    if message := refusal(modes, described):
-        stop_search(message)
+    if not all(map(modes.allows, described)):
+        refuse(modes, described)
     modes.cleared.update(names, (tool.name for tool in described if not tool.out_of_reach))

@@ -15,8 +15,8 @@ from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
 from rolecast._engine.calls.tools.history import entry_for
-from rolecast._engine.calls.tools.offers import write_watches
-from rolecast._engine.calls.tools.permission import guards, refusal
+from rolecast._engine.calls.tools.offers import refuse, write_watches
+from rolecast._engine.calls.tools.permission import guards
 from rolecast._engine.calls.tools.replay import Replay
 from rolecast._engine.calls.tools.stand_ins import bind, skipped
 from rolecast._engine.calls.tools.trial import RunningTool, TrialTools, ran_live
@@ -116,10 +116,9 @@ class _ToolPath:
         return result
 
     def _choose_stand_in(self) -> None:
-        """The framework may hand a refusal to the model as text, but the search stops all the same."""
         exchange = self._exchange
         if self._mode is None:
-            stop_search(refusal(self._tools.modes, [exchange.tool]) or "")
+            refuse(self._tools.modes, [exchange.tool])
         elif self._mode == "skip":
             self._stand_in = skipped
         elif callable(self._mode):

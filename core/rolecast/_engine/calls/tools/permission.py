@@ -109,7 +109,7 @@ MODES_EXPLAINED = (
 
 def _give_modes(modes: ToolModes, tools: Sequence[Tool]) -> list[str]:
     names = [tool.name for tool in tools]
-    table = {name: "skip" for name in names}
+    table = dict.fromkeys(names, "skip")
     lines = skip_lines(tools)
     if not modes.named:
         kept = {OTHERS: modes.others} if modes.others else {}
