@@ -41,7 +41,7 @@ from rolecast._engine.calls.inside import (
 )
 from rolecast._engine.calls.redaction import describe_error, redact, remember_key
 from rolecast._engine.calls.references import References
-from rolecast._engine.calls.roles import default_role
+from rolecast._engine.calls.roles import agent_role, default_role
 from rolecast._engine.calls.routing import routing_headers
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
@@ -123,6 +123,7 @@ __all__ = [
     "Worker",
     "Workload",
     "active",
+    "agent_role",
     "aperform",
     "arun_tool",
     "as_tool",

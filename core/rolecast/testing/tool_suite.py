@@ -248,7 +248,7 @@ class ToolSuite:
 
     def test_a_subagents_tools_need_modes_of_their_own(self, provider: Provider, shop: _Shop) -> None:
         plans, tools = [_plan(("refund", {"order": 7}))], {"ask_clerk": "live", "*": "replay"}
-        with pytest.raises(UsageError, match="has a mode: .*balance.*get_receipt.*refund.*search"):
+        with pytest.raises(UsageError, match=r"has a mode: .*balance.*get_receipt.*refund.*search"):
             self._search(provider, shop, plans, tools=tools, delegated=True)
         assert shop.log == []
 

@@ -56,7 +56,7 @@ def test_an_mcp_servers_tools_are_replayed_and_stood_in_for_and_its_errors_are_n
 
 def test_a_misspelt_stand_in_keeps_an_mcp_tool_from_running(provider):
     server = Orders()
-    with pytest.raises(UsageError, match="no such tool has been seen. Did you mean 'refund'"):
+    with pytest.raises(UsageError, match=r"no such tool has been seen\. Did you mean 'refund'"):
         run(provider, agent("clerk", mcp_servers=[server]), tools={"refnd": str, "*": "live"})
     assert not server.log and not provider.ledger
 
