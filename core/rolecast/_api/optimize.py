@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeywords]) -> Result:
     """Find the best model for each role of a sync or async function of one input.
 
-    Trials run the real agent, so its tools run too, unless `tools` says otherwise. Ctrl-C returns the result so far. A
-    keyword that you leave out comes from the config file, and then from its default. Only `dataset` and `score` have
-    none.
+    Trials run the real agent. A tool that may write stops the search until `tools` gives it a mode. Ctrl-C returns the
+    result so far. A keyword that you leave out comes from the config file, and then from its default. Only `dataset`
+    and `score` have none.
 
     Args:
         agent: The function, or its name, as in `"app.py:agent"`. Mark its roles with `rolecast.role`. Unmarked calls
@@ -46,9 +46,9 @@ def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeyword
             lifts it.
         limits: `Limits` on each trial, and on the number of trials. By default a trial may take 600 seconds.
         prices: A `Price`, by name, for each model that is not a candidate and has no list price.
-        tools: How tools run in trials: `"live"`, the default; `"replay"`, which runs a tool once for a datapoint and
-            its arguments; or a dict from a tool's name, or `"*"`, to either word or to a function that stands in for
-            the tool.
+        tools: How tools run in trials: `"skip"`, which only tells the model that the call succeeded; `"replay"`, which
+            runs a tool once for a datapoint and its arguments; `"live"`; or a dict from a tool's name, or `"*"`, to
+            one of those or to a function that stands in for the tool. Only a tool that is known to read needs none.
         volatile: Regular expressions for text, such as a timestamp, that cache keys leave out. The model still gets the
             real text.
         conversation: `True` or a `Conversation`, to play each datapoint as a conversation of several turns.

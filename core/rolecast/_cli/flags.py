@@ -153,7 +153,7 @@ def pairs(text: str) -> dict[str, str]:
 
 
 _MODEL = "a candidate or 'as written', for every role, for one, or shared by '(ROLE,ROLE)'; repeat it"
-_TOOL = "live, replay or a stand-in's FILE:NAME, for every tool or for one; repeat it"
+_TOOL = "skip, replay, live or a stand-in's FILE:NAME, for every tool or for one; repeat it"
 _SCORERS = "exact, contains, token_f1, numeric, multiple_choice, json_fields, tool_calls, or your own as FILE:NAME"
 
 

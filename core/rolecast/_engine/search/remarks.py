@@ -85,7 +85,7 @@ class Remarks:
 
 def unused_tool_settings(modes: ToolModes, called: set[str]) -> list[str]:
     seen = f"Tools that were called: {', '.join(sorted(called))}." if called else "No tool call was seen."
-    notes = [f"No tool named {name!r} was found or called. {seen}" for name in sorted(modes.unconfirmed - called)]
+    notes = [f"No tool named {name!r} was found or called. {seen}" for name in sorted(modes.unmatched - called)]
     if modes.others == "replay" and not called:
         notes.append(f"{seen} If the agent's tools are plain functions, mark them with @rolecast.tool to replay them.")
     return notes

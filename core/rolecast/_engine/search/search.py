@@ -70,8 +70,7 @@ class Search:
         self._call_reader = reader
         self._executor = _executor(settings.executor)
         self._prices = check_and_price(agent, settings, keys_are_here=not self._executor.remote)
-        if settings.tools.named:
-            settings.tools = ToolFinder(agent, self.integrations).checked(settings.tools)
+        settings.tools = ToolFinder(agent, self.integrations).checked(settings.tools)
         self._stop_reason: StopReason = "interrupted"
         self._chooser: Chooser | None = None
         self._untold: deque[Observation] = deque()
