@@ -20,7 +20,7 @@ _FLAWS = {
 
 def shown(found: dict[str, Any], span: float) -> Iterator[RenderableType]:
     score, then, now = ScoreFormat(span), found["then"], found["now"]
-    yield from (_headline(found, score), "")
+    yield from (_headline(found, score, span), "")
     if now["trials"]:
         yield from (table(("", ">then", ">now", ">change"), _rows(found, score)), "")
     if found["change"] is not None:
@@ -42,7 +42,7 @@ def shown(found: dict[str, Any], span: float) -> Iterator[RenderableType]:
     yield from (f"Note: {note}" for note in found["notes"])
 
 
-def _headline(found: dict[str, Any], score: ScoreFormat) -> str:
+def _headline(found: dict[str, Any], score: ScoreFormat, span: float) -> str:
     if found["verdict"] == "holds":
         return f"Holds: no drop in score shows, and one of {_margin(found, score)} or more is ruled out."
     if found["verdict"] == "worse":
@@ -56,7 +56,7 @@ def _headline(found: dict[str, Any], score: ScoreFormat) -> str:
             f"Can't tell: {_FLAWS[flaw]}, so a bad model would score as well as a good one. "
             "Mend the scorer or the dataset until `rolecast check` passes, then search and export again."
         )
-    if found["change"] is None:
+    if found["change"] is None or found["bounds"][0] <= -span:
         return f"Can't tell: too few trials were scored to rule out any drop. {_next_step(found)}"
     ruled_out = f"a drop of more than {score(max(-found['bounds'][0], 0))} is ruled out"
     return f"Can't tell: {ruled_out}, but not one of {_margin(found, score)}. {_next_step(found)}"
