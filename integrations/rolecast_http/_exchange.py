@@ -24,6 +24,7 @@ from rolecast.plugin import (
     Request,
     Resend,
     Stream,
+    Tool,
     in_trial,
     owns_retries,
     redact,
@@ -39,6 +40,7 @@ from rolecast_http._request_builder import RequestBuilder
 from rolecast_http._routes import ApiRoute
 from rolecast_http._sender import Transport, sending
 from rolecast_http._streams import EventRelay, Failure, Upstream, relayed, with_body
+from rolecast_http._tools import offered_in
 
 
 def read_call(route: ApiRoute, content: bytes) -> Aim | None:
@@ -68,6 +70,12 @@ class WireExchange(Exchange[Any]):
         self._builder = RequestBuilder(self._sender.library, self._original, self._written, aim)
         self._adapter = Adapter(aim)
         return self._facts()
+
+    def written_model(self) -> str:
+        return self._written.model
+
+    def tools(self) -> list[Tool | str]:
+        return offered_in(self._written.body)
 
     def instructions(self) -> Instructions:
         form, body = self._written.route.format, self._written.body

@@ -131,6 +131,9 @@ class AimedCall:
     def described(self, call: Call, answer: Answer) -> Call:
         if answer.cut_off or answer.adaptations:
             call = replace(call, cut_off=answer.cut_off, adaptations=answer.adaptations)
+        if answer.reply:
+            for meter in self.scope.run.meters:
+                meter.replied(answer.reply)
         return self._read(call, answer.reply) if answer.reply else call
 
     def _read(self, call: Call, reply: Callable[[], Message] | None) -> Call:

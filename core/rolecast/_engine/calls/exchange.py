@@ -19,6 +19,7 @@ from rolecast._engine.domain.dialogue import Message, Prompt
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Usage
 from rolecast._engine.domain.role_patterns import Instructions
+from rolecast._engine.domain.tools import Tool
 
 R = TypeVar("R")
 
@@ -203,6 +204,15 @@ class Exchange(ABC, Generic[R]):
 
         Raises `UsageError` for a swap that can't be made, which stops a search.
         """
+
+    def written_model(self) -> str | None:
+        """The name of the model that the agent asked for. Asked before `aim`."""
+        return None
+
+    def tools(self) -> Sequence[Tool | str]:
+        """Those that the call offers to its model: by name, or described if they can't be intercepted."""
+        prompt = self.prompt()
+        return list(prompt.tools) if prompt else ()
 
     def instructions(self) -> Instructions | None:
         """Those of the call as the agent wrote it, for `roles=` to match. Asked before `aim`, and only if needed."""
