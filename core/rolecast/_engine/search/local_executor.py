@@ -20,7 +20,7 @@ from rolecast._engine.calls.roles import raised_in
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import SCOPE, VISIT, Route, Scope
 from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
-from rolecast._engine.calls.tools.stand_ins import guarded, unconfirmed
+from rolecast._engine.calls.tools.permission import Guard, guards
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
 from rolecast._engine.domain.scorer import NO_GRADE, NoGrade, check_score
 from rolecast._engine.domain.writes import SCORED_WRITES, ScoredWrites, same_writes, writes_of
@@ -51,20 +51,17 @@ class LocalExecutor(Executor):
         self.given_up: list[tuple[Step, Run]] = []
         self.orphans: set[asyncio.Task[Any]] = set()
         self._contention: ContentionWatch | None = None
-        self._stood_in: frozenset[str] = frozenset()
-        self._unconfirmed: frozenset[str] = frozenset()
+        self.guard: Guard | None = None
 
     async def start(self, workload: Workload, broker: Broker) -> None:
         assert workload.agent is not None
         self.workload, self.broker = workload, broker
         for integration in workload.target.integrations():
             integration.warm_up()
-        self._stood_in = frozenset(workload.tools.stand_ins)
-        if self._stood_in:
-            self._unconfirmed = self._stood_in & workload.tools.unconfirmed
-            require_adapters(self._unconfirmed)
-            guarded.append(self._stood_in)
-            unconfirmed.append(self._unconfirmed)
+        if workload.tools.stand_ins:
+            require_adapters(workload.tools.unconfirmed & workload.tools.stand_ins.keys())
+        self.guard = Guard(workload.tools)
+        guards.append(self.guard)
         self.routes = {label: Route(model) for label, model in workload.models.items()}
         agents: dict[str | None, Callable[[Any], Any]] = {None: workload.agent.run}
         agents |= {name: strategy._wrap(workload.agent.run) for name, strategy in workload.strategies.items()}
@@ -90,9 +87,8 @@ class LocalExecutor(Executor):
             if step.running or run.busy_threads:  # Without the hooks, that agent's calls would go out unmetered.
                 keep_hooks_for(run.supervisor, self.workload.target.integrations())
         self.given_up.clear()
-        if self._stood_in in guarded:
-            guarded.remove(self._stood_in)
-            unconfirmed.remove(self._unconfirmed)
+        if self.guard in guards:
+            guards.remove(self.guard)
 
 
 class _RunningTrial:
@@ -141,6 +137,8 @@ class _RunningTrial:
         input = own_copy(job.datapoint.input)
         step = await self._take_step(lambda: agent(input), scope, on_loop=on_loop)
         ended, supervisor.agent_done = step.ended or supervisor.clock(), True
+        if (guard := self._executor.guard) and guard.refusal:
+            supervisor.judge(Verdict("fatal", "usage", guard.refusal))
         if supervisor.got_anothers_refusal(step.error) or (self._run.broker in outlived and not supervisor.calls):
             self._judge_unless_judged(Verdict("fatal", "usage", SHARED_THREAD))
         if step.error is not None:
@@ -222,8 +220,7 @@ class _RunningTrial:
             await step.wait()
         finally:
             self._step = None
-            at_risk = step.error is not None or self._workload.tools.stand_ins
-            if step.running or (at_risk and self._run.busy_threads):
+            if step.running or self._run.busy_threads:
                 self._executor.given_up.append((step, self._run))
             if self._timer:
                 self._timer.cancel()
