@@ -15,7 +15,7 @@ from autogen_agentchat.teams._group_chat._selector_group_chat import SelectorGro
 from autogen_agentchat.teams._group_chat._sequential_routed_agent import SequentialRoutedAgent
 
 import rolecast
-from rolecast.plugin import Patches, active, current_role
+from rolecast.plugin import Patches, active, agent_role, current_role
 from rolecast_autogen._marks import ORCHESTRATOR, SELECTOR, role_of, role_of_manager
 from rolecast_autogen._running import noting_errors
 
@@ -39,7 +39,9 @@ def _turns_in_role(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], An
         value = lookup(agent, name)
         if name not in _TURNS or not active() or (role := role_of(agent) or "") == current_role():
             return value
-        return rolecast.role(role)(_TURNS[name](value))
+        # An agent shapes its prompt by its client's `model_info`, so whether it is swapped matters before its call.
+        system = "\n".join(message.content for message in vars(agent).get("_system_messages") or ())
+        return agent_role(role, system=system or None)(_TURNS[name](value))
 
     return hook
 

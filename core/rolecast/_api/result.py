@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from rolecast._analysis.records import ComboResult, Comparison, Difference, Hold
 from rolecast._engine.domain.goal import Goal
 from rolecast._engine.domain.records import Trial
 from rolecast._engine.store.snapshot import StopReason, StudySnapshot
-from rolecast._util.files import write_file
+from rolecast._util.files import FileKind, write_file
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from rolecast._analysis.escalation.tally import EscalationRate
     from rolecast._analysis.study import Analysis
     from rolecast._api.suggestions import Suggestion
+
+REPORT = FileKind("a report", (".html", ".htm"), re.compile(r"rolecast report</title>").search, private=True)
+COMBOS = FileKind("a table of combos", (".csv",), re.compile(r"name,(.*,)?score,estimate,score_low,").match)
+RECORDING = FileKind("a recording", (".csv",), re.compile(r'"?role\..*,datapoint,score,cost,latency\n').match)
 
 
 class Result:
@@ -146,7 +151,7 @@ class Result:
 
     @property
     def stop_reason(self) -> StopReason:
-        """Why the search ended: "finished", "budget", "trials", "interrupted", "disk_full" or "error"."""
+        """Why the search ended: "finished", "budget", "trials", "no_signal", "interrupted", "disk_full" or "error"."""
         return self._snapshot.stop_reason
 
     @property
@@ -181,7 +186,7 @@ class Result:
         """
         from rolecast._report.files import combos_csv
 
-        return write_file(path, combos_csv(self._analysis))
+        return write_file(path, combos_csv(self._analysis), COMBOS)
 
     def to_recording(self, path: str | os.PathLike[str]) -> Path:
         """Write the search's trials to `path`, as a CSV file that `rolecast replay` reads.
@@ -190,7 +195,7 @@ class Result:
         """
         from rolecast._report.files import recording_csv
 
-        return write_file(path, recording_csv(self._analysis))
+        return write_file(path, recording_csv(self._analysis), RECORDING)
 
     def export(
         self,
@@ -199,26 +204,31 @@ class Result:
         *,
         format: Literal["rolecast", "litellm"] = "rolecast",
     ) -> Path:
-        """Write a combo to a file, which replaces any that is there.
+        """Write `best` to a file if the verdict is "switch", or else the combo that you name.
 
-        It raises if no combo meets the goal or every trial of the best one failed, and warns if the verdict is "keep"
-        or "none". Another combo than `best` is judged as if it were the pick.
+        An unproven `best` becomes the file's `proposal`, with a warning, and the file goes on serving its old roles or
+        the agent as written. After a search with no baseline, a new file serves `best`. Endpoints and fallbacks that
+        you wrote in the file are kept. It raises if no combo meets the goal or every trial of the best one failed.
 
         Args:
             path: The file. Missing folders are made.
-            combo: `best` by default. Or one of `combos`, a contender's name, `"baseline"`, or a mapping of roles to
-                labels.
+            combo: The combo to serve, proven or not: one of `combos`, a contender's name, `"baseline"`, or a mapping
+                of roles to labels.
             format: A combo file for `rolecast.use`, or a LiteLLM proxy config in which each role is a model alias.
+                That has no place for a proposal, so an unproven `best` is an error.
         """
         from rolecast._serving.export import export
 
         return export(self._analysis, path, combo, format)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write the report to `path`: one HTML file that works offline."""
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write the report: one HTML file that works offline, which only you may read and git leaves out.
+
+        Without a `path` it is `report.html` in the store's folder, or in the working directory if that can't be.
+        """
         from rolecast._report.page import render
 
-        return write_file(path, render(self._analysis))
+        return write_file(default_report(self) if path is None else path, render(self._analysis), REPORT)
 
     def _repr_html_(self) -> str:
         from rolecast._report.page import render_frame
@@ -234,6 +244,11 @@ class Result:
         from rolecast._report.terminal import plain_text
 
         return plain_text(self._analysis)
+
+
+def default_report(result: Result) -> Path:
+    store = result._snapshot.store
+    return (store if store and os.access(store, os.W_OK) else Path()) / "report.html"
 
 
 def analysis_of(result: Result) -> Analysis:

@@ -78,7 +78,7 @@ class Router:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the router to `path` as JSON, with no key and none of the study's text."""
-        return write_file(path, self._saved.text(), atomic=True)
+        return write_file(path, self._saved.text(), router_file.KIND)
 
     @property
     def report(self) -> RouterReport:
@@ -87,7 +87,7 @@ class Router:
 
     @property
     def combos(self) -> list[dict[str, str]]:
-        """What it chooses from. The first is the best fixed combo, which it falls back on."""
+        """What it chooses from. It falls back on the first: the best fixed combo, or `{}` for the agent as written."""
         return [dict(combo.labels) for combo in self._saved.combos]
 
     def choose(self, input: Any) -> dict[str, str]:

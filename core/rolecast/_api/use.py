@@ -52,7 +52,8 @@ def use(
 
     Args:
         source: A combo file's path, a `Result`, a mapping of roles to models, a `Cascade`, or a `Router` or its file.
-        combo: With a result, another combo than its best, named as for `Result.export`.
+        combo: With a result, the combo to serve, named as for `Result.export`. Without it, the best is served only if
+            it is proven or the search had no baseline, and otherwise the agent runs as written.
         models: The model objects and cascades that a file only names, by label.
         prices: A `Price`, by name, for each model that has none of its own and no list price.
         recheck: The seconds between tries of an endpoint that is down.
@@ -82,7 +83,7 @@ def use(
     reading = _read(source, combo, binder, feedback)
     read_again = functools.partial(_read, path, None, binder, feedback) if path else None
     kept = None if sample is None else _sample(sample, sample_size)
-    deployment = Deployment(*reading, kept, read_again, share_prefixes=share_prefixes)
+    deployment = Deployment(reading, kept, read_again, share_prefixes=share_prefixes)
     if watcher:
         watcher.start(deployment.reload)
     return deployment
@@ -118,7 +119,7 @@ def _read(source: object, combo: Any, binder: Binder, feedback: Feedback | None)
         from rolecast._serving.feedback.policy import FeedbackPolicy
 
         policy = FeedbackPolicy(policy, file, binder, feedback)
-    return policy, binder.prices, file.study.get("name")
+    return policy, binder.prices, file.study.get("name"), file.measured
 
 
 def _as_router(source: object) -> Router | None:
@@ -173,11 +174,11 @@ def _from_result(source: object, combo: Any, binder: Binder) -> ComboFile:
             f"use takes a combo file's path, a result, a mapping of roles to models, a cascade or a router; "
             f"not {source!r:.200}."
         )
-    from rolecast._serving.export import file_data
+    from rolecast._serving.export import served_data
 
     analysis = analysis_of(source)
     binder.models = {**analysis.snapshot.live, **binder.models}
-    return combo_file.from_data(file_data(analysis, combo, stacklevel=6))
+    return combo_file.from_data(served_data(analysis, combo, stacklevel=6))
 
 
 def _check_labels(file: ComboFile, given: Sequence[str]) -> None:

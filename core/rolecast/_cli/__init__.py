@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
-from rolecast._cli.output import Exit, Output
+from rolecast._cli.output import Exit, Output, with_flags
 from rolecast._cli.parser import parse
 from rolecast._util.errors import RolecastError, RolecastWarning
 
@@ -26,7 +26,7 @@ def execute(arguments: Sequence[str], stdout: TextIO) -> int:
     output = Output(stdout, as_json="--json" in arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("default", RolecastWarning)
-        warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {with_flags(str(message))}")
         try:
             if (options := parse(arguments, stdout)) is None:
                 return Exit.OK

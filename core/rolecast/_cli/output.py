@@ -26,6 +26,7 @@ _FLAGS_FOR = {
     "store=": "--store FOLDER",
     "new study name": "rolecast run --study NAME",
     "combo=result.closest": "rolecast export --combo closest",
+    "combo=result.best": "rolecast export --combo best",
     "Limits(seconds": "--trial-seconds",
     "judge needs a model": "--judge MODEL --rubric TEXT",
     "models={role": "--model ROLE=NAME",

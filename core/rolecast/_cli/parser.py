@@ -115,7 +115,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     more = f"It exits with 0 if the score holds, 6 if it is worse, and 7 if it can't tell. {_FROM_CONFIG}"
     verify = command("verify", "verify:verify", about, "COMBO_FILE [FILE:NAME]", more)
     verify.add_argument("file", metavar="COMBO_FILE", help="as from: rolecast export")
-    about = "the drop in score to rule out (default: 15%% of the scores' range)"
+    about = "the drop in score to rule out (default: the file's max_loss)"
     verify.add_argument("--margin", type=share, metavar="SCORE", help=about)
     verify.set_defaults(only_flags=_VERIFY_FLAGS.split())
     add_search_flags(verify)
@@ -123,12 +123,12 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result", "[STUDY]")
     report = command("report", "store:report", "write a study's HTML report", "[STUDY] [FILE]")
-    _add_file(report, "report.html")
-    export = command("export", "store:export", "write a study's winner or its figures", "[STUDY] [FILE]")
+    _add_file(report, "report.html in the store")
+    export = command("export", "store:export", "write a study's proven winner or its figures", "[STUDY] [FILE]")
     _add_file(export, "combo.yaml")
     formats = ("rolecast", "litellm", "csv", "json", "recording")
     export.add_argument("--format", choices=formats, help="by default, a combo file unless FILE is .csv or .json")
-    export.add_argument("--combo", help="instead of the winner: closest, bargain, a contender or ROLE=MODEL,...")
+    export.add_argument("--combo", help="proven or not: best, closest, bargain, a contender or ROLE=MODEL,...")
 
     cache = command("cache", "store:cache", "show or shrink the cache of calls", "[prune | clear]")
     cache.add_argument("action", nargs="?", choices=("prune", "clear"), help="forget some calls, or all of them")
@@ -141,7 +141,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
 
 def _add_outcome_flags(parser: _Parser) -> None:
     parser.add_argument("--report", metavar="FILE", help="also write the HTML report")
-    parser.add_argument("--export", metavar="FILE", help="also write the winner as a combo file")
+    parser.add_argument("--export", metavar="FILE", help="also write a combo file, with the winner if it is proven")
     parser.add_argument("--allow-changes", action="store_true", help="continue a study although its code changed")
 
 

@@ -10,12 +10,14 @@ from typing import Any
 
 from rolecast._api.keywords import resolve_settings
 from rolecast._api.optimize import run_search, wire_search
-from rolecast._api.result import Result
+from rolecast._api.result import REPORT, Result, analysis_of
 from rolecast._api.store import DEFAULT_STORE, Store
 from rolecast._cli.flags import given_settings
 from rolecast._cli.launch import Launch, Setting, missing_flags
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import destination, find_store
+from rolecast._serving import combo_file
+from rolecast._serving.export import replaced_text
 from rolecast._util.checks import check_number
 from rolecast._util.errors import RolecastError, UsageError
 
@@ -61,8 +63,7 @@ def resume(options: Namespace, output: Output) -> Exit:
 
 
 def _search(launch: Launch, folder: Path, options: Namespace, output: Output) -> Exit:
-    wanted = {"report": options.report, "export": options.export}
-    files = {kind: destination(path, launch.read("dataset")) for kind, path in wanted.items() if path is not None}
+    files = _files(options)
     here = Path.cwd()
     with contextlib.chdir(folder):  # The agent may read files by relative paths.
         target, agent = launch.load_agent()  # First, as importing it may put keys in the environment.
@@ -74,7 +75,8 @@ def _search(launch: Launch, folder: Path, options: Namespace, output: Output) ->
         try:
             result = run_search(wire_search(target, agent, settings))
         except RolecastError as error:
-            if store and error.result and error.result.spent:
+            # Resuming wouldn't read the modes that the user is told to put in the config file.
+            if store and error.result and error.result.spent and "[tools]" not in str(error):
                 error.add_note(f"What was paid for is kept. Go on with: {_again('resume', error.result, store, here)}")
             raise
 
@@ -89,6 +91,18 @@ def _search(launch: Launch, folder: Path, options: Namespace, output: Output) ->
     if store and not output.as_json:
         _suggest(result, store, here, output, reported="report" in files)
     return _exit_for(result, output)
+
+
+def _files(options: Namespace) -> dict[str, Path]:
+    files = {}
+    if options.report is not None:
+        files["report"] = destination(options.report, REPORT)
+    if options.export is not None:
+        files["export"] = destination(options.export, combo_file.KIND)
+        replaced_text(files["export"])
+    if len(set(files.values())) < len(files):
+        raise UsageError("--report and --export name the same file. Give each its own.")
+    return files
 
 
 def _suggest(result: Result, store: Path, here: Path, output: Output, *, reported: bool) -> None:
@@ -107,7 +121,7 @@ def _again(command: str, result: Result, store: Path, here: Path) -> str:
 def _exit_for(result: Result, output: Output) -> Exit:
     if result.stop_reason in ("interrupted", "disk_full"):
         return Exit.INTERRUPTED if result.stop_reason == "interrupted" else Exit.STORE
-    if (best := result.best) is None:
+    if (best := result.best) is None or analysis_of(result).advice.ground == "blind":
         return Exit.NO_WINNER
     if best._never_worked:
         example = next((trial.error for trial in result.trials if trial.status == "failed"), None)

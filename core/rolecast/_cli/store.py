@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import re
 from argparse import ArgumentTypeError, Namespace
 from datetime import timedelta
 from pathlib import Path
@@ -12,23 +13,25 @@ from typing import Any
 
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.text import title
-from rolecast._api.result import Result
+from rolecast._api.result import COMBOS, RECORDING, REPORT, Result, default_report
 from rolecast._api.store import DEFAULT_STORE, CacheSize, Store, StudyInfo
 from rolecast._cli.flags import pairs
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
 from rolecast._engine.domain.shared_roles import by_role
+from rolecast._serving import combo_file, litellm
 from rolecast._util.checks import check_number
 from rolecast._util.errors import UsageError
-from rolecast._util.files import write_file
+from rolecast._util.files import FileKind, check_destination, write_file
 from rolecast._util.text import count, dollars
 
+_JSON = FileKind("a result as JSON", (".json",), re.compile(r'\{\s*"version": \d+,\s*"summary":').match, private=True)
 _FILES = {
-    "rolecast": "combo.yaml",
-    "litellm": "litellm.yaml",
-    "csv": "combos.csv",
-    "json": "result.json",
-    "recording": "recording.csv",
+    "rolecast": ("combo.yaml", combo_file.KIND),
+    "litellm": ("litellm.yaml", litellm.KIND),
+    "csv": ("combos.csv", COMBOS),
+    "json": ("result.json", _JSON),
+    "recording": ("recording.csv", RECORDING),
 }
 _SUFFIXES = (".html", ".htm", ".yaml", ".yml", ".csv", ".json")
 _MEGABYTE = 10**6
@@ -41,14 +44,13 @@ def find_store(options: Namespace) -> Path:
     return Path(named or next(filter(Path.is_dir, nearby), DEFAULT_STORE)).expanduser().resolve()
 
 
-def destination(name: str, dataset: Path | None) -> Path:
+def destination(name: str | Path, kind: FileKind) -> Path:
     """Checked beforehand, so that a search doesn't end on a file that it can't write."""
     path = Path(name).expanduser().absolute()
     existing = next(place for place in (path, *path.parents) if place.exists())
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
         raise UsageError(f"Can't write {path}. Give the path of a file, in a folder that you may write.")
-    if dataset is not None and path.resolve() == dataset.resolve():
-        raise UsageError(f"{path} is the study's dataset, which would be lost. Give another file.")
+    check_destination(path, kind)
     return path
 
 
@@ -74,19 +76,21 @@ def show(options: Namespace, output: Output) -> Exit:
 
 
 def report(options: Namespace, output: Output) -> Exit:
-    result, path = _study_and_file(options, "report.html")
-    return _wrote(result, result.report(path), output)
+    result, file = _study_and_file(options)
+    return _wrote(result, result.report(destination(file or default_report(result), REPORT)), output)
 
 
 def export(options: Namespace, output: Output) -> Exit:
-    result, path = _study_and_file(options, _FILES[options.format or "rolecast"])
-    form = options.format or {".csv": "csv", ".json": "json"}.get(path.suffix.lower(), "rolecast")
+    result, file = _study_and_file(options)
+    form = options.format or {".csv": "csv", ".json": "json"}.get(Path(file or "").suffix.lower(), "rolecast")
+    default, kind = _FILES[form]
+    path = destination(file or default, kind)
     if form in ("rolecast", "litellm"):
         result.export(path, _combo(result, options.combo), format="litellm" if form == "litellm" else "rolecast")
     elif options.combo is not None:
         raise UsageError(f"The {form} format holds every combo, so leave out --combo.")
     elif form == "json":
-        write_file(path, json.dumps(result.to_dict(), indent=2) + "\n")
+        write_file(path, json.dumps(result.to_dict(), indent=2) + "\n", kind)
     else:
         (result.to_csv if form == "csv" else result.to_recording)(path)
     return _wrote(result, path, output)
@@ -114,14 +118,11 @@ def _size(size: CacheSize) -> str:
     return f"{count(size.calls, 'call')} ({size.bytes / _MEGABYTE:,.1f} MB, billed {dollars(size.dollars)})"
 
 
-def _study_and_file(options: Namespace, default: str) -> tuple[Result, Path]:
-    folder = find_store(options)
-    store, name, file = Store(folder), options.study, options.output or options.file
+def _study_and_file(options: Namespace) -> tuple[Result, str | None]:
+    store, name, file = Store(find_store(options)), options.study, options.output or options.file
     if file is None and name and name.lower().endswith(_SUFFIXES) and all(s.name != name for s in store.studies()):
         name, file = None, name
-    study = store._study(name)
-    dataset = Launch.from_data(study.design.launch, folder)[0].read("dataset") if study.design.launch else None
-    return store.load(study.name), destination(file or default, dataset)
+    return store.load(name), file
 
 
 def _combo(result: Result, name: str | None) -> ComboResult | None:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, InstanceOf, Strict
 
+from rolecast._engine.domain.callers import KnownCaller
 from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
 from rolecast._serving.role_models import RoleModels, read_roles
 from rolecast._serving.yaml_text import parse
 from rolecast._util.checks import check_version, shown
 from rolecast._util.errors import UsageError, located
-from rolecast._util.files import decode, read_bytes
+from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.validation import Table, check_keys, validate
 
-VERSION = 2
+VERSION = 3
 NEW_IN_VERSION_2 = ("adaptations", "drafts", "prompt_cache", "replicas")
+NEW_IN_VERSION_3 = ("proposal", "measured")
 MAX_BYTES = 250_000
+KIND = FileKind("a combo file", (".yaml", ".yml"), re.compile(r"""\b(roles|cascade)["']?:""").search, atomic=True)
 _Roles = Annotated[
     dict[str, InstanceOf[RoleModels]], BeforeValidator(lambda roles: {} if roles is None else read_roles(roles))
 ]
@@ -51,6 +55,25 @@ def _read_rivals(given: Any) -> list[ComboEntry]:
     return rivals
 
 
+class _Measured(Table):
+    role: str
+    graph: str = ""
+    nodes: list[str] = Field(default=[])
+    tools: list[str] = Field(default=[])
+    models: list[str] = Field(default=[])
+    prompt: str = ""
+
+
+def _read_measured(given: Any) -> list[KnownCaller]:
+    entries = validate(list[_Measured], given or [], "measured")
+    return [KnownCaller.from_data(entry.model_dump()) for entry in entries]
+
+
+def _read_proposal(given: Any) -> Any:
+    with located("Its proposal"):
+        return None if given is None else validate(ComboFile, given)
+
+
 class ComboFile(ComboEntry):
     """The chosen combo, and the sections that go with it. Each field is a section."""
 
@@ -62,6 +85,10 @@ class ComboFile(ComboEntry):
     """Only for people to read."""
     rivals: Annotated[list[ComboEntry], BeforeValidator(_read_rivals)] = Field(default=[])
     """The other combos of the frontier, cheapest first."""
+    measured: Annotated[list[InstanceOf[KnownCaller]], BeforeValidator(_read_measured)] = Field(default=[])
+    """What tells the agent from others in its process."""
+    proposal: Annotated[ComboFile | None, BeforeValidator(_read_proposal)] = None
+    """A best guess that isn't proven, and so isn't served. It has the sections of a whole file."""
 
     @property
     def chosen(self) -> ComboEntry:
@@ -69,10 +96,13 @@ class ComboFile(ComboEntry):
 
 
 def load(path: str | os.PathLike[str]) -> ComboFile:
-    file = Path(path)
-    text = decode(file, read_bytes(file, MAX_BYTES, "Write a combo file with result.export(path)."))
-    with located(file):
+    text = read_text(path)
+    with located(path):
         return _from_text(text)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    return decode(Path(path), read_bytes(Path(path), MAX_BYTES, "Write a combo file with result.export(path)."))
 
 
 @functools.lru_cache(maxsize=32)  # A server may call `use(path)` for each request.
@@ -91,7 +121,7 @@ def from_data(data: object) -> ComboFile:
     version = str(data["version"]).removesuffix(".0")
     if version.isdecimal() and len(version) < 9:
         check_version("It", int(version), VERSION)
-    if version not in ("1", str(VERSION)):
+    if version not in map(str, range(1, VERSION + 1)):
         raise UsageError(f"There is no version {shown(data['version'])}. Write `version: {VERSION}`.")
     file: ComboFile = validate(ComboFile, data)
     return file

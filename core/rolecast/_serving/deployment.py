@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,10 +21,10 @@ from rolecast._engine.calls.hooks import catch_up
 from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import SCOPE, Scope, entered, process_scopes
-from rolecast._engine.domain.models import Price
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._serving.loaded import Loaded, Reading
-from rolecast._serving.policy import Plan, Policy
+from rolecast._serving.measured import MeasuredAgent
+from rolecast._serving.policy import Plan
 from rolecast._serving.runs import BlockMeter, NestedMeter, RunForecast, RunMeter, RunResult, nested
 from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
@@ -68,15 +68,13 @@ class Deployment:
 
     def __init__(
         self,
-        policy: Policy,
-        prices: Mapping[str, Price],
-        study: object = None,
+        reading: Reading,
         sample: Sample | None = None,
         read_again: Callable[[], Reading] | None = None,
         *,
         share_prefixes: bool = False,
     ) -> None:
-        self._loaded, self._read_again, self._sample = Loaded(policy, prices, study), read_again, sample
+        self._loaded, self._read_again, self._sample = Loaded(*reading), read_again, sample
         self._watches = weakref.WeakSet([self._loaded.checks.watch])
         self._serves_blocks = self._serves_start = False
         self._refusal: str | None = None
@@ -114,10 +112,13 @@ class Deployment:
                 block.watch.review()
 
     def install(self) -> Self:
-        """Apply the combo to the whole process, except inside a block, a run or a search's trial."""
+        """Apply the combo to the whole process, except inside a block, a run or a search's trial.
+
+        An agent that the search didn't measure stays as written, even where its roles have the same names.
+        """
         with _switching:
             if self not in _installed:
-                _installed[self] = self._own_scope(self._loaded)
+                _installed[self] = self._process_scope(self._loaded)
                 process_scopes.append(_installed[self])
         return self
 
@@ -289,8 +290,14 @@ class Deployment:
         self._watches.add(loaded.checks.watch)
         if self in _installed:
             place = process_scopes.index(_installed[self])
-            process_scopes[place] = _installed[self] = self._own_scope(loaded)
+            process_scopes[place] = _installed[self] = self._process_scope(loaded)
         self._loaded = loaded
+
+    def _process_scope(self, loaded: Loaded) -> Scope:
+        scope = self._own_scope(loaded)
+        if not (loaded.measured and scope.routes):
+            return scope
+        return scope._replace(measured=MeasuredAgent(loaded.measured, scope, loaded.checks.watch))
 
     def _own_scope(self, loaded: Loaded) -> Scope:
         if self._sample:

@@ -19,14 +19,18 @@ from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._serving import combo_file, litellm, yaml_text
 from rolecast._serving.adaptation_data import adaptation_to_data
+from rolecast._serving.backups import with_backups
 from rolecast._serving.evidence import details
-from rolecast._util.errors import RolecastWarning, UsageError
+from rolecast._serving.role_models import read_roles
+from rolecast._util.errors import RolecastWarning, UsageError, located
+from rolecast._util.files import check_destination, write_file
 
 _MOST_RIVALS = 12
 _HEADING = """\
 # The model for each role of an agent. Apply it with rolecast.use("<this file>").
 # Edit `roles` freely: a role may also have `endpoints` and `fallbacks`, and one that is left out runs as written.
 # If you change a model, change or delete its `price`, and delete its `adaptations`.
+# A `proposal` is a best guess that isn't proven. It is not served.
 # Keys come from the environment and never belong here.
 # Prices are in dollars per million tokens; `cost` is in dollars and `latency` in seconds, per datapoint.
 """
@@ -40,19 +44,96 @@ def export(
     if format not in ("rolecast", "litellm"):
         raise UsageError(f"There is no format {format!r}. Choose 'rolecast' or 'litellm'.")
     chosen = choose_combo(analysis, combo)
-    data = file_data(analysis, chosen)
-    if format == "rolecast":
-        data["evidence"] |= details(analysis, chosen)
-        return yaml_text.write(path, _HEADING + (_NOMINAL if analysis.snapshot.nominal_prices else ""), data)
-    if cascade := data.get("cascade"):
-        raise UsageError(f"{cascade!r} is a cascade, which a proxy can't run. Pass one of result.frontier as combo=.")
-    return litellm.write_choices(path, combo_file.from_data(data).roles)
+    if format == "litellm":
+        return _export_litellm(analysis, path, chosen, named=combo is not None)
+    old_text = replaced_text(path)
+    old = yaml_text.parse(old_text) or {}
+    # With no baseline nothing can be proven, which is no reason to replace what a file serves.
+    serving = bool(old.get("roles") or old.get("cascade"))
+    if combo is not None or is_proven(analysis, chosen) or (analysis.baseline is None and not serving):
+        _warn_if_unsupported(analysis, chosen, stacklevel=4)
+        data = _whole_file(analysis, chosen)
+        with located(path):
+            data = with_backups(data, old.get("roles") or {}, analysis.snapshot)
+        return write_file(path, _text(analysis, data), combo_file.KIND)
+
+    if serving or analysis.baseline is None:
+        text, served = old_text, "what it served"
+    else:
+        text, served = _text(analysis, _whole_file(analysis, analysis.baseline)), "the agent as written"
+    if has_guess := analysis.advice.ground not in ("blind", "unchanged"):
+        proposal = {key: value for key, value in _whole_file(analysis, chosen).items() if key != "rivals"}
+        text = yaml_text.with_sections(text, {"version": combo_file.VERSION, "proposal": proposal})
+    written = write_file(path, text, combo_file.KIND)
+    holds = ", and holds the best guess as its proposal" if has_guess else ""
+    warnings.warn(_unproven(analysis, f"{path} keeps serving {served}{holds}"), RolecastWarning, stacklevel=3)
+    return written
 
 
-def file_data(analysis: Analysis, combo: ComboResult | str | None = None, stacklevel: int = 4) -> dict[str, Any]:
-    """Warns, at the user's line `stacklevel` calls up, if the verdict doesn't support the combo."""
+def replaced_text(path: str | os.PathLike[str]) -> str:
+    """The combo file that is at `path`, if any. It raises for anything else, or for one that can't be read."""
+    check_destination(path, combo_file.KIND)
+    if not os.path.isfile(path) or not (text := combo_file.read_text(path)).strip():
+        return ""
+    try:
+        combo_file.from_data(yaml_text.parse(text))
+    except UsageError as error:
+        raise UsageError(f"{path} was left alone. Correct it, delete it, or name another file. {error}") from None
+    return text
+
+
+def is_proven(analysis: Analysis, combo: ComboResult) -> bool:
+    return analysis.advice_on(combo).verdict == "switch"
+
+
+def served_data(analysis: Analysis, combo: ComboResult | str | None, stacklevel: int) -> dict[str, Any]:
+    """What `use(result)` serves. Warnings go to the user's line, `stacklevel` calls up."""
     chosen = choose_combo(analysis, combo)
-    data = {"version": combo_file.VERSION, **entry_data(analysis, chosen), "study": _study(analysis)}
+    if combo is None and analysis.baseline and not is_proven(analysis, chosen):
+        warnings.warn(_unproven(analysis, "the agent runs as written"), RolecastWarning, stacklevel=stacklevel)
+        chosen = analysis.baseline
+    _warn_if_unsupported(analysis, chosen, stacklevel + 1)
+    return {"version": combo_file.VERSION, **_file_data(analysis, chosen)}
+
+
+def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: ComboResult, *, named: bool) -> Path:
+    if not (named or is_proven(analysis, chosen)) and (analysis.baseline or os.path.exists(path)):
+        raise UsageError(_unproven(analysis, f"{path} wasn't written, as a proxy would serve it at once"))
+    _warn_if_unsupported(analysis, chosen, stacklevel=5)
+    entry = entry_data(analysis, chosen)
+    if cascade := entry.get("cascade"):
+        raise UsageError(f"{cascade!r} is a cascade, which a proxy can't run. Pass one of result.frontier as combo=.")
+    return litellm.write_choices(path, read_roles(entry["roles"]))
+
+
+def _unproven(analysis: Analysis, outcome: str) -> str:
+    return (
+        f"The best combo isn't proven (the verdict is {analysis.advice.verdict!r}), so {outcome}. "
+        "To take it all the same, pass combo=result.best."
+    )
+
+
+def _warn_if_unsupported(analysis: Analysis, chosen: ComboResult, stacklevel: int) -> None:
+    if chosen.name != BASELINE and (verdict := analysis.advice_on(chosen).verdict) in ("keep", "none"):
+        warnings.warn(_UNSUPPORTED.format(verdict), RolecastWarning, stacklevel=stacklevel)
+
+
+def _text(analysis: Analysis, data: dict[str, Any]) -> str:
+    version: int = 2 if "patterns" in data else version_for([data, *data.get("rivals", ())])
+    if not data.keys().isdisjoint(combo_file.NEW_IN_VERSION_3):
+        version = 3
+    heading = _HEADING + (_NOMINAL if analysis.snapshot.nominal_prices else "")
+    return heading + yaml_text.dump({"version": version, **data})
+
+
+def _whole_file(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
+    data = _file_data(analysis, chosen)
+    data["evidence"] |= details(analysis, chosen)
+    return data
+
+
+def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
+    data = {**entry_data(analysis, chosen), "study": _study(analysis)}
     if patterns := analysis.snapshot.patterns:
         data = {key: data[key] for key in data if key not in ("evidence", "study")} | {"patterns": patterns} | data
     if chosen.name != BASELINE:
@@ -61,8 +142,6 @@ def file_data(analysis: Analysis, combo: ComboResult | str | None = None, stackl
         if advice.case and (gap := advice.case.gap):
             paired = {"score": gap.score.mean, "interval": gap.score.interval, "datapoints": gap.datapoints}
             data["evidence"]["versus_baseline"] = {name: _rounded(value) for name, value in paired.items()}
-        if advice.verdict in ("keep", "none"):
-            warnings.warn(_UNSUPPORTED.format(advice.verdict), RolecastWarning, stacklevel=stacklevel)
     if (holdout := analysis.holdout) and holdout.best and chosen is analysis.best:
         data["evidence"]["holdout"] = _evidence(holdout.best)
     if analysis.baseline and chosen.name != BASELINE:
@@ -71,7 +150,9 @@ def file_data(analysis: Analysis, combo: ComboResult | str | None = None, stackl
     nearest = sorted(rivals, key=lambda rival: abs((rival.score or 0.0) - (chosen.score or 0.0)))[:_MOST_RIVALS]
     if nearest:
         data["rivals"] = [entry_data(analysis, rival) for rival in rivals if rival in nearest]
-    return data | {"version": 2 if patterns else version_for([data, *data.get("rivals", ())])}
+    if analysis.snapshot.callers:
+        data["measured"] = sorted(analysis.snapshot.callers, key=lambda caller: (caller["role"], str(caller)))
+    return data
 
 
 def version_for(entries: Iterable[Mapping[str, Any]]) -> Literal[1, 2]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._serving import yaml_text
 from rolecast._serving.role_models import RoleModels
 from rolecast._util.errors import RolecastWarning, UsageError
+from rolecast._util.files import FileKind, write_file
 
 _HEADING = """\
 # A LiteLLM proxy config: litellm --config <this file>
@@ -21,6 +23,7 @@ _HEADING = """\
 # A role that isn't listed stays as written, and keeps its own endpoint.
 """
 _NOMINAL = "# Some prices are nominal: they are made up.\n"
+_SIGNATURE = "# rolecast replaces this file only until it is edited. Checksum: "
 _PREFIXES = {"google": "gemini", "ollama": "ollama_chat", "together": "together_ai", "fireworks": "fireworks_ai"}
 _OWN = ("rename", "drop", "developer_as_system")
 """Changes that LiteLLM makes by itself."""
@@ -31,6 +34,18 @@ _RATES = {
     "cache_write": "cache_creation_input_token_cost",
     "reasoning": "output_cost_per_reasoning_token",
 }
+
+
+def _signed(text: str) -> str:
+    return f"{text}{_SIGNATURE}{zlib.crc32(text.encode(errors='replace')):08x}\n"
+
+
+def _is_unedited(text: str) -> bool:
+    """People add models and fallbacks of their own to a proxy's config, which must not be lost."""
+    return text == _signed(text.rpartition(_SIGNATURE)[0])
+
+
+KIND = FileKind("an unedited LiteLLM config from rolecast", (".yaml", ".yml"), _is_unedited, atomic=True)
 
 
 def write_choices(path: str | os.PathLike[str], choices: Mapping[str, RoleModels]) -> Path:
@@ -56,7 +71,7 @@ def write_choices(path: str | os.PathLike[str], choices: Mapping[str, RoleModels
     if fallbacks:
         config["router_settings"] = {"fallbacks": fallbacks}
     nominal = any(model.price and model.price.nominal for choice in choices.values() for model in choice.models)
-    return yaml_text.write(path, _HEADING + (_NOMINAL if nominal else ""), config)
+    return write_file(path, _signed(_HEADING + (_NOMINAL if nominal else "") + yaml_text.dump(config)), KIND)
 
 
 def _params(role: str, model: Model) -> dict[str, Any]:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rolecast._engine.calls.hooks import keep_hooks_for
 from rolecast._engine.calls.scope import Scope
+from rolecast._engine.domain.callers import KnownCaller
 from rolecast._engine.domain.models import Price
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._serving.checks import Checks
 from rolecast._serving.policy import Policy
 
-Reading = tuple[Policy, Mapping[str, Price], object]
-"""The policy, the prices and the study's name."""
+Reading = tuple[Policy, Mapping[str, Price], object, Sequence[KnownCaller]]
+"""The policy, the prices, the study's name and what it saw of the agent."""
 
 
 class Loaded:
     """A reload replaces it whole. A run or a block keeps the one that it began with."""
 
-    def __init__(self, policy: Policy, prices: Mapping[str, Price], study: object) -> None:
-        self.policy = policy
+    def __init__(
+        self, policy: Policy, prices: Mapping[str, Price], study: object, measured: Sequence[KnownCaller]
+    ) -> None:
+        self.policy, self.measured = policy, measured
         self.checks = Checks(policy.plans, prices)
         self.attributes = {} if study is None else {"rolecast.study": str(study)}
         self.block_scope: Scope | None = None

@@ -17,10 +17,11 @@ from rolecast._inputs.datasets.identity import content_hash
 from rolecast._inputs.datasets.traces.runs import is_resume
 from rolecast._util.checks import check_count
 from rolecast._util.errors import UsageError
-from rolecast._util.files import write_file
+from rolecast._util.files import FileKind, write_file
 from rolecast._util.plain_data import is_placeholder
 
 _FORMAT = "rolecast-sample/1"
+_KIND = FileKind("a sample", (".jsonl", ".ndjson"), lambda text: _FORMAT in text, atomic=True, private=True)
 _LARGEST_SAMPLE = 2_000  # The file is written whole, by the run that adds to it.
 _LONGEST_INPUT = 100_000
 _LOCK_SECONDS = 1.0
@@ -34,7 +35,7 @@ class Sample:
     """
 
     def __init__(self, path: str | os.PathLike[str], size: int) -> None:
-        if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".jsonl", ".ndjson"):
+        if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in _KIND.suffixes:
             raise UsageError(f"sample is the path of a JSON Lines file, as in 'traffic.jsonl'; not {path!r:.200}.")
         check_count("sample_size", size)
         if size > _LARGEST_SAMPLE:
@@ -76,7 +77,7 @@ class Sample:
                 lines = self._read()
                 lines.setdefault(id, json.dumps({"input": data, "id": id, "source": _FORMAT}, ensure_ascii=False))
                 ids = sorted(lines)[: self._size]
-                write_file(self._path, "".join(f"{lines[id]}\n" for id in ids), atomic=True, mode=0o600)
+                write_file(self._path, "".join(f"{lines[id]}\n" for id in ids), _KIND)
                 self._ids = ids
         except (UsageError, OSError) as error:
             self._say(f"An input wasn't sampled. {error}")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
 from rolecast._util.errors import UsageError
-from rolecast._util.files import write_file
 
 _MOST_VALUES = 100_000
 
@@ -81,6 +80,18 @@ def _check(root: yaml.Node) -> None:
                 pending += (key, value)
 
 
-def write(path: str | os.PathLike[str], heading: str, data: Any) -> Path:
-    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116)
-    return write_file(path, heading + text, atomic=True)
+def dump(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116)
+
+
+def with_sections(text: str, sections: Mapping[str, Any]) -> str:
+    """A table's text with these keys set, and its comments kept."""
+    wanted, edited = {**parse(text), **sections}, text.rstrip("\n") + "\n"
+    for key, value in sections.items():
+        new = dump({key: value})
+        old = re.search(rf"^{key}:.*\n(\n*[ \t].*\n)*", edited, re.MULTILINE)  # With the lines indented below it.
+        edited = edited[: old.start()] + new + edited[old.end() :] if old else edited + new
+    with suppress(UsageError):
+        if parse(edited) == wanted:
+            return edited
+    return dump(wanted)  # It is laid out in another way, such as JSON's.

@@ -3,11 +3,38 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rolecast._util.errors import UsageError, did_you_mean
+
+_KNOWN_SUFFIXES = {
+    *(".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson", ".sqlite"),
+    *(".yaml", ".yml", ".toml", ".html", ".htm", ".pdf", ".py", ".ipynb"),
+}
+"""Each promises a format."""
+_CHARACTERS_READ = 1_000_000
+
+
+class FileKind(NamedTuple):
+    """A kind of file that we write. It replaces only a file of the same kind."""
+
+    name: str
+    """What errors call it."""
+    suffixes: tuple[str, ...]
+    recognises: Callable[[str], object]
+    """Whether a file that starts with this text is one."""
+    atomic: bool = False
+    """It is replaced in one step, as a running server may be reading it."""
+    private: bool = False
+    """It quotes users' data, so only its owner may read it, and git leaves it out."""
+
+
+_REPLACES_ANY = FileKind("a file", tuple(_KNOWN_SUFFIXES), bool)
 
 
 def read_bytes(path: Path, limit: int, advice: str = "", too_large: str = "Is it the right file?") -> bytes:
@@ -39,21 +66,69 @@ def decode(path: Path, content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_file(path: str | os.PathLike[str], text: str, *, atomic: bool = False, mode: int = 0o666) -> Path:
-    """`atomic` replaces the file in one step, as a running server may be reading it. `mode` is for a new file."""
-    file = Path(path).resolve() if atomic else Path(path)
-    draft = file.parent / f".rolecast-{secrets.token_hex(4)}.tmp" if atomic else file
+def check_destination(path: str | os.PathLike[str], kind: FileKind) -> None:
+    """Raise `UsageError` if a file of this kind doesn't belong at `path`, or would destroy what is there."""
+    file = Path(path)
+    if file.suffix.lower() in _KNOWN_SUFFIXES and file.suffix.lower() not in kind.suffixes:
+        raise UsageError(f"{path} is no name for {kind.name}. Give one that ends in {kind.suffixes[0]}.")
+    if not os.path.isfile(file):
+        return
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace") as stream:
+            start = stream.read(_CHARACTERS_READ)
+    except OSError as error:
+        raise _cant_write(path, error) from None
+    if start.strip() and not kind.recognises(start):
+        raise UsageError(f"{path} is not {kind.name}, so it was left alone. Name another file, or delete that one.")
+
+
+def write_file(path: str | os.PathLike[str], text: str, kind: FileKind = _REPLACES_ANY) -> Path:
+    """Write `text` in UTF-8, making any missing folder."""
+    check_destination(path, kind)
+    file = Path(path).resolve() if kind.atomic else Path(path)
+    draft = file.parent / f".rolecast-{secrets.token_hex(4)}.tmp" if kind.atomic else file
+    mode = 0o600 if kind.private else 0o666
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            if kind.private and draft.is_file():  # Not a pipe or a terminal.
+                draft.chmod(mode)
+                keep_out_of_git(file)
             stream.write(text.encode(errors="replace"))
-        if atomic:
+        if kind.atomic:
             with suppress(FileNotFoundError):
                 draft.chmod(file.stat().st_mode & 0o777)
             draft.replace(file)
     except OSError as error:
-        if atomic:
+        if kind.atomic:
             with suppress(OSError):
                 draft.unlink()
-        raise UsageError(f"Can't write {path}: {error.strerror}. Give the path of a file that you may write.") from None
+        raise _cant_write(path, error) from None
     return Path(path)
+
+
+def _cant_write(path: object, error: OSError) -> UsageError:
+    return UsageError(f"Can't write {path}: {error.strerror}. Give the path of a file that you may write.")
+
+
+def keep_out_of_git(file: Path, *side_files: str) -> None:
+    """List a file in its repository's `info/exclude`, which isn't committed. `side_files` are suffixes to its name."""
+    file = file.resolve()
+    with suppress(OSError, ValueError):  # A repository that we can't write to can't be committed to either.
+        if (ignored := file.with_name(".gitignore")).is_file() and ignored.read_text() == "*\n":
+            return
+        root = next((folder for folder in file.parents if (folder / ".git").exists()), None)
+        if root is None:
+            return
+        git = root / ".git"
+        if git.is_file():  # A submodule or a worktree, whose repository is elsewhere.
+            git = root / git.read_text().removeprefix("gitdir:").strip()
+        if (git / "commondir").is_file():
+            git /= (git / "commondir").read_text().strip()
+        name = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(root).as_posix()).replace("\n", "?")
+        (git / "info").mkdir(exist_ok=True)
+        with (git / "info" / "exclude").open("a+", encoding="utf-8", errors="surrogateescape") as stream:
+            stream.seek(0)
+            if f"/{name}" not in stream.read().splitlines():
+                lines = "".join(f"/{name}{suffix}\n" for suffix in ("", *side_files))
+                stream.write(f"\n# Written by rolecast, and quotes your data.\n{lines}")

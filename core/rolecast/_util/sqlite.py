@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from rolecast._util.checks import check_version
 from rolecast._util.errors import DiskFull, StoreError
+from rolecast._util.files import keep_out_of_git
 
 
 class SqliteFile:
@@ -88,6 +89,7 @@ class SqliteFile:
             # Closing any descriptor of a file drops this process's SQLite locks on it, so never open one that exists.
             if not path.exists():
                 path.touch(0o600)  # It holds users' text. SQLite gives its side files the same permissions.
+                keep_out_of_git(path, "-wal", "-shm")
             elif path.stat().st_size:
                 with self._checked(path, "mode=ro"):
                     pass

@@ -13,7 +13,6 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel, _runner
 from langgraph.types import PregelExecutableTask
 
-import rolecast
 from rolecast import plugin
 from rolecast.plugin import Patches
 from rolecast_langgraph._graphs.failures import explain
@@ -24,6 +23,7 @@ AGENT_NODES = ("model", "agent")
 """Where `create_agent` and `create_react_agent` call their model."""
 _UNMARKED = "agent"
 _GRAPH_NAME = "__rolecast_graph"
+_NODES = "__rolecast_nodes"
 _START_BRANCHES = "__rolecast_start_branches"
 _UNMARKED_IS_FREE = "__rolecast_no_agent_node"
 
@@ -74,6 +74,7 @@ def _hook_graph_start(original: Any) -> Any:
             # Tasks don't know their graph, and `lc_agent_name` is inherited by graphs that have no name.
             facts = {
                 _GRAPH_NAME: graph.name,
+                _NODES: frozenset(graph.nodes) - {START},
                 _START_BRANCHES: hasattr(graph, "builder") and bool(graph.builder.branches.get(START)),
                 _UNMARKED_IS_FREE: hasattr(graph, "builder") and _UNMARKED not in graph.nodes,
             }
@@ -89,16 +90,18 @@ def _entered(task: PregelExecutableTask) -> Iterator[None]:
         yield  # It only copies the input.
         return
     place, signal = _locate(task), None
+    facts = task.config["configurable"]
+    graph = "" if (name := facts.get(_GRAPH_NAME, UNNAMED)) == UNNAMED else name
     token = _place.set(place)
     try:
-        with rolecast.role(place.role):
+        with plugin.agent_role(place.role, graph=graph, nodes=facts.get(_NODES, ()), node=task.name):
             try:
                 yield
             except GraphBubbleUp as bubbling:  # An interrupt or a handoff, which the role's span mustn't call an error.
                 signal = bubbling
             except Exception as error:
                 if plugin.in_trial():
-                    runtime = task.config["configurable"].get(CONFIG_KEY_RUNTIME)
+                    runtime = facts.get(CONFIG_KEY_RUNTIME)
                     explain(error, f"node {place.path!r}", getattr(runtime, "context", None))
                 raise
     finally:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from core.serving.helpers import graph_of, search, solver
 from rolecast import Goal, Model, Price, UsageError, use
 from rolecast._serving import combo_file, yaml_text
-from rolecast._util.files import decode
+from rolecast._util.files import decode, write_file
 
 FROZEN = Path(__file__).with_name("combo_v1.yaml")
 SMALL = "version: 1\nroles:\n  solver:\n    model: strong\n    params: {temperature: 0}\n"
@@ -188,7 +188,7 @@ values = st.recursive(
 
 @given(values)
 def test_what_is_written_is_read_back(value):
-    file = yaml_text.write("any.yaml", "# heading\n", {"value": value})
+    file = write_file("any.yaml", yaml_text.dump({"value": value}))
     assert yaml_text.parse(decode(file, file.read_bytes())) == {"value": value}
 
 

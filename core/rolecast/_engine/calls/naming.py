@@ -49,7 +49,7 @@ def _caller(exchange: Exchange[Any], role: str) -> Caller:
     """It is read once, though a call is named several times on its way."""
     if (caller := vars(exchange).get("_caller")) is None:
         visit = VISIT.get()
-        caller = ((visit and visit.caller) or _PLAIN)._replace(role=role, model=None)
+        caller = ((visit and visit.caller) or _PLAIN)._replace(role=role, model=exchange.written_model())
         if told := exchange.instructions():
             caller = caller._replace(system=told.system, tools=frozenset(filter(None, told.tools.split(", "))))
         vars(exchange)["_caller"] = caller

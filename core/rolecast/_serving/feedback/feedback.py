@@ -6,6 +6,7 @@ import inspect
 import json
 import logging
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,12 +23,19 @@ from rolecast._serving.feedback.log import Log
 from rolecast._serving.feedback.outcomes import Alert
 from rolecast._util.checks import check_count
 from rolecast._util.errors import RolecastWarning, UsageError
-from rolecast._util.files import write_file
+from rolecast._util.files import FileKind, write_file
 from rolecast._util.plain_data import OPAQUE
 from rolecast._util.text import count
 
 _log = logging.getLogger("rolecast")
 _MOST_EXPLORED = 0.5
+_CORRECTIONS = FileKind(
+    "a file of corrections",
+    (".jsonl", ".ndjson"),
+    re.compile(r'\{"input": .*, "id": ".*", "tag": (null|".*")\}\n').match,
+    atomic=True,
+    private=True,
+)
 
 
 @dataclass(frozen=True)
@@ -139,7 +147,7 @@ class Feedback:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write each corrected input and its latest correction to `path`, as JSON Lines for `Dataset.load`."""
-        if Path(path).suffix.lower() not in (".jsonl", ".ndjson"):
+        if Path(path).suffix.lower() not in _CORRECTIONS.suffixes:
             raise UsageError(f"Corrections are written as JSON Lines, so the name must end in .jsonl; not {path}.")
         rows = self._log.query("SELECT id, tag, input, expected FROM corrections ORDER BY number")
         lines, left_out = {}, 0
@@ -157,7 +165,7 @@ class Feedback:
             raise UsageError(lacking if left_out else "No run has a correction yet, so nothing was written.")
         if left_out:
             warnings.warn(lacking, RolecastWarning, stacklevel=2)
-        return write_file(path, "".join(lines.values()), atomic=True, mode=0o600)
+        return write_file(path, "".join(lines.values()), _CORRECTIONS)
 
     @property
     def _random(self) -> np.random.Generator:

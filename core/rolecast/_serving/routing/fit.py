@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from rolecast._analysis.measurements import Measurements
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
-from rolecast._engine.domain.goal import Goal, given_baseline
+from rolecast._engine.domain.goal import Goal, Means, given_baseline
 from rolecast._engine.domain.records import BASELINE
 from rolecast._inputs.datasets.identity import content_hash
-from rolecast._serving.export import choose_combo, entry_data, version_for
+from rolecast._serving.export import choose_combo, entry_data, is_proven, version_for
 from rolecast._serving.routing.features import Features, describe
 from rolecast._serving.routing.regression import learn
 from rolecast._serving.routing.report import RouterReport
@@ -26,6 +26,7 @@ from rolecast._util.errors import UsageError
 _FEWEST_INPUTS = 30
 _FEWEST_SHARED = 20
 _MOST_COMBOS = 16
+_STAYS = "so every input runs as written. To serve combos all the same, name them with combos=."
 
 
 def fit(
@@ -61,6 +62,10 @@ def fit(
             report = validate(table, inputs, groups, goal, frontier_only=frontier_only)
             rule = SavedRule.of(learn(table, inputs, groups, columns, goal))
     combos = [SavedCombo(labels=pool[column].combo, entry=entry_data(analysis, pool[column])) for column in columns]
+    if given is None and analysis.baseline and (why := _why_not(analysis, goal, report, pool[best], measurements[0])):
+        verdict = report.verdict.replace(FALLS_BACK, why) if not report.helps else f"{NO_GAIN}. {why}"
+        report, rule = dataclasses.replace(report, helps=False, verdict=verdict), None
+        combos = [SavedCombo(labels={}, entry=entry_data(analysis, analysis.baseline))]
     return SavedRouter(
         version=2 if analysis.snapshot.patterns else version_for(combo.entry for combo in combos),
         patterns=analysis.snapshot.patterns,
@@ -72,6 +77,26 @@ def fit(
         combos=combos,
         rule=rule,
     )
+
+
+def _why_not(
+    analysis: Analysis, goal: Goal, report: RouterReport, fixed: ComboResult, first: Measurements
+) -> str | None:
+    """Why the agent should stay as written. A router is only compared with other combos, which may all be worse."""
+    baseline = analysis.search.measurements.get(BASELINE)
+    if not baseline or is_proven(analysis, fixed):
+        return None
+    if analysis.snapshot.blind_spots:
+        return f"The study's scores can't be trusted, {_STAYS}"
+    if not (report.helps and report.versus_fixed and report.versus_fixed.interval):
+        return f"The best fixed combo isn't proven, {_STAYS}"
+    # A router aims at the very edge of a tolerance, so only a clear miss counts against it.
+    reach = report.versus_fixed.interval[1] - report.versus_fixed.mean
+    routed = Means(report.routed.score + reach, report.routed.cost, report.routed.latency)
+    today = Means(first.score + first.loss_to(baseline), baseline.cost, baseline.latency)
+    if goal.weighs_cost and today.cost is None:
+        return None
+    return None if winner(goal, {0: routed, 1: today}) == 0 else f"The baseline serves the goal better, {_STAYS}"
 
 
 def _without_max_loss(goal: Goal, analysis: Analysis, first: Measurements) -> Goal:

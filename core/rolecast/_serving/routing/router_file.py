@@ -19,12 +19,13 @@ from rolecast._serving.routing.report import RouterReport
 from rolecast._serving.routing.rule import Rule, TradeOff
 from rolecast._util.checks import check_version
 from rolecast._util.errors import UsageError, located
-from rolecast._util.files import read_bytes
+from rolecast._util.files import FileKind, read_bytes
 from rolecast._util.text import one_line
 from rolecast._util.validation import validate
 
 VERSION = 2
 """Version 1 is the same without `adaptations` and `patterns`."""
+KIND = FileKind("a router's file", (".json",), lambda text: '"rolecast-router"' in text, atomic=True)
 _MAX_BYTES = 20_000_000
 
 
