@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from rolecast._engine.domain.records import ToolUse
@@ -17,21 +15,6 @@ Writes: TypeAlias = list[dict[str, Any]]
 # A text with this many words is free text. So is a longer one, for scripts that have no spaces.
 _FREE_TEXT_WORDS = 3
 _FREE_TEXT_LENGTH = 30
-
-
-@dataclass
-class ScoredWrites:
-    """The writes of the trial that is being scored."""
-
-    made: Writes
-    expected: Writes | None
-    """Those of today's agent. None where the dataset has labels."""
-    judged: bool = False
-    """A judge has graded them, so they needn't match letter for letter."""
-
-
-SCORED_WRITES: ContextVar[ScoredWrites | None] = ContextVar("rolecast_scored_writes", default=None)
-"""Set while a scorer runs, so that a judge sees them also from inside a scorer of the user's."""
 
 
 def writes_of(uses: Sequence[ToolUse]) -> Writes:

@@ -91,6 +91,8 @@ class Job:
     """Whether to report the instructions of the calls that no mark or pattern names."""
     should_block: bool = False
     """Today's agent blocks this input and there is no label, so any answer is wrong."""
+    classes: Sequence[str] = ()
+    """The dataset's expected answers, if they are classes."""
 
     @property
     def scored(self) -> bool:

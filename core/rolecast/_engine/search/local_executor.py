@@ -22,8 +22,8 @@ from rolecast._engine.calls.scope import SCOPE, VISIT, Route, Scope
 from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
 from rolecast._engine.calls.tools.permission import Guard, guards
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
-from rolecast._engine.domain.scorer import NO_GRADE, NoGrade, check_score
-from rolecast._engine.domain.writes import SCORED_WRITES, ScoredWrites, same_writes, writes_of
+from rolecast._engine.domain.scorer import NO_GRADE, SCORING, NoGrade, Scoring, check_score
+from rolecast._engine.domain.writes import same_writes, writes_of
 from rolecast._engine.search.contention import ContentionWatch
 from rolecast._engine.search.executor import Executor, Job, Report, Workload
 from rolecast._engine.search.step import Step
@@ -102,7 +102,6 @@ class _RunningTrial:
         self._timer: asyncio.TimerHandle | None = None
         self._scorer_error: BaseException | None = None
         self._raised_in: str | None = None
-        self._writes: ScoredWrites | None = None
         self._reworded: list[str] = []
 
     async def run(self) -> Report:
@@ -160,14 +159,18 @@ class _RunningTrial:
         scorer, details, lost = self._workload.scorer, self._details(), self._workload.failure_score
         if self._job.should_block:
             return lost
-        writes = self._writes = ScoredWrites(writes_of(details["tool_calls"]), details["expected_writes"])
-        score = await self._call_scorer(output, details)
-        if score is None or writes.expected is None or same_writes(writes.expected, writes.made):
+        made, expected = writes_of(details["tool_calls"]), details["expected_writes"]
+        token = SCORING.set(scoring := Scoring(made, expected, self._job.classes))
+        try:
+            score = await self._call_scorer(output, details)
+        finally:
+            SCORING.reset(token)
+        if score is None or expected is None or same_writes(expected, made):
             return score
-        if writes.judged or scorer.takes("expected_writes") or (scorer.label_of and score == 1):
+        if scoring.judged or scorer.takes("expected_writes") or (scorer.label_of and score == 1):
             return score  # The scorer has compared them in its own way.
-        if same_writes(writes.expected, writes.made, free_text=False):
-            self._reworded = sorted({write["name"] for write in writes.made})
+        if same_writes(expected, made, free_text=False):
+            self._reworded = sorted({write["name"] for write in made})
         self._supervisor.note(_OTHER_WRITES)
         return min(float(score), lost)
 
@@ -229,7 +232,6 @@ class _RunningTrial:
     def _enter(self, scope: Scope) -> None:
         SCOPE.set(scope)
         VISIT.set(None)
-        SCORED_WRITES.set(self._writes)
         if self._activity:
             self._activity.attach()
 

@@ -10,12 +10,13 @@ import asyncio
 import dataclasses
 import random
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from rolecast._engine.calls.redaction import HIDDEN, as_stored
 from rolecast._engine.domain.records import BASELINE, Datapoint, Verdict
-from rolecast._engine.domain.scorer import expects_a_block
+from rolecast._engine.domain.scorer import classes_in, expects_a_block
 from rolecast._engine.domain.writes import Writes, same_writes, writes_of
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.settings import Settings
@@ -53,12 +54,17 @@ class ReferenceAnswers:
         self._locks: dict[str, asyncio.Lock] = {}
         self._has_answered = False
         self._baseline_trials = self._reworded = 0
+        self._labels = Counter[str]()
+        self._classes: list[str] = []
+        self._learn_classes([point.expected for point in settings.dataset])
 
     async def label(self, job: Job) -> Report | None:
         """Give the job's datapoint its expected answer, or return what stands in for the trial."""
         if self._settings.labelled:
+            job.classes = self._classes
             return None
         point, reference = job.datapoint, await self._reference(job.datapoint)
+        job.classes = self._classes
         if isinstance(reference, Reference):
             job.datapoint = Datapoint(point.id, point.input, reference.output)
             job.details, job.should_block = {"expected_writes": reference.writes}, reference.block is not None
@@ -94,6 +100,12 @@ class ReferenceAnswers:
             )
         return report
 
+    def _learn_classes(self, answers: list[Any]) -> None:
+        """With no labels they are today's answers, as far as those are known."""
+        if text_of := self._settings.scorer.text_of:
+            self._labels.update(filter(None, map(text_of, answers)))
+            self._classes = classes_in(self._labels)
+
     def _hear_of_wording(self, report: Report) -> str | None:
         """Why to stop, if today's agent fails its own comparison. A bad candidate would then lose no more than it."""
         self._baseline_trials += 1
@@ -124,9 +136,12 @@ class ReferenceAnswers:
 
     async def _once(self, point: Datapoint) -> Reference | Report:
         async with self._locks.setdefault(point.id, asyncio.Lock()):
-            reference = self._known.get(point.id) or await self._obtain(point)
-            if isinstance(reference, Reference):
+            if point.id in self._known:
+                return self._known[point.id]
+            if isinstance(reference := await self._obtain(point), Reference):
                 self._has_answered = True  # A block is stored only after an answer.
+                if not self._settings.labelled:
+                    self._learn_classes([reference.output])
             if isinstance(reference, Reference) or not _stops_the_search(reference):
                 self._known[point.id] = reference
             return reference

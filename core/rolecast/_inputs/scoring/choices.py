@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rolecast._inputs.scoring.markers import marks, sentences
+from rolecast._inputs.scoring.stance import is_denied
 from rolecast._inputs.scoring.text import normal, typed
 
 LETTERS = "ABCDEFGHIJ"
@@ -120,7 +121,7 @@ class _Options:
 
     def _ruled_out(self, text: str) -> set[str]:
         named = self._named
-        out = set()
+        out = {found[0] for found in re.finditer(named, text) if is_denied(text, *found.span())}
         for run in re.findall(rf"{_RULED_OUT} ?{_LEAD}({named}(?:{_OR}{named})*)", text):
             out |= set(re.findall(named, run))
         # "A and B are wrong", or a line such as "A) Copper is wrong".

@@ -11,8 +11,7 @@ from typing import Any
 
 from rolecast._engine.domain.model_data import model_to_data
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.scorer import NoGrade
-from rolecast._engine.domain.writes import SCORED_WRITES
+from rolecast._engine.domain.scorer import SCORING, NoGrade
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._inputs.scoring.pairs import reference
 from rolecast._inputs.scoring.text import without_reasoning
@@ -77,15 +76,15 @@ class Judge:
         case = {"input": input, "reference": right}
         case = {name: value for name, value in case.items() if value is not None} | {"answer": answer}
         system = _SYSTEM.format(rubric=self.rubric)
-        if writes := SCORED_WRITES.get():
-            writes.judged = True
-            if writes.expected is not None:  # Today's agent may have said nothing, as a model that refuses does.
+        if trial := SCORING.get():
+            trial.judged = True
+            if trial.expected_writes is not None:  # Today's agent may have said nothing, as a model that refuses does.
                 case.setdefault("reference", "")
-            if writes.made or writes.expected:
+            if trial.writes or trial.expected_writes:
                 system += _OF_WRITES
-                case["answer_writes"] = writes.made
-                if writes.expected is not None:
-                    case["reference_writes"] = writes.expected
+                case["answer_writes"] = trial.writes
+                if trial.expected_writes is not None:
+                    case["reference_writes"] = trial.expected_writes
         prompt = json.dumps({name: as_data(value) for name, value in case.items()}, ensure_ascii=False, indent=1)
         for reminder in ("", _REMINDER):
             reply = complete(self.model, prompt, system=system + reminder, schema=_SCHEMA)

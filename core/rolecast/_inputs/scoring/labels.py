@@ -10,11 +10,12 @@ from typing import Any
 from rolecast._engine.domain.records import Datapoint
 from rolecast._engine.domain.scorer import expects_a_block
 from rolecast._inputs.scoring.actions import expected_calls
+from rolecast._inputs.scoring.answers import plain_answer
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.choices import LETTERS, choice_in
 from rolecast._inputs.scoring.fields import wanted_fields
 from rolecast._inputs.scoring.formulas import require_math_verify
-from rolecast._inputs.scoring.pairs import plain_pair
+from rolecast._inputs.scoring.pairs import plain_pair, reference
 from rolecast._inputs.scoring.quantities import quantity_in
 from rolecast._inputs.scoring.text import as_text
 from rolecast._util.errors import UsageError
@@ -23,6 +24,7 @@ _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+|\d{1,3}(?:[. ]\d
 _THREE_PLACES = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _ACCOUNTING = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")
 _ENOUGH_TO_SEE_A_ZERO = 20
+_LONGEST_CLASS = 80
 
 
 def check_labels(scorer: Builtin, datapoints: Sequence[Datapoint]) -> None:
@@ -42,6 +44,16 @@ def check_labels(scorer: Builtin, datapoints: Sequence[Datapoint]) -> None:
             _check_numbers(labels)
         elif name == "multiple_choice":
             _check_choices(labels, scorer.options.get("letters", LETTERS))
+
+
+def label_text(expected: Any, key: str | None = None) -> str:
+    """Empty unless the expected answer is one short text or number, as a class is."""
+    try:
+        answer = expected if isinstance(expected, str) else plain_answer(reference(expected, key))
+    except UsageError:
+        return ""
+    text = as_text(answer) if isinstance(answer, (str, int)) else ""
+    return text if len(text) <= _LONGEST_CLASS else ""
 
 
 def _check_numbers(labels: list[tuple[Any, Datapoint]]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from rolecast._inputs.scoring.markers import Mark, marks, sentences
 from rolecast._inputs.scoring.numerals import DecimalMark, decimal_mark, numerals, spelt_number
+from rolecast._inputs.scoring.stance import is_denied
 from rolecast._inputs.scoring.text import normal, typed
 
 Quantity: TypeAlias = Fraction | str
@@ -72,6 +73,7 @@ class _Found(NamedTuple):
 class _Standing(NamedTuple):
     """Signs that a quantity is its sentence's answer, the strongest first."""
 
+    not_denied: bool
     bold: bool
     not_aside: bool
     worked_out: bool
@@ -127,7 +129,8 @@ def _leading(text: str, point: DecimalMark) -> Reading | None:
 def _concluding(text: str, point: DecimalMark) -> Reading | None:
     for sentence in reversed(sentences(text)):
         sentence = sentence[-_LONGEST_SENTENCE:]
-        if not _OFFER.search(sentence) and (found := _find(sentence, point)):
+        found = [] if _OFFER.search(sentence) else _find(sentence, point)
+        if not all(is_denied(sentence, each.start, each.end) for each in found):
             return _pick(sentence, found, _last_result(text[: text.rfind(sentence)], point))
     return None
 
@@ -145,6 +148,7 @@ def _pick(sentence: str, found: list[_Found], result: tuple[Quantity, ...]) -> R
     def standing(each: _Found) -> _Standing:
         before, after = sentence[: each.start], sentence[each.end :]
         return _Standing(
+            not_denied=not is_denied(sentence, each.start, each.end),
             bold=before.count("**") % 2 == 1,
             not_aside=not _ASIDE.search(before),
             worked_out=bool(_EQUALS.search(before.rstrip(" $*")[-1:])) and not re.search(r"(?:, |、)[^(]*\d", after),
@@ -154,6 +158,8 @@ def _pick(sentence: str, found: list[_Found], result: tuple[Quantity, ...]) -> R
         )
 
     best = max(reversed(found), key=standing)
+    if not standing(best).not_denied:
+        return Reading((), best.values)
     rivals = [each for each in found if each is not best]
     if standing(best).bold or standing(best).worked_out:  # What comes before it is the working.
         rivals = [each for each in rivals if each.start > best.start]

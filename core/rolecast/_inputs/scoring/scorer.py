@@ -16,7 +16,7 @@ from rolecast._inputs.scoring import scorers
 from rolecast._inputs.scoring.actions import as_label
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.formulas import can_compare
-from rolecast._inputs.scoring.labels import check_labels
+from rolecast._inputs.scoring.labels import check_labels, label_text
 from rolecast._inputs.scoring.sources import models_of, sources_of
 from rolecast._util.calling import is_async
 from rolecast._util.errors import UsageError, did_you_mean
@@ -44,6 +44,7 @@ def as_scorer(value: object, base: str | os.PathLike[str] | None = None) -> Scor
             may_wait=function.__name__ == "numeric" and can_compare(),
             sources=(repr(function),),
             check_labels=check,
+            text_of=functools.partial(label_text, key=function.options.get("key")),
         )
         if function.__name__ != "tool_calls":
             return scorer
@@ -54,7 +55,8 @@ def as_scorer(value: object, base: str | os.PathLike[str] | None = None) -> Scor
     while isinstance(inner, functools.partial):
         inner = inner.func
     awaited = is_async(inner) or is_async(inspect.unwrap(inner))
-    return Scorer(function, positional, by_name, awaited, models=models_of(inner), sources=sources_of(function))
+    models, sources = models_of(inner), sources_of(function)
+    return Scorer(function, positional, by_name, awaited, models=models, sources=sources, text_of=label_text)
 
 
 def find_scorer(value: object, base: str | os.PathLike[str] | None = None) -> Callable[..., Any]:

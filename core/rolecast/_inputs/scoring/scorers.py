@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rolecast._engine.domain.models import as_model
-from rolecast._engine.domain.scorer import doubtful
+from rolecast._engine.domain.scorer import SCORING, doubtful
 from rolecast._inputs.scoring.actions import expected_calls, made_as_expected
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.choices import LETTERS, choice_in, pick_in
@@ -16,8 +16,9 @@ from rolecast._inputs.scoring.fields import share_of_fields
 from rolecast._inputs.scoring.judge import DEFAULT_RUBRIC, Judge
 from rolecast._inputs.scoring.pairs import plain_pair, same
 from rolecast._inputs.scoring.quantities import quantity_in
+from rolecast._inputs.scoring.stance import is_given
 from rolecast._inputs.scoring.text import normal
-from rolecast._inputs.scoring.words import has_phrase, is_disowned, resembles, tokens
+from rolecast._inputs.scoring.words import has_phrase, marks_another, resembles, tokens
 from rolecast._util.errors import UsageError
 
 __all__ = ["contains", "exact", "json_fields", "judge", "multiple_choice", "numeric", "token_f1", "tool_calls"]
@@ -39,13 +40,17 @@ def exact(expected: Any, output: Any, *, key: str | None = None, case_sensitive:
 def contains(expected: Any, output: Any, *, key: str | None = None, case_sensitive: bool = False) -> float:
     """1 if the answer holds the expected text as whole words: "4" is not in "42".
 
+    It doesn't count where it is denied ("this is not a refund"), or only listed among the dataset's other labels.
+
     Letter case counts only if `case_sensitive`.
     """
     rights, given = plain_pair(expected, output, key)
     text = normal(given, case_sensitive=case_sensitive)
     phrases = [normal(right, case_sensitive=case_sensitive) for right in rights]
     if held := [phrase for phrase in phrases if has_phrase(text, phrase)]:
-        return doubtful(1, "unsure" if all(is_disowned(text, phrase) for phrase in held) else None)
+        if not _stands_by(given, held, phrases, case_sensitive):
+            return 0.0
+        return doubtful(1, "unsure" if all(marks_another(text, phrase) for phrase in held) else None)
     return _unless_wordy(0.0, rights, given, case_sensitive)
 
 
@@ -53,7 +58,7 @@ def contains(expected: Any, output: Any, *, key: str | None = None, case_sensiti
 def token_f1(expected: Any, output: Any, *, key: str | None = None) -> float:
     """The harmonic mean of precision and recall over words, leaving out punctuation and English articles.
 
-    Chinese, Japanese, Korean and Thai go by character.
+    Chinese, Japanese, Korean and Thai go by character. It is 0 where the expected text is denied or only listed.
     """
     rights, given = plain_pair(expected, output, key)
     said = Counter(tokens(given))
@@ -61,7 +66,20 @@ def token_f1(expected: Any, output: Any, *, key: str | None = None) -> float:
         2 * (wanted & said).total() / (wanted.total() + said.total()) if wanted or said else 1.0
         for wanted in (Counter(tokens(right)) for right in rights)
     )
-    return overlap if overlap == 1 else _unless_wordy(overlap, rights, given, case_sensitive=False)
+    if overlap == 1:
+        return overlap
+    text, phrases = normal(given), [normal(right) for right in rights]
+    held = [phrase for phrase in phrases if has_phrase(text, phrase)]
+    if held and not _stands_by(given, held, phrases, case_sensitive=False):
+        return 0.0
+    return _unless_wordy(overlap, rights, given, case_sensitive=False)
+
+
+def _stands_by(given: Any, held: list[str], phrases: list[str], case_sensitive: bool) -> bool:
+    """Whether the answer gives one of the right `phrases` that it holds, rather than only mentioning it."""
+    classes = trial.classes if (trial := SCORING.get()) else ()
+    rivals = {normal(label, case_sensitive=case_sensitive) for label in classes} - {*phrases, ""}
+    return any(is_given(given, phrase, rivals, case_sensitive=case_sensitive) for phrase in held)
 
 
 def _unless_wordy(score: float, rights: list[Any], given: Any, case_sensitive: bool) -> float:

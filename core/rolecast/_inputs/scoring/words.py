@@ -14,7 +14,6 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff" 
 _HANGUL = "\uac00-\ud7af"  # Korean has spaces, but joins particles to the end of a word.
 _TOKEN = re.compile(rf"[{_UNSPACED}{_HANGUL}]|[^\s{_UNSPACED}{_HANGUL}]+")
 _FIGURE = re.compile(r"((?:(?<![0-9a-z)%-])-)?(?:\d+(?:[.,/:]\d+)*|(?<![\w.])\.\d+))")
-_NOT = re.compile(r"(?:\b(?:not|never|neither|nor|nicht|kein\w*|pas|no es|não é|не)|n't|不是)\W{0,3}(?:\w{1,3} )?\Z")
 _YES_AND_NO = (
     ("yes", "no"),
     ("true", "false"),
@@ -35,15 +34,13 @@ def has_phrase(text: str, phrase: str) -> bool:
         said = _yes_or_no(text, "|".join(word for pair in pairs for word in pair))
         if said is not None or phrase.casefold() in ("no", "non", "não", "ja"):  # These are other words too.
             return said == phrase
-    return bool(_places(text, phrase)) or _has_grouped_number(text, phrase)
+    return bool(places_of(text, phrase)) or _has_grouped_number(text, phrase)
 
 
-def is_disowned(text: str, phrase: str) -> bool:
-    """Whether a text that holds the phrase only denies it, or marks something else as its answer."""
-    places = _places(text, phrase) if phrase else []
+def marks_another(text: str, phrase: str) -> bool:
+    """Whether a text that holds the phrase marks something else as its answer."""
     mark = next(marks(text), None)
-    denied = bool(places) and all(_NOT.search(text[max(0, at - 20) : at]) for at in places)
-    return denied or (mark is not None and phrase not in mark.text + mark.rest)
+    return mark is not None and phrase not in mark.text + mark.rest
 
 
 def resembles(text: str, phrase: str) -> bool:
@@ -61,7 +58,8 @@ def tokens(answer: Any) -> list[str]:
     return [word for word in words if word not in ("a", "an", "the")] or words
 
 
-def _places(text: str, phrase: str) -> list[int]:
+def places_of(text: str, phrase: str) -> list[int]:
+    """Where it starts, each time that it stands as whole words."""
     before = r"(?<!\d[.,])(?<!(?<![\w.])\.)(?<!(?<![0-9a-z)%])-)" if phrase[0].isdigit() else ""
     after = r"(?!\d|,\d|\.0*[1-9])" if phrase[-1].isdigit() else ""
     return [

@@ -213,7 +213,7 @@ def test_the_option_that_a_text_picks(text, letter):
         (contains, "울산", "서울산입니다", 0, "unsure"),
         (contains, "कम", "पानी की कमी है", 0, None),
         (contains, "Helsinki", "Matkustan Helsinkiin.", 0, "unsure"),
-        (contains, "Lima", "It is not Lima.", 1, "unsure"),
+        (contains, "Lima", "It is not Lima.", 0, None),
         (contains, "Lima", "Lima is big, but the answer is Cusco.", 1, "unsure"),
         (contains, "5", "答案是-5", 0, None),
         (contains, "5", "It is .5", 0, None),

@@ -1,0 +1,145 @@
+"""Whether a text that holds a phrase gives it as its answer, or only denies it or lists it among others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from rolecast._inputs.scoring.markers import marks
+from rolecast._inputs.scoring.text import typed
+from rolecast._inputs.scoring.words import places_of
+
+
+def _any_of(words: str) -> str:
+    return f"(?:{'|'.join(typed(word).casefold().replace('_', ' ') for word in words.split())})"
+
+
+_ARTICLE = _any_of("a an the any ein eine einen der die das un une una uno um uma o el la le les il de du een en ett")
+_OR = _any_of("or oder ou o u oppure eller tai vagy lub albo nebo sau veya atau hoặc или або ή या أو یا או")
+_UNSPACED_OR = _any_of("或者 或 还是 還是 または もしくは か 또는 혹은 หรือ")
+_AND = _any_of("and maybe perhaps und et y e och og ja és i și ve dan và и і και और 和 と 및 และ")
+_NOT = _any_of(
+    "not never neither nor cannot rather_than no_longer no_need nicht kein keine keinen keiner weder "
+    "est_pas sont_pas pas_un pas_une pas_de pas_le pas_la pas_droit aucun aucune "
+    "no_es no_son no_hay no_procede no_corresponde no_podemos no_tiene não nem non_è non_si non_c'è nessun nessuna "
+    "niet geen inte ingen ikke ei_ole nie není nu_este nu_e bukan tidak không не нет δεν όχι ليس ليست לא"
+)
+# These rule out a class, but in a factual answer they are often just what was asked: "countries without a coast".
+_WITHOUT = _any_of("without instead_of ohne statt anstatt sans au_lieu en_lugar en_vez sem em_vez senza invece без")
+# Only such words may stand between a denial and what it denies: "not eligible for a refund", but neither "not only a
+# refund" nor "not delivered so refund".
+_BETWEEN = _any_of(
+    "be been it_is it's this_is that_is really actually exactly quite currently considered classified as about in of "
+    "for to you your them able eligible entitled qualify get getting receive offer issue give grant provide process "
+    "approve need require warrant want think believe say case matter "
+    "für à é trata tratta di há derecho direito ofrecer jest phải là ada является είναι"
+)
+_FILLER = rf"(?:[ \"'(]*(?:{_ARTICLE}|{_BETWEEN})\b){{0,6}}[ \"'(]*"
+# A bare "no" is also Portuguese for "in the", so it has to start a clause or follow an English word.
+_NO = rf"(?:^|[^\w\s] ?|\b{_any_of('is are was be s get gets have has need needs offer with and but so')} )no"
+_DENIED_BEFORE = re.compile(
+    rf"(?:(?:\b{_NOT}|n't|{_NO})\b{_FILLER}(?:\w+ {_OR}\b{_FILLER})?|\bnon-"
+    r"|(?:不是|并非|並非|而非|不属于|不屬於|不能|无法|無法|不予|没有|沒有|不需要|ไม่ใช่)(?:一[个個种種]|提供|办理)?[ \"'「]*)\Z",
+    re.MULTILINE,
+)
+_WITHOUT_BEFORE = re.compile(rf"\b{_WITHOUT}\b{_FILLER}\Z")
+_FITTING = _any_of(
+    "possible available applicable appropriate warranted needed necessary due an_option the_answer right correct apply "
+    "issued offered given granted approved möglich posible possível possibile"
+)
+_DENIED_AFTER = re.compile(
+    rf"[ \"'」)]*(?:(?:(?:is|are|was|does|will|would|can|wo|ca) ?(?:not|n't)|not|ist nicht|n'est pas|no es|não é|non è)"
+    rf"(?: be)? {_FITTING}\b|is (?:wrong|incorrect|ruled out)\b|[:?] no(?![\w ])|\? no,"
+    r"|(?:では|じゃ)(?:な[いく]|ありません|ございません)|は?できません|[이가은는]? ?(?:아니|아닙|아닌|아님|불가)"
+    rf"|(?:değil|değildir|نیست)\b|{_any_of('नहीं নয় కాదు இல்லை அல்ல')})"
+)
+_OFFERS_ANOTHER = re.compile(rf"\b{_OR}\b|{_UNSPACED_OR}")
+# What may join the items of a list, as in "1. a refund, 2. a voucher", and tells nothing about them.
+_JOINT = re.compile(rf"\b(?:{_ARTICLE}|{_OR}|{_AND})\b|{_UNSPACED_OR}|[和と]|\b\w[.)] |[^\w=+]")
+_CLAUSE_END = re.compile(r"[.,;!?\n。、]")
+_NAME_AFTER_NO = re.compile(r"\b([Nn]o) (?=[A-Z][a-z])")  # "No Brasil" denies nothing.
+# A guess at three things or more, which needs no other label to be known: "it may be a, b or c".
+_GUESSES = re.compile(
+    r"(?i)\b(?:(?:may|might|could) be|either)"
+    r"(?:(?: [\w'-]+){1,3},){1,20}(?: [\w'-]+){0,3} or [^.,;\n]+"
+)
+_REACH = 100  # Characters on each side of a phrase that can bear on it.
+_SHORTEST_LIST = 3
+
+
+class _Mention(NamedTuple):
+    start: int
+    end: int
+    phrase: str
+
+
+def is_given(answer: Any, phrase: str, rivals: Collection[str], *, case_sensitive: bool = False) -> bool:
+    """Whether the answer, which holds `phrase`, stands by it somewhere. `rivals` are the dataset's other labels."""
+    lines = _NAME_AFTER_NO.sub(r"\1, ", typed(answer)).replace("*", "").splitlines()
+    text = "\n".join(" ".join(line.split()) for line in lines)
+    text = text if case_sensitive else text.casefold()
+    if not phrase or not places_of(text, phrase):  # It is there in another form, as 1000 is in "1,000".
+        return True
+    affirmed = [each for each in _mentions(text, (phrase, *rivals)) if not is_denied(text, each.start, each.end)]
+    if rivals:
+        affirmed = [each for each in affirmed if not _WITHOUT_BEFORE.search(_around(text, each.start, each.end)[0])]
+    if mark := next(marks(text), None):
+        marked = {mention.phrase for mention in _mentions(mark.text, (phrase, *rivals))}
+        if len(marked) == 1 and phrase not in marked and not places_of(mark.rest, phrase):
+            return False
+    listed = _listed(text, affirmed, min(_SHORTEST_LIST, len(rivals) + 1)) if rivals else set()
+    for guesses in _GUESSES.finditer(text):
+        listed |= {mention for mention in affirmed if guesses.start() < mention.start < guesses.end()}
+    return any(mention.phrase == phrase and mention not in listed for mention in affirmed)
+
+
+def is_denied(text: str, start: int, end: int) -> bool:
+    """Whether the words beside this part of the text say that it is not the answer."""
+    before, after = _around(text, start, end)
+    if text[start].isdigit() and before.endswith("no "):  # As in "bus no 12".
+        return False
+    return bool(_DENIED_BEFORE.search(before) or _DENIED_AFTER.match(after))
+
+
+def _mentions(text: str, phrases: Collection[str]) -> list[_Mention]:
+    """In order. Where one holds another, as "partial refund" does "refund", only the longer counts."""
+    found = [_Mention(at, at + len(each), each) for each in phrases if each in text for at in places_of(text, each)]
+    kept: list[_Mention] = []
+    for mention in sorted(found, key=lambda mention: (mention.start, -mention.end)):
+        if not kept or mention.end > kept[-1].end:
+            kept.append(mention)
+    return kept
+
+
+def _around(text: str, start: int, end: int) -> tuple[str, str]:
+    return text[max(start - _REACH, 0) : start].casefold(), text[end : end + _REACH].casefold()
+
+
+def _listed(text: str, mentions: list[_Mention], shortest: int) -> set[_Mention]:
+    """Those in a list of `shortest` labels or more, or in a choice between two."""
+    listed: set[_Mention] = set()
+    run = mentions[:1]
+    for one, other in pairwise(mentions):
+        between = text[one.end : other.start].casefold()
+        is_next = not _JOINT.sub("", between)
+        if is_next and one.phrase != other.phrase and _OFFERS_ANOTHER.search(between):
+            listed |= {one, other}
+        # Clauses that differ only in the label make a list too: "It may be a refund. It may be a voucher."
+        if not is_next and _clause(text, one) != _clause(text, other):
+            run = []
+        # A label that comes again has been picked from the list: "Refund, voucher or apology? Refund."
+        if any(each.phrase == other.phrase for each in run):
+            run = []
+        run.append(other)
+        labels = len({each.phrase for each in run})
+        goes_on = re.match(r" \w", text[other.end : other.end + 2])  # As "Yes, no doubt" does.
+        if labels >= _SHORTEST_LIST or (labels >= shortest and not goes_on):
+            listed.update(run)
+    return listed
+
+
+def _clause(text: str, mention: _Mention) -> tuple[str, str]:
+    before, after = _around(text, mention.start, mention.end)
+    return _JOINT.sub("", _CLAUSE_END.split(before)[-1]), _JOINT.sub("", _CLAUSE_END.split(after)[0])
