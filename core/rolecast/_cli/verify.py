@@ -80,7 +80,7 @@ def verify(options: Namespace, output: Output) -> Exit:
         found["notes"].append(
             "Most of the evidence's datapoints aren't in this dataset, which may be harder or easier."
         )
-    if getattr(file, "proposal", None):
+    if file.proposal:
         found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
     output.give(found, *shown(found, span))
     return _EXITS[finding.verdict]
@@ -160,6 +160,11 @@ def _settings(file: ComboFile, keywords: dict[str, Any], path: str) -> Settings:
         raise UsageError(
             f"The evidence in {path} was scored against expected answers, and this dataset has none. "
             "Name their column with --expected COLUMN."
+        )
+    if not settings.labelled and not file.roles and file.cascade is None:
+        raise UsageError(
+            f"{path} serves the agent as written, and its study had no labels. So the agent would only be compared "
+            "with itself, and a broken one would pass. Verify the file once it serves a combo."
         )
     return settings
 

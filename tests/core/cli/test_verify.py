@@ -118,6 +118,15 @@ def test_the_margin_is_what_the_goal_has_left(cli, dataset, goal, gap, margin):
     assert ran.code == 7 and ran.data["margin"] == pytest.approx(margin)
 
 
+def test_a_file_that_only_proposes_a_combo_is_verified_as_it_serves(cli, dataset, provider, skill):
+    skill["new"] = 1
+    assert cli(f"{EXPORT} --max-loss 0.01 --json").data["verdict"] == "likely"
+    calls = len(provider.ledger)
+    found = cli("verify combo.yaml --margin 0.3 --json").data
+    assert found["verdict"] == "holds" and found["paired"] and "proposal isn't served" in found["notes"][-1]
+    assert {entry.model for entry in provider.ledger[calls:]} == {"strong"}
+
+
 def test_a_misspelt_goal_is_refused_rather_than_loosened(cli, project, provider):
     Path("combo.yaml").write_text("version: 1\nroles: {}\nevidence: {score: 1}\nstudy: {goal: {max_los: 0.01}}")
     ran = cli("verify combo.yaml")
@@ -181,6 +190,9 @@ def test_a_released_file_is_verified(cli, dataset, provider, skill):
 
 def test_an_unlabelled_study_is_scored_against_the_agent_as_written(cli, dataset, skill):
     cli(f"{EXPORT} --no-labels")
+    ran = cli("verify combo.yaml")
+    assert ran.code == 2 and "compared with itself" in " ".join(ran.err.split())
+    cli("export --combo best")
     assert cli("verify combo.yaml").code == 0
     skill["new"] = 0.2
     assert cli("verify combo.yaml").code == 6
@@ -238,6 +250,7 @@ def test_a_cascade_is_verified_once_it_is_pointed_to(cli, dataset):
 
 
 def test_a_winner_made_of_cached_calls_still_records_who_answered(cli, project):
-    cli("run --export combo.yaml --concurrency 1")
+    cli("run --concurrency 1")
+    cli("export --combo best")
     answered = yaml.safe_load(Path("combo.yaml").read_text())["evidence"]["answered_by"]
     assert answered == {"planner": ["weak"], "solver": ["strong"]}
