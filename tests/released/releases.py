@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-RELEASES = ["f2af286"]
+RELEASES = ["f2af286", "309fc08"]
 """Each release appends its commit, and then runs write_fixtures.py."""
 
 REPOSITORY = Path(__file__).parents[2]

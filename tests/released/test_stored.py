@@ -1,7 +1,9 @@
 """What a release stored still opens, and the calls that it paid for aren't bought again."""
 
+import functools
 import gzip
 import json
+import math
 import re
 import sys
 from pathlib import Path
@@ -41,6 +43,11 @@ def written(release):
     return json.loads(Path("studies.json").read_text())
 
 
+def today(name):
+    """The stored search, with the steps that the changelog asks for. The fixtures only get older."""
+    return functools.partial(STUDIES[name](), cache_days=math.inf, tools="live")
+
+
 def hashes_compare(written):
     """Source hashes cover bytecode, which differs from one Python to the next."""
     return list(sys.version_info[:2]) == written["python"]
@@ -51,10 +58,10 @@ def test_a_stored_study_continues_and_a_new_one_reuses_its_calls(written, bought
     stored = written["results"][name]
     assert facts(rolecast.Store().load(name)) == stored
 
-    continued = STUDIES[name]()(study=name, allow_changes=not hashes_compare(written))
+    continued = today(name)(study=name, allow_changes=not hashes_compare(written))
     assert facts(continued) == stored
 
-    fresh = STUDIES[name]()(study="new")
+    fresh = today(name)(study="new")
     assert bought() == []
     assert facts(fresh) == stored
 
@@ -62,8 +69,8 @@ def test_a_stored_study_continues_and_a_new_one_reuses_its_calls(written, bought
 def test_a_changed_prompt_is_noticed_and_bought(written, bought, monkeypatch):
     monkeypatch.setitem(helpers.PROMPTS, "plan", "Make another plan.")
     with pytest.raises(rolecast.UsageError, match="the agent's source"):
-        STUDIES["chat"]()(study="chat")
-    STUDIES["chat"]()(study="new")
+        today("chat")(study="chat")
+    today("chat")(study="new")
     assert bought() and all("another plan" in entry.prompt for entry in bought())
 
 

@@ -60,7 +60,9 @@ class Probe:
     ) -> None:
         self.settings = settings
         self._cache_tools = settings.cache and settings.tools.replays
-        self.broker = LocalBroker(cap, ToolResults(Database(settings.store_folder)) if self._cache_tools else None)
+        self.broker = LocalBroker(
+            cap, ToolResults(Database(settings.store_folder), settings.cache_days) if self._cache_tools else None
+        )
         self.integrations = target.integrations()
         self.prices = PriceBook(settings.prices, (*models, *settings.scorer.models, *agent.harness_models))
         searched = [point for point in settings.dataset if not settings.held_out(point)]

@@ -1,6 +1,7 @@
 """The counts of answers that the scorer couldn't be sure of, and the warning. Answers and prices are simulated."""
 
 import sqlite3
+from contextlib import nullcontext
 
 import pytest
 
@@ -65,13 +66,12 @@ def test_a_cheaper_combo_that_may_have_kept_up():
 
 
 @pytest.mark.parametrize(("stored_score", "noted"), [("score", False), ("1 - score", True)])
-def test_a_study_that_an_earlier_release_scored_differently_says_so(stored_score, noted, tmp_path):
+def test_a_study_that_an_earlier_release_scored_differently_is_not_continued(stored_score, noted, tmp_path):
     search(["terse"], store=tmp_path, study="old")
     database = sqlite3.connect(tmp_path / "store.sqlite")
     with database:
         database.execute(f"UPDATE trials SET score = {stored_score}")
-        path = '$.sources."the scorer\'s source, version 2"'
-        database.execute("UPDATE studies SET design = json_remove(design, ?)", (path,))
+        database.execute("UPDATE studies SET design = json_remove(design, '$.scoring')")
     database.close()
-    notes = search(["terse", "perfect"], store=tmp_path, study="old").notes
-    assert any("earlier release" in note for note in notes) == noted
+    with pytest.raises(rolecast.UsageError, match="how rolecast scores answers changed") if noted else nullcontext():
+        search(["terse", "perfect"], store=tmp_path, study="old")

@@ -321,7 +321,8 @@ class Attempt:
                 output=max(usage.output, -(-answer.output_chars // _CHARS_PER_TOKEN)),
             )
         cost, spent, _ = aimed.costing(answer, usage)
-        payload = answer.payload() if complete and aimed.key and answer.payload else None
+        kept = complete and aimed.key and aimed.scope.run.supervisor.may_cache(aimed.key, answer)
+        payload = answer.payload() if kept and answer.payload else None
         entry = None if payload is None else CachedCall(payload, request.model, usage, cost, latency, estimated)
         cost = cost if counts else 0.0
         return aimed.call(usage, cost, spent, latency, estimated, error, answered_by=answer.model), entry

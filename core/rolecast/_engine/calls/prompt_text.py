@@ -34,20 +34,20 @@ class SentPrompt(NamedTuple):
 
 def prompt_text(request: Request) -> bytes:
     """Its tools, then its messages. Empty if they can't be read."""
-    return b"".join(map(_flat, request.tools)) + b"".join(map(_flat, _messages(request)))
+    return b"".join(map(_flat, request.tools)) + b"".join(map(_flat, messages_of(request)))
 
 
 def opening(request: Request) -> bytes:
     """What a conversation's calls all start with: up to the user's first words, and at most a long prefix."""
     text = b""
-    for message in _messages(request):
+    for message in messages_of(request):
         text += _flat(message)
         if len(text) >= LONG_PREFIX or (isinstance(message, dict) and message.get("role") == "user"):
             break
     return text[:LONG_PREFIX]
 
 
-def _messages(request: Request) -> list[Any]:
+def messages_of(request: Request) -> list[Any]:
     try:
         messages = request.messages() if request.messages else []
     except ValueError:  # A part that the framework can't write as a plain message.

@@ -22,7 +22,7 @@ from rolecast._engine.domain.role_patterns import Instructions
 if TYPE_CHECKING:
     from rolecast._engine.calls.attempt import Attempt
     from rolecast._engine.calls.cold_prefixes import ColdPrefixes
-    from rolecast._engine.calls.exchange import Request
+    from rolecast._engine.calls.exchange import Answer, Request
     from rolecast._engine.calls.prompt_text import SentPrompt
     from rolecast._engine.calls.tools.trial import TrialTools
     from rolecast._engine.calls.unseen import UnseenCall
@@ -83,6 +83,9 @@ class Supervisor:
 
     def cache_key(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
         return None
+
+    def may_cache(self, key: bytes, answer: Answer) -> bool:
+        return True
 
     def read_call(self, call: Call, prompt: Callable[[], Prompt | None], reply: Callable[[], Message] | None) -> Call:
         """Hear the text of one of the agent's calls, with no `reply` if it failed. Returns the call to record."""

@@ -4,36 +4,52 @@ from __future__ import annotations
 
 import hashlib
 import threading
+import time
 from collections import Counter
 
-from rolecast._engine.calls.exchange import Request
+from rolecast._engine.calls import clock
+from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
 from rolecast._engine.calls.routing import key_variable
+from rolecast._engine.calls.run import Supervisor
 from rolecast._engine.calls.scope import DEFAULT_ROLE
 from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.records import Call, ToolUse
 from rolecast._engine.search.executor import Job, Workload
-from rolecast._engine.search.volatile_watch import Prompt
+from rolecast._engine.search.samples import OUT_OF_ANSWERS, setup_of, take_answer
+from rolecast._engine.search.volatile_watch import HARNESS, Prompt
 
 _PROMPTS_WATCHED = 40
 
 
 class CacheKeys:
-    def __init__(self, workload: Workload, job: Job) -> None:
+    """`calls` is the list in which the trial records its calls."""
+
+    def __init__(self, workload: Workload, job: Job, trial: Supervisor, calls: list[Call]) -> None:
         self.prompts: list[Prompt] = []
-        """The first requests of a job that is watched for volatile text."""
-        self._workload, self._job = workload, job
+        """The first requests of a job that is watched."""
+        self._workload, self._job, self._trial, self._calls = workload, job, trial, calls
+        self._started = time.time()
         self._lock = threading.RLock()
         self._occurrences: Counter[bytes] = Counter()
         self._so_far: bytes | None = b""
         """Stands for the keys until now. None after a call with no key, whose answer is this trial's alone."""
+        self._readings: dict[bytes, tuple[str, list[str]]] = {}
+        """By key, the role and the readings of the clock that were left out."""
+        self._results: dict[int, str] = {}
+        self._unanswered = list(job.sample or ())
 
     def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
         workload, job = self._workload, self._job
-        watched = job.watched and not scoring and len(self.prompts) < _PROMPTS_WATCHED
+        watched = job.watched and not self._trial.agent_done and len(self.prompts) < _PROMPTS_WATCHED
         if not (workload.cache or watched) or (written := request.fingerprint()) is None:
             self._so_far = None
-            return None
-        steady = facts = workload.volatile.leave_out(written)
+            return self._from_sample(None) if job.sample else None
+        role = HARNESS if scoring else current_role() or DEFAULT_ROLE
+        steady, readings = workload.volatile.leave_out(written), list[str]()
+        if role not in workload.roles_that_echo:
+            steady, readings = clock.without_readings(steady, self._started, self._is_data)
+        facts = steady
         if steady != written:  # A pattern for dates may match part of a model's name too.
             facts += f" {request.model} {request.endpoint}".encode()
         side = job.purpose if job.purpose in ("reference", "selector") else "scorer" if scoring else "agent"
@@ -42,14 +58,66 @@ class CacheKeys:
         digest.update(hashlib.sha256(facts).digest() if request.digested else facts)
         if model is not None:
             digest.update(workload.twins.get(model.label, "").encode())
-        key = digest.digest()
+        key, prompt = digest.digest(), None
         with self._lock:
             self._occurrences[key] += 1
             key += self._occurrences[key].to_bytes(4) + (key_variable(model) if model else "").encode()
+            if readings:
+                key += clock.KEY_ENDING
+                self._readings[key] = role, readings
             if watched and self._so_far is not None:
-                role = current_role() or DEFAULT_ROLE
                 caller = f"{role} {model and model.label} {request.model} ".encode()
-                cause = hashlib.sha256(place + caller + self._so_far).digest()
-                self.prompts.append(Prompt(role, place + role.encode(), cause, steady))
+                uses = self._tool_uses()
+                prompt = Prompt(
+                    role=role,
+                    place=place + role.encode(),
+                    cause=hashlib.sha256(place + caller + self._so_far).digest(),
+                    request=steady,
+                    written=written,
+                    model=request.model,
+                    setup=setup_of(request),
+                    key=key if workload.cache else None,
+                    results=tuple(map(self._result_of, uses)),
+                    calls_before=len(self._calls),
+                )
+                self.prompts.append(prompt)
                 self._so_far = hashlib.sha256(self._so_far + key).digest()
+        if job.sample:
+            return self._from_sample(prompt)
         return key if workload.cache else None
+
+    def may_cache(self, key: bytes, answer: Answer) -> bool:
+        """An answer that repeats the time that its key left out would be wrong for any other trial."""
+        if key not in self._readings:
+            return True
+        role, readings = self._readings[key]
+        said = repr(answer.reply() if answer.reply else answer.payload and answer.payload())
+        if any(reading in said for reading in readings):
+            # For the whole role, as sharing only the answers that omit the time would favour those.
+            self._workload.roles_that_echo.add(role)
+        return role not in self._workload.roles_that_echo
+
+    def _from_sample(self, prompt: Prompt | None) -> bytes | None:
+        """A sample is run again for free, so the run ends at the first request that has no stored answer."""
+        with self._lock:
+            key = take_answer(self._unanswered, prompt) if prompt else None
+        if key is None:
+            self._trial.judge(OUT_OF_ANSWERS)
+        return key
+
+    def _is_data(self, text: str) -> bool:
+        """Whether it comes from what every trial on the datapoint gets: the input, or a replayed tool's result."""
+        modes = self._workload.tools
+        replayed = (use for use in self._tool_uses() if modes.named.get(use.name, modes.others) == "replay")
+        return text in repr(self._job.datapoint.input) or any(text in repr(use.result) for use in replayed)
+
+    def _tool_uses(self) -> tuple[ToolUse, ...]:
+        return self._trial.tools.uses if self._trial.tools else ()
+
+    def _result_of(self, use: ToolUse) -> str:
+        """Each is written out once, though every later prompt has it."""
+        if use.result is None:
+            return use.error or ""
+        if id(use) not in self._results:
+            self._results[id(use)] = repr(use.result)
+        return self._results[id(use)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import re
 import secrets
 import shlex
@@ -16,6 +17,7 @@ from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.model_data import is_object, members_data, model_to_data, price_to_data
+from rolecast._engine.domain.scorer import DETAILS
 from rolecast._engine.domain.selector import selector_name
 from rolecast._engine.domain.shared_roles import by_role
 from rolecast._engine.domain.strategy import Strategy
@@ -26,16 +28,14 @@ from rolecast._engine.store.database import Database
 from rolecast._engine.store.design import Design
 from rolecast._engine.store.source_hash import source_hash
 from rolecast._engine.store.source_settings import bound_settings
-from rolecast._engine.store.study import Study
+from rolecast._engine.store.study import DAY, Study
 from rolecast._util.errors import UsageError
 from rolecast._util.plain_data import as_data
 
 _WIDER = ", version 2"
 """Ends the name of a part that covers more. A study that was stored without that part isn't checked for it."""
-_READ_OTHERWISE = (
-    "This study's first trials were scored by an earlier release, which read some answers differently. "
-    "A new study name scores them all alike, and reuses the cached calls."
-)
+_SCORING = 1
+"""Raise it when a built-in scorer may give another score for the same answer."""
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "reasoning_effort", "reasoning", "thinking")
 
 
@@ -49,30 +49,25 @@ def open_study(
     design = _design(settings, agent, prices)
     tables = {name: value for name, value in target.configured.items() if isinstance(value, dict)}
     design.sources["the context or configurable values"] = source_hash([_text(tables)])
-    study = Study.find(database, name)
-    if study is None:
-        return Study.create(database, name, design)
+    study = Study.find(database, name) or Study.create(database, name, design)
+    study.cached_since = time.time() - settings.cache_days * DAY
+    study.remember()
     if study.has_trials():
         _check_same_question(name, study.design, design)
+        _check_age(study, settings)
         if settings.lineup.for_every_role:
             roles = by_role(study.design.roles)
             settings.lineup.roles = design.roles = dict.fromkeys(roles, settings.lineup.for_every_role)
         changed = [part for part, old in study.design.sources.items() if design.sources.get(part, old) != old]
         if list(study.design.patterns.items()) != list(design.patterns.items()):
             changed.append("the roles' patterns")
+        if not changed and study.design.scoring != _SCORING and _would_score_otherwise(study, settings):
+            changed.append("how rolecast scores answers")
         if changed:
-            what = " and ".join(dict.fromkeys(part.removesuffix(_WIDER) for part in changed))
-            if not settings.allow_changes:
-                raise UsageError(
-                    f"Since study {name!r} last ran, {what} changed, so old and new scores may not compare. "
-                    f"Give a new study name, which reuses the cached calls, with prior=[{name!r}] "
-                    f"(--prior {shlex.quote(name)}) to start from what this one found. "
-                    "Or pass allow_changes=True (--allow-changes) to mix them."
-                )
-            study.outcome.lasting_notes.append(f"This study mixes trials from before and after {what} changed.")
-        elif f"the scorer's source{_WIDER}" not in study.design.sources and _would_score_otherwise(study, settings):
-            study.outcome.lasting_notes.append(_READ_OTHERWISE)
+            note_or_refuse(study, settings, " and ".join(dict.fromkeys(part.removesuffix(_WIDER) for part in changed)))
         design.sources = study.design.sources | design.sources
+    else:
+        study.start_over()
     design.launch = design.launch or study.design.launch
     study.design = design
     study.outcome.stop_reason, study.outcome.recommended, study.outcome.notes = "interrupted", None, []
@@ -80,14 +75,52 @@ def open_study(
     return study
 
 
+def note_or_refuse(study: Study, settings: Settings, what: str) -> None:
+    """`what` has changed since the study last ran."""
+    if not settings.allow_changes:
+        raise UsageError(
+            f"Since study {study.name!r} last ran, {what} changed, so old and new scores may not compare. "
+            f"Give a new study name, which reuses the cached calls, with {_as_prior(study)}. "
+            "Or pass allow_changes=True (--allow-changes) to mix them."
+        )
+    study.outcome.lasting_notes.append(f"This study mixes trials from before and after {what} changed.")
+    study.outcome.samples = []  # They show the agent as it was.
+
+
+def _check_age(study: Study, settings: Settings) -> None:
+    """A provider may change a model behind its name, so a study's trials expire as cached calls do."""
+    if study.created >= study.cached_since:
+        return
+    began = time.strftime("%Y-%m-%d", time.localtime(study.created))
+    if not settings.allow_changes:
+        days = math.ceil((time.time() - study.created) / DAY)
+        raise UsageError(
+            f"Study {study.name!r} began on {began}, more than {settings.cache_days:g} days ago, and its models may "
+            f"answer differently today. To measure them again, give a new study name, with {_as_prior(study)}. "
+            f"If you know that they are the same, pass cache_days={days} (--cache-days {days})."
+        )
+    note = f"This study's first trials are from {began}, and its models may answer differently today."
+    if note not in study.outcome.lasting_notes:
+        study.outcome.lasting_notes.append(note)
+
+
+def _as_prior(study: Study) -> str:
+    return f"prior=[{study.name!r}] (--prior {shlex.quote(study.name)}) to start from what this one found"
+
+
 def _would_score_otherwise(study: Study, settings: Settings) -> bool:
-    """A built-in scorer's source is only its name and options, so its stored answers are what shows a change."""
+    """A built-in scorer's source is only its name and options, so the stored trials are what shows a change."""
     points = {point.id: point for point in settings.dataset}
-    for trial in study.first_successes(1000) if settings.scorer.inline and settings.labelled else ():
-        with suppress(KeyError, UsageError):  # The datapoint has gone, or the output was cut when it was stored.
-            point = points[trial.datapoint]
-            if settings.scorer.call(point.expected, trial.output, point.input, {"tool_calls": ()}) != trial.score:
+    for trial in study.first_trials(1000):
+        if not settings.labelled or settings.scorer.models:  # Writes and blocked inputs didn't count at first.
+            if trial.cause == "no reference" or any(use.effect == "write" for use in trial.tool_calls):
                 return True
+        elif settings.scorer.inline and trial.status == "ok":
+            with suppress(KeyError, UsageError):  # The datapoint has gone, or the output was cut when it was stored.
+                point = points[trial.datapoint]
+                details = dict.fromkeys(DETAILS) | {"tool_calls": trial.tool_calls}
+                if settings.scorer.call(point.expected, trial.output, point.input, details) != trial.score:
+                    return True
     return False
 
 
@@ -134,6 +167,7 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         stand_ins=sorted(settings.tools.stand_ins),
         cascades={name: stages for name, each in lineup.strategies.items() if (stages := each._stage_labels)},
         patterns=settings.roles.to_data(),
+        scoring=_SCORING,
     )
 
 

@@ -26,6 +26,7 @@ from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._engine.search.target import Target
 from rolecast._engine.search.volatile_watch import Prompt
+from rolecast._engine.store.design import SampledRequest
 
 CallReader: TypeAlias = Callable[[dialogue.Prompt, dialogue.Message, Sequence[Call]], Reading]
 """Also gets the role's earlier calls."""
@@ -58,6 +59,8 @@ class Workload:
     """Store replayed tools' results even without `cache`."""
     excerpts: bool = False
     patterns: RolePatterns = NO_PATTERNS
+    roles_that_echo: set[str] = field(default_factory=set)
+    """Those whose answers have repeated the time in their prompts, which their cache keys therefore keep."""
 
     @cached_property
     def twins(self) -> Mapping[str, str]:
@@ -93,10 +96,12 @@ class Job:
     """Today's agent blocks this input and there is no label, so any answer is wrong."""
     classes: Sequence[str] = ()
     """The dataset's expected answers, if they are classes."""
+    sample: Sequence[SampledRequest] = ()
+    """The requests of a stored trial that is run again, only on their stored answers and with no score."""
 
     @property
     def scored(self) -> bool:
-        return self.purpose not in ("reference", "proposal")
+        return self.purpose not in ("reference", "proposal") and not self.sample
 
     def unrun(self, verdict: Verdict, score: float | None = None) -> Report:
         """The report of a trial that left no record: failed if it has a score, else unavailable."""

@@ -118,6 +118,7 @@ class Search:
         self._dispatcher = dispatcher
         try:
             await self._executor.start(self._workload, self.broker)
+            await trials.samples.check()
             self._stop_reason = await self._run_stages(dispatcher, trials)
         except DiskFull as error:
             self._stop_reason = "disk_full"

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from rolecast._engine.calls.broker import Broker
-from rolecast._engine.calls.exchange import Request
+from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.prompt_text import SentPrompt
 from rolecast._engine.calls.run import Meter, Run, Supervisor
@@ -59,7 +59,7 @@ class TrialSupervisor(Supervisor, Meter):
         cache_tools = workload.cache or workload.cache_tools
         self.tools: TrialTools = TrialTools(workload.tools, job.datapoint.id, self.timings, cache=cache_tools)
         self.excerpts = Excerpts(self.tools.slots)
-        self.keys = CacheKeys(workload, job)
+        self.keys = CacheKeys(workload, job, self, self.calls)
         self.unmarked = [] if job.surveyed else None
         self.own_endpoints: dict[str, str] = {}
         self.notes: set[str] = set()
@@ -132,6 +132,9 @@ class TrialSupervisor(Supervisor, Meter):
         if model is None and not scoring:
             self.own_endpoints[request.model] = request.endpoint
         return self.keys.of(request, model, scoring=scoring)
+
+    def may_cache(self, key: bytes, answer: Answer) -> bool:
+        return self.keys.may_cache(key, answer)
 
     def calls_so_far(self) -> list[Call]:
         return self.calls

@@ -11,6 +11,7 @@ from rolecast._engine.search.blind_spots import BlindSpots
 from rolecast._engine.search.executor import Executor, Job, Report
 from rolecast._engine.search.reference_answers import ReferenceAnswers
 from rolecast._engine.search.remarks import Remarks
+from rolecast._engine.search.samples import Samples
 from rolecast._engine.search.settings import Settings
 from rolecast._engine.store.conduct import ConductLog
 from rolecast._engine.store.study import Study
@@ -25,6 +26,7 @@ class Trials:
         self._caches = settings.cache
         self._study, self._conduct = study, ConductLog(study.outcome.conduct)
         self._numbers = itertools.count()
+        self.samples = Samples(study, settings, self.run_aside)
         continued = remarks.roles.saw_a_whole_run
         self._blind_spots = BlindSpots(study.outcome, settings, self.run_aside, continued=continued)
         self._references = ReferenceAnswers(study, self._execute, settings)
@@ -35,7 +37,7 @@ class Trials:
         if instead := await self._references.label(job):
             return instead
         report = await self._execute(job)
-        if stop := self._blind_spots.stop:
+        if stop := self._blind_spots.stop or (report.trial and self._remarks.volatile.reason_to_stop(report.trial)):
             report.verdict = Verdict("fatal", "usage", stop)
         return report
 
@@ -47,10 +49,13 @@ class Trials:
         spent = 0.0
         for _ in range(_RUNS_AFTER_CUT_STREAM):
             job.number = next(self._numbers)
-            job.watched = self._caches and self._remarks.volatile.wants(job.datapoint.id)
+            job.watched = self._remarks.volatile.wants(job.datapoint.id) or self.samples.wanted
             report = await self._references.settle(job, await self._executor.run(job))
             if spent and report.trial:
                 report.trial = dataclasses.replace(report.trial, spent=report.trial.spent + spent)
+            self.samples.hear(job, report)
+            if not self._caches:  # No call is shared, so volatile text does no harm.
+                report.prompts = ()
             self._remarks.hear(report)
             if report.trial is None or report.trial.cause != "cut stream":
                 break

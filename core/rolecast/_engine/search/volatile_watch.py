@@ -1,8 +1,7 @@
-"""Notices text that keeps trials from sharing calls, and shows it."""
+"""Notices text that keeps trials from sharing calls, and stops a search that it makes much dearer."""
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,11 @@ from typing import NamedTuple
 
 from rolecast._engine.calls.redaction import redact, short_line
 from rolecast._engine.calls.volatile import texts_in
+from rolecast._engine.domain.records import Trial
 
+HARNESS = "(harness)"
+"""In place of a role, for the calls of a scorer or a simulated user."""
+_WASTED_DOLLARS, _WASTED_SHARE = 0.10, 1 / 3  # It stops past both.
 _TRIALS, _TRIALS_PER_DATAPOINT = 200, 12
 _MOST_BYTES = 50_000_000
 _CONTEXT, _LONGEST_SHOWN = 24, 72
@@ -25,12 +28,24 @@ _SHAPES = (
 
 
 class Prompt(NamedTuple):
+    """One request of a watched trial."""
+
     role: str
     place: bytes
     """Stands for the datapoint, the repeat and the role."""
     cause: bytes
     """A digest of the place, the role's model, and the keys of all the calls that the trial began before it."""
     request: bytes
+    """As its key has it."""
+    written: bytes
+    """With its volatile text."""
+    model: str
+    setup: str
+    """Its tools and system prompt."""
+    key: bytes | None
+    results: tuple[str, ...]
+    """One for each tool call that the trial had begun."""
+    calls_before: int
 
 
 class VolatileWatch:
@@ -45,6 +60,10 @@ class VolatileWatch:
         self._seen: dict[bytes, tuple[bytes, frozenset[int]]] = {}
         self._bytes = 0
         self._found = False
+        self._curable: str | None = None
+        """The finding, if the text is a time or an id of the agent's own, which one setting would take care of."""
+        self._paths: set[int] = set()
+        self._spent = self._wasted = 0.0
 
     def wants(self, datapoint: str) -> bool:
         if self._found or self._watched.total() >= _TRIALS or self._watched[datapoint] >= _TRIALS_PER_DATAPOINT:
@@ -54,29 +73,45 @@ class VolatileWatch:
 
     def hear(self, prompts: Sequence[Prompt]) -> str | None:
         """Of a trial that succeeded. Returns what to tell the user, once."""
-        if self._found:
-            return None
-        sent = frozenset(hash(prompt.request) for prompt in prompts)
-        found = next(itertools.chain(self._changes(prompts, sent), self._changes_at_the_start(prompts, sent)), None)
-        if found:
+        prompts = [prompt for prompt in prompts if prompt.role != HARNESS]
+        for prompt, before, after in () if self._found else self._changes(prompts):
             self._found, self._seen = True, {}
-        return found
+            found = describe(prompt.role, before, after)
+            if not prompt.results and _blanked(before) == _blanked(after):
+                self._curable = found
+            return found
+        return None
 
-    def _changes(self, prompts: Sequence[Prompt], sent: frozenset[int]) -> Iterator[str]:
+    def reason_to_stop(self, trial: Trial) -> str | None:
+        """A call is wasted if another trial had come to it with the same models, and so has paid for it already."""
+        if self._curable is None:
+            return None
+        path = hash((trial.datapoint, trial.repeat))
+        for call in trial.calls:
+            if call.kind == "chat" and not call.scoring and call.error is None:
+                path = hash((path, call.role, call.model))
+                self._wasted += call.spent if path in self._paths else 0.0
+                self._paths.add(path)
+        self._spent += trial.spent
+        if self._wasted <= max(_WASTED_DOLLARS, _WASTED_SHARE * self._spent):
+            return None
+        return (
+            f"The search stopped after ${self._wasted:.2f} had gone on calls that were bought before. {self._curable} "
+            "If it does matter, pass cache=False (--no-cache) to pay for every call."
+        )
+
+    def _changes(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, str, str]]:
+        sent = frozenset(hash(prompt.request) for prompt in prompts)
         for prompt in prompts:
             if earlier := self._replaced(prompt.cause, prompt.request, sent):
-                for before, after in zip(texts_in(earlier), texts_in(prompt.request), strict=False):
-                    if before != after:
-                        yield describe(prompt.role, before, after)
-
-    def _changes_at_the_start(self, prompts: Sequence[Prompt], sent: frozenset[int]) -> Iterator[str]:
-        """Different models' first requests differ in their names and formats too, so only a time or an id counts."""
-        for prompt in prompts[:1]:
-            if earlier := self._replaced(prompt.place, prompt.request, sent):
-                old, new = texts_in(earlier), texts_in(prompt.request)
-                gone = {_blanked(text): text for text in old if text not in new}
-                for after in (text for text in new if text not in old and _blanked(text) in gone):
-                    yield describe(prompt.role, gone[_blanked(after)], after)
+                pairs = zip(texts_in(earlier), texts_in(prompt.request), strict=False)
+                yield from ((prompt, before, after) for before, after in pairs if before != after)
+        # Different models' first requests differ in their names and formats too, so only a time or an id counts.
+        if prompts and (earlier := self._replaced(prompts[0].place, prompts[0].request, sent)):
+            old, new = texts_in(earlier), texts_in(prompts[0].request)
+            gone = {_blanked(text): text for text in old if text not in new}
+            for after in (text for text in new if text not in old and _blanked(text) in gone):
+                yield prompts[0], gone[_blanked(after)], after
 
     def _replaced(self, key: bytes, request: bytes, sent: frozenset[int]) -> bytes | None:
         """The request that an earlier trial sent in this one's place, if it was another."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from rolecast._engine.domain.role_patterns import PatternsData
 from rolecast._engine.domain.shared_roles import by_role, roles_in
@@ -34,6 +34,8 @@ class Design:
     """By contender, the labels of each stage."""
     patterns: PatternsData = field(default_factory=dict)
     """What `roles=` gave."""
+    scoring: int = 0
+    """The version of the built-in rules of scoring that its trials were scored by."""
 
     def space(self) -> Space:
         candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())
@@ -55,6 +57,31 @@ class Design:
                 return None
             combo.append(labels.index(label))
         return None if named else tuple(combo)
+
+
+class SampledRequest(TypedDict):
+    """One request of a `Sample`, as digests."""
+
+    role: str
+    digests: list[str]
+    """Of the whole request. Any of them may match."""
+    setup: str
+    """Of its model, tools and system prompt."""
+    results: str
+    """Of what the trial's tools had returned by then."""
+    key: str | None
+    """The cache key of its answer, in hex. None if a second run has to stop here."""
+
+
+class Sample(TypedDict):
+    """A trial whose requests a continued study compares with those that the agent sends now."""
+
+    datapoint: str
+    name: str | None
+    labels: dict[str, str]
+    repeat: int
+    taken: float
+    requests: list[SampledRequest]
 
 
 @dataclass
@@ -81,3 +108,4 @@ class Outcome:
     """The last `winner` named, and the `basis` that it was named on."""
     callers: list[dict[str, Any]] = field(default_factory=list)
     """What tells the agent's calls from those of another agent with the same roles: each `Caller` as JSON data."""
+    samples: list[Sample] = field(default_factory=list)

@@ -66,4 +66,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE trials ADD COLUMN raised_in TEXT",
         "ALTER TABLE trials ADD COLUMN excerpts BLOB",
     ),
+    # The tables are as they were. A study's documents and references have fields that version 2 can't read.
+    (),
 )

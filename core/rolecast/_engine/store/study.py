@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from rolecast._engine.calls import clock
 from rolecast._engine.calls.broker import Bill, CachedCall
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
@@ -30,7 +32,10 @@ from rolecast._engine.store.database import Database
 from rolecast._engine.store.design import Design, Outcome
 from rolecast._util.errors import UsageError
 
+DAY = 86400
+FIND_CALL = "SELECT facts, payload FROM calls WHERE key = ? AND created BETWEEN ? AND ? ORDER BY id DESC"
 _FIRST_KEY_LENGTH = 36
+_SAVE = "UPDATE studies SET updated = ?, design = ?, outcome = ? WHERE id = ?"
 _ADD_TRIAL = f"INSERT INTO trials (study, {TRIAL_COLUMNS}) VALUES (?{', ?' * len(TRIAL_COLUMNS.split(','))})"
 
 
@@ -40,6 +45,11 @@ class Study:
         self.id: int = row[0]
         self.name: str = row[1]
         self.created: float = row[2]
+        self.cached_since = -math.inf
+        """Calls that were cached before this time have expired."""
+        self._as_of: float | None = None
+        self._as_found: tuple[Sequence[Any], Sequence[Any]] | None = None
+        self._was_put_back = False
         with decoding(self.name):
             self.design = Design(**json.loads(row[3]))
             self.outcome = Outcome(**json.loads(row[4]))
@@ -57,10 +67,33 @@ class Study:
             return cls(database, (database.query("SELECT last_insert_rowid()")[0][0], name, now, *documents))
 
     def save(self) -> None:
-        self.database.query(
-            "UPDATE studies SET updated = ?, design = ?, outcome = ? WHERE id = ?",
-            (time.time(), _document(self.design), _document(self.outcome), self.id),
+        if not self._was_put_back:
+            self.database.query(_SAVE, (time.time(), _document(self.design), _document(self.outcome), self.id))
+
+    def remember(self) -> None:
+        """Note how it is stored, for `put_back`."""
+        (row,) = self.database.query("SELECT updated, design, outcome, id FROM studies WHERE id = ?", (self.id,))
+        self._as_found = (
+            row,
+            self.database.query("SELECT study, id FROM datapoints WHERE study = ? AND active", row[3:]),
         )
+
+    def put_back(self) -> None:
+        """Undo what a search that may not continue it has changed, and save nothing more."""
+        assert self._as_found is not None
+        row, active = self._as_found
+        with self.database.transaction():
+            self.database.query(_SAVE, row)
+            self.database.query("UPDATE datapoints SET active = 0 WHERE study = ?", (self.id,))
+            self.database.write_many("UPDATE datapoints SET active = 1 WHERE study = ? AND id = ?", active)
+        self.design, self._was_put_back = Design(**json.loads(row[1])), True
+
+    def start_over(self) -> None:
+        """Of a study with no trials, whose reference answers may be of another time or another agent."""
+        self.created, self.outcome.samples = time.time(), []
+        with self.database.transaction():
+            self.database.query("UPDATE studies SET created = ? WHERE id = ?", (self.created, self.id))
+            self.database.query("UPDATE datapoints SET reference = NULL WHERE study = ?", (self.id,))
 
     def has_trials(self) -> bool:
         return bool(self.database.query("SELECT 1 FROM trials WHERE study = ? LIMIT 1", (self.id,)))
@@ -69,8 +102,8 @@ class Study:
         sql = f"SELECT {TRIAL_COLUMNS} FROM trials WHERE study = ? AND name = ? AND status = 'ok' ORDER BY id LIMIT ?"
         return [trial_from_row(row, 0.0) for row in self.database.query(sql, (self.id, BASELINE, most))]
 
-    def first_successes(self, most: int) -> list[Trial]:
-        sql = f"SELECT {TRIAL_COLUMNS} FROM trials WHERE study = ? AND status = 'ok' ORDER BY id LIMIT ?"
+    def first_trials(self, most: int) -> list[Trial]:
+        sql = f"SELECT {TRIAL_COLUMNS} FROM trials WHERE study = ? ORDER BY id LIMIT ?"
         return [trial_from_row(row, 0.0) for row in self.database.query(sql, (self.id, most))]
 
     def has_a_success(self) -> bool:
@@ -132,12 +165,26 @@ class Study:
         if rows := [dict(zip(names, (self.id, *trial_to_row(trial)), strict=True)) for trial in trials]:
             self.database.write_many(sql, rows)
 
+    @contextmanager
+    def cache_as_of(self, when: float) -> Iterator[None]:
+        """Inside, a key finds the answer that it had at that time, though it may have expired since."""
+        self._as_of = when
+        try:
+            yield
+        finally:
+            self._as_of = None
+
     def find_call(self, key: bytes) -> CachedCall | None:
-        sql = "SELECT facts, payload FROM calls WHERE key = ? ORDER BY id"
-        rows = self.database.query(sql, (key,))
+        times = (self.cached_since, math.inf)
+        if self._as_of is not None:
+            times = (-math.inf, self._as_of)
+        elif key.endswith(clock.KEY_ENDING):
+            times = (max(self.cached_since, time.time() - clock.SHARED_SECONDS), math.inf)
+        rows = self.database.query(FIND_CALL, (key, *times))
         # Version 1 didn't end a key with the model's key variable. Its entries serve unless only that tells two apart.
         if len(key) > _FIRST_KEY_LENGTH and not self.design.has_twins():
-            rows += [row for row in self.database.query(sql, (key[:_FIRST_KEY_LENGTH],)) if is_of_version_1(row[0])]
+            first = self.database.query(FIND_CALL, (key[:_FIRST_KEY_LENGTH], *times))
+            rows += [row for row in first if is_of_version_1(row[0])]
         return next(filter(None, (entry_from_row(*row) for row in rows)), None)
 
     def add_reservation(self, purpose: str, dollars: float) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from rolecast._engine.calls.broker import Bill, CachedCall
 from rolecast._engine.store.codec import entry_from_row, entry_to_row
 from rolecast._engine.store.database import Database
+from rolecast._engine.store.study import DAY, FIND_CALL
 
 _NO_STUDY = 0  # Studies are numbered from 1.
 
@@ -14,11 +16,12 @@ _NO_STUDY = 0  # Studies are numbered from 1.
 class ToolResults:
     """A broker's log that keeps cache entries, and no account of money."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cache_days: float = math.inf) -> None:
         self._database, self.lock = database, database.lock
+        self._cached_since = time.time() - cache_days * DAY
 
     def find_call(self, key: bytes) -> CachedCall | None:
-        rows = self._database.query("SELECT facts, payload FROM calls WHERE key = ? ORDER BY id", (key,))
+        rows = self._database.query(FIND_CALL, (key, self._cached_since, math.inf))
         return next(filter(None, (entry_from_row(*row) for row in rows)), None)
 
     def add_reservation(self, purpose: str, dollars: float) -> None:

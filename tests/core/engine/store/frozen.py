@@ -4,6 +4,7 @@ To freeze a new format, run `python -m core.engine.store.frozen` in tests/. Neve
 """
 
 import gzip
+import math
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -40,6 +41,7 @@ def search(store, requests, **keywords):
         score="exact",
         selector="brute_force",
         store=store,
+        cache_days=math.inf,  # The frozen stores only get older.
         **keywords,
     )
 
