@@ -42,7 +42,12 @@ _ROW_ID = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"name|category|topic|tags?|split|source|difficulty|level|notes?|comments?|meta(data.*)?|date"
-    r"|(created|modified|updated)at"
+    r"|(created|modified|updated)(at|by|on)?|timestamp|author|annotator|reviewer|owner|version|model|dataset|score"
+    r"|explanation|rationale|reasoning|(input|output|prompt|completion|total)?tokens|latency.*|cost"
+)
+_KEY_OF_A_RECORD = re.compile(r".+(?:[\s_.-](?i:id|uuid|at)|[a-z]I[Dd])")  # ticket_id, userId, closed_at
+_PART_OF_A_QUESTION = re.compile(
+    r"[a-j]|(option|choice|ending|answer|distractor|context|passage|document|premise|hypothesis|system|target).*"
 )
 _CONVERSATION = ("turns", "goal", "max_turns")
 _FLATTENED = {  # As LangSmith writes `inputs` and `outputs` to CSV.
@@ -50,6 +55,8 @@ _FLATTENED = {  # As LangSmith writes `inputs` and `outputs` to CSV.
     "expected": re.compile(r"(?:reference_)?outputs?[._](.+)", re.IGNORECASE),
 }
 _PASSAGE = 200  # Characters. A column of texts this long is content, whatever its name.
+_TAG_WORDS, _TAG_LENGTH, _ROWS_FOR_A_TAG = 2, 30, 4
+_NAME_THE_ANSWERS = "with expected='…', or pass expected=False to compare with the baseline's outputs."
 
 
 @dataclass(frozen=True)
@@ -99,12 +106,19 @@ def choose_columns(
                 "header. Pass the file's path instead, or give pandas header=."
             )
         if expected is None and len(rest) > 1:
-            _doubt_unlabelled(source.name, rest, "")
+            _refuse_misspelt_answers(source.name, rest)
+            _doubt_unlabelled(source.name, rest)
         return Reading(Pick({name: (name,) for name in columns}, as_dict=True), None, [])
     is_guess = inputs is None
     inputs = inputs or _conversation(_without(columns, labels)) or _only_other(source, columns, rows, labels, rest)
     reading = Reading(inputs, labels, _without(columns, inputs, labels))
     rest = _without(rest, inputs)
+    if labels is None and expected is None:
+        _refuse_misspelt_answers(source.name, rest)
+    if input is None:
+        _refuse_to_leave_out(source, reading, [name for name in rest if not _is_a_tag(name, rows)])
+    if source.unnamed:
+        warn(f"{_unnamed(source)} They are left out.")
     if is_guess and not _conversation(columns):  # Any other column may be the one that was meant.
         rest = [name for name in reading.left_out if not _is_id(name)]
     _doubt(source.name, reading, rest, input, expected)
@@ -123,9 +137,18 @@ def _may_matter(name: Any, rows: Rows) -> bool:
     """Whether a column could be part of the question or the answer."""
     if _is_id(name) or (str(name).startswith("__") and name not in ("__prefix", "__suffix")):  # promptfoo's own.
         return False
-    if _BOOKKEEPING.fullmatch(column_key(name)):
+    if _BOOKKEEPING.fullmatch(column_key(name)) or _KEY_OF_A_RECORD.fullmatch(str(name)):
         return 2 * sum(isinstance(text := row.get(name), str) and len(text) > _PASSAGE for row in rows) > len(rows)
     return _is_filled(name, rows)
+
+
+def _is_a_tag(name: Any, rows: Rows) -> bool:
+    """Whether the column only sorts the rows into a few groups, as a team or a priority does."""
+    if _PART_OF_A_QUESTION.fullmatch(column_key(name)) or is_usual(name):
+        return False
+    values = {str(row.get(name)) for row in rows}
+    are_short = all(len(value.split()) <= _TAG_WORDS and len(value) <= _TAG_LENGTH for value in values)
+    return are_short and len(values) * _ROWS_FOR_A_TAG <= len(rows)
 
 
 def _is_filled(name: Any, rows: Rows) -> bool:
@@ -162,36 +185,59 @@ def _assertions(source: str, columns: Sequence[Any], rows: Rows) -> Pick | None:
     return Pick.of(*found) if found else None
 
 
-def _doubt(source: str, reading: Reading, rest: list[Any], input: InputColumns, expected: ExpectedColumns) -> None:
-    """Warn of a choice that we made and that may be wrong. What the user named isn't doubted."""
-    inputs, labels = reading.inputs, reading.labels
-    answers = [name for name in rest if column_key(name) in _ANSWER_KEYS]
-    unused = [name for name in rest if name not in answers] if input is None else []
-    whole = [*inputs.columns, *unused][:10]
+def _refuse_to_leave_out(source: Source, reading: Reading, rest: list[Any]) -> None:
+    """With part of the question missing, every model would guess, and the cheapest guess would win."""
+    if any(place > 1 for place in source.unnamed):  # The first is where pandas writes its index.
+        raise UsageError(f"{_unnamed(source)} Give each column a name or, to leave them out, name the input.")
+    # Beside the answers, a column such as `solution` holds other answers. Beside a `label`, it is what is labelled.
+    is_classified = reading.labels and column_key(reading.labels.names[0]) == "label"
+    if not (unused := [name for name in rest if is_classified or column_key(name) not in _ANSWER_KEYS]):
+        return
+    inputs = reading.inputs.columns
+    whole = [*inputs, *unused][:10]
     template = " ".join(f"{name}: {{{name}}}" for name in whole)
-    to_add = unused and (
-        f" The agent doesn't get {_shown(unused)}. To add columns, pass input={whole!r} for a dict, or "
-        f"input={template!r} for one text. To confirm that it needs none, name its input."
+    raise UsageError(
+        f"{source.name} would be read as: {reading}. So the agent wouldn't get {_shown(unused)}, which may be part of "
+        f"the question. Pass input={whole!r} for a dict, or input={template!r} for one text. If it needs no more, pass "
+        f"input={inputs[0] if len(inputs) == 1 else inputs!r} (--input on the command line). "
+        "If one of them holds the answers, name it with expected='…'."
     )
+
+
+def _unnamed(source: Source) -> str:
+    return f"{source.name}: the values in column {', '.join(map(str, source.unnamed[:10]))} have no header."
+
+
+def _doubt(source: str, reading: Reading, rest: list[Any], input: InputColumns, expected: ExpectedColumns) -> None:
+    """Say what else might have been meant. What the user named isn't doubted."""
+    inputs, labels = reading.inputs, reading.labels
     if labels is None and expected is None and rest:
-        _doubt_unlabelled(source, rest, to_add or "")
+        _doubt_unlabelled(source, rest)
         return
     # Alone, a column such as `output_tokens` is no sign of a LangSmith export.
-    is_stray = labels and labels.as_dict and not all(map(_FLATTENED["input"].fullmatch, inputs.names))
-    to_choose = expected is None and (answers or is_stray)
-    if unused or to_choose:
-        other = " If the answers are in another column, name it with expected='…'." if to_choose else ""
-        warn(f"{source} is read as: {reading}.{to_add or ''}{other}")
+    if expected is None and labels and labels.as_dict and not all(map(_FLATTENED["input"].fullmatch, inputs.names)):
+        raise UsageError(
+            f"{source}: {_shown(labels.names)} may not be the expected answers. Name their column {_NAME_THE_ANSWERS}"
+        )
+    answers = [name for name in rest if column_key(name) in _ANSWER_KEYS]
+    to_add = " To add a column to the input, pass input=['…', '…']." if input is None and rest != answers else ""
+    to_choose = " If the answers are in another, name it with expected='…'." if answers and expected is None else ""
+    if to_add or to_choose:
+        warn(f"{source} is read as: {reading}.{to_add}{to_choose}")
 
 
-def _doubt_unlabelled(source: str, rest: list[Any], more: str) -> None:
-    fix = "with expected='…', or pass expected=False to compare with the baseline's outputs."
+def _refuse_misspelt_answers(source: str, rest: list[Any]) -> None:
     for name in rest:
         if difflib.get_close_matches(column_key(name), _ANSWER_KEYS, n=1, cutoff=0.8):
-            raise UsageError(f"{source}: the column {name!r} may hold the expected answers. Name it {fix}")
+            raise UsageError(
+                f"{source}: the column {name!r} may hold the expected answers. Name it {_NAME_THE_ANSWERS}"
+            )
+
+
+def _doubt_unlabelled(source: str, rest: list[Any]) -> None:
     warn(
         f"{source} is read as having no labels. If one of {_shown(rest)} holds the expected answers, "
-        f"name it {fix}{more}"
+        f"name it {_NAME_THE_ANSWERS}"
     )
 
 

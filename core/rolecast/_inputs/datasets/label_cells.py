@@ -29,9 +29,9 @@ def read_labels(source: Source, column: str, labels: list[Any]) -> list[Any]:
     if _PLURAL.search(column_key(column)):
         return [items or label for items, label in zip(lists, labels, strict=True)]
     if all(lists) and all(isinstance(item, str) for items in lists for item in items):
-        warn(
-            f"{source.name}: each cell of {column!r} looks like a list, and is read as one text. If any of its items "
-            "is a right answer, rename the column to 'answers'. If the whole list is the answer, use JSONL."
+        raise UsageError(
+            f"{source.name}: each cell of {column!r} looks like a list. If any of its items is a right answer, "
+            "rename the column to 'answers'. If the whole list is the answer, use JSONL."
         )
     return labels
 

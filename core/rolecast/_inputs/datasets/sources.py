@@ -44,6 +44,8 @@ class Source:
     in_memory: bool = False
     unit: str = "line"
     """What `lines` count."""
+    unnamed: Sequence[int] = ()
+    """The places, from 1, of columns that have values and no header."""
 
     def place(self, index: int) -> str:
         return f"{self.name}, {self.position(index)}"
@@ -102,9 +104,6 @@ def _unboxed(cell: Any) -> Any:
 def _from_table(name: str, table: Table, names: list[str], unit: str) -> Source:
     if len(table.rows) > 2 and _is_total(table.rows[-1].cells):
         warn(f"{name}, {unit} {table.rows.pop().line}: this row is left out, as it looks like a spreadsheet's total.")
-    if table.unnamed:
-        places = ", ".join(map(str, table.unnamed[:10]))
-        warn(f"{name}: the values in column {places} are left out, as they have no header. Give each column a name.")
     rows: list[dict[str, Any]] = [dict(zip(table.header, row.cells, strict=True)) for row in table.rows]
     dotted = {column_key(name.partition(".")[0]) for name in names if "." in name}
     for column in set(table.header):
@@ -113,7 +112,7 @@ def _from_table(name: str, table: Table, names: list[str], unit: str) -> Source:
                 values = [json.loads(row[column]) if row[column] else "" for row in rows]
                 for row, value in zip(rows, values, strict=True):
                     row[column] = value
-    return Source(name, rows, [row.line for row in table.rows], table.header, unit=unit)
+    return Source(name, rows, [row.line for row in table.rows], table.header, unit=unit, unnamed=table.unnamed)
 
 
 def _is_total(cells: list[str]) -> bool:

@@ -41,7 +41,8 @@ _FILLER = rf"(?:[ \"'(]*(?:{_ARTICLE}|{_BETWEEN})\b){{0,6}}[ \"'(]*"
 _NO = rf"(?:^|[^\w\s] ?|\b{_any_of('is are was be s get gets have has need needs offer with and but so')} )no"
 _DENIED_BEFORE = re.compile(
     rf"(?:(?:\b{_NOT}|n't|{_NO})\b{_FILLER}(?:\w+ {_OR}\b{_FILLER})?|\bnon-"
-    r"|(?:不是|并非|並非|而非|不属于|不屬於|不能|无法|無法|不予|没有|沒有|不需要|ไม่ใช่)(?:一[个個种種]|提供|办理)?[ \"'「]*)\Z",
+    r"|(?:不是|并非|並非|而非|不属于|不屬於|不能|无法|無法|不予|没有|沒有|不需要|ไม่ใช่)"
+    r"(?:一[个個种種]|提供|办理)?[ \"'「]*)\Z",
     re.MULTILINE,
 )
 _WITHOUT_BEFORE = re.compile(rf"\b{_WITHOUT}\b{_FILLER}\Z")

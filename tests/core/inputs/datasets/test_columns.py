@@ -14,24 +14,50 @@ LETTERS = "id,Question,A,B,C,D,Answer\n1,Which rusts?,gold,iron,tin,glass,B\n"
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (LETTERS, r"input 'Question'; expected 'Answer'; left out 'id', 'A', .* doesn't get 'A', 'B', 'C', 'D'\."),
-        ("question,Kontext,answer\nWer?,Ein Brief,Kafka\n", "doesn't get 'Kontext'"),
-        ("question,选项,answer\n哪个?,甲 乙,甲\n", "doesn't get '选项'"),
-        ("prompt,response,label\nHi,Go away,rude\n", "left out 'response'. If the answers are in another"),
-        (f"question,source,answer\nWho?,{'A long passage. ' * 20},Kafka\n", "doesn't get 'source'"),
-        ("prompt,ground_truth,answer\nWho?,Kafka,Mann\n", "expected 'ground_truth'; left out 'answer'"),
-        ("question,passage\nWho?,A letter\n", "no labels.*doesn't get 'passage'"),
-        ("question,output_tokens\nWho?,12\n", "expected 'output_tokens'. If the answers are in another"),
-        ("ticket,input_tokens,label\nHelp,12,bug\n", "input 'input_tokens'.*doesn't get 'ticket'"),
-        ("name,city,answer\nAda,Rome,yes\n", "input 'city'.*doesn't get 'name'"),
-        ("question,,answer\nWho?,A letter,Kafka\n", "column 2 are left out"),
+        (LETTERS, r"input 'Question'; expected 'Answer'; left out 'id', 'A', .* get 'A', 'B', 'C', 'D', which"),
+        ("question,A,B,answer\n" + "Is it?,yes,no,A\n" * 20, r"input=\['question', 'A', 'B'\].* input='question'"),
+        ("question,Kontext,answer\nWer?,Ein Brief,Kafka\n", "wouldn't get 'Kontext'"),
+        ("question,选项,answer\n哪个?,甲 乙,甲\n", "wouldn't get '选项'"),
+        ("prompt,response,label\nHi,Go away,rude\n", "wouldn't get 'response'"),
+        (f"question,source,answer\nWho?,{'A long passage. ' * 20},Kafka\n", "wouldn't get 'source'"),
+        ("question,passage\nWho?,A letter\n", "no labels.*wouldn't get 'passage'.*expected="),
+        ("question,output_tokens\nWho?,12\n", "'output_tokens' may not be the expected answers"),
+        ("ticket,input_tokens,label\nHelp,12,bug\n", "input 'input_tokens'.*wouldn't get 'ticket'"),
+        ("question,,answer\nWho?,A letter,Kafka\n", "column 2 have no header"),
         ("question,answer\nWho?,\"['Kafka', 'Franz Kafka']\"\n", "looks like a list"),
     ],
     ids=lambda value: value[:30],
 )
-def test_a_column_that_may_matter_is_never_left_out_in_silence(text, message):
+def test_a_reading_that_would_give_wrong_scores_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        load(text)
+
+
+def test_rows_in_memory_are_refused_alike():
+    rows = [{"question": "Who?", "context": "A letter", "answer": "Kafka"}]
+    with pytest.raises(UsageError, match="wouldn't get 'context'"):
+        Dataset(rows)
+    assert pairs(Dataset(rows, input="question")) == [("Who?", "Kafka")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("question,team,answer\n" + "Who?,north,Ann\nWho else?,south,Bo\n" * 4, "left out 'team'. To add"),
+        ("prompt,ground_truth,answer\nWho?,Kafka,Mann\n", "expected 'ground_truth'; left out 'answer'"),
+        ("name,city,answer\nAda,Rome,yes\n", "input 'city'.*left out 'name'"),
+        (",question,answer\nfirst,Who?,Kafka\n", "column 1 have no header"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_tags_and_other_answers_load_with_a_word(text, message):
     with pytest.warns(RolecastWarning, match=message):
         load(text)
+
+
+def test_ids_and_metadata_load_in_silence():
+    text = "ticket_id,userId,closed_at,annotator,explanation,question,answer\n7,8,2025-01-02,Ann,He signed,Who?,Kafka\n"
+    assert pairs(load(text)) == [("Who?", "Kafka")]
 
 
 def test_bookkeeping_and_a_choice_of_the_users_are_only_shown():

@@ -177,9 +177,8 @@ def test_a_missing_file_offers_its_neighbour():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("question,verdict\na,b\n", "no labels. If one of 'verdict'"),
+        ("question,verdict\n" + "a,b\n" * 4, "no labels. If one of 'verdict'"),
         ("question,answer\na,\n", "expected answers is empty"),
-        ("question,context,answer\na,b,c\n", r"input=\['question', 'context'\]"),
     ],
 )
 def test_a_doubtful_reading_is_never_silent(text, message):
