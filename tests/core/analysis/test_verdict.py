@@ -146,8 +146,8 @@ def test_a_combo_file_records_the_verdict_and_only_an_unsupported_one_warns(righ
     result = pair(right, 20).result(models={"a": {"name": "a"}})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        path = result.export("combo.yaml")
-        rolecast.use(result), rolecast.use(path), rolecast.use(result, combo="baseline")
+        path = result.export("combo.yaml", result.best)
+        rolecast.use(result, combo=result.best), rolecast.use(path), rolecast.use(result, combo="baseline")
     assert yaml.safe_load(path.read_text())["study"]["verdict"] == verdict
     assert [each.filename for each in caught if each.category is RolecastWarning] == [__file__] * 3 * (right == 10)
 

@@ -10,6 +10,7 @@ import rolecast
 from rolecast._api.keywords import SearchKeywords
 from rolecast._cli.flags import given_settings
 from rolecast._cli.parser import parse
+from rolecast._serving import combo_file
 
 DOCS = Path(__file__).parents[3] / "docs"
 GRAPH = """
@@ -87,7 +88,8 @@ def test_flags_lie_over_the_config(cli, project, provider):
     assert (ran.data["goal"]["min_score"], ran.data["goal"]["tolerance"], ran.data["budget"]) == (0.5, 0.02, 5)
     assert {combo["name"] for combo in ran.data["combos"]} == {None, "dear"} and ran.data["best"]["trials"] == 12
     assert ran.data["spent"] == pytest.approx(provider.billed)
-    assert rolecast.use(ran.data["files"]["export"]).combo == {"solver": "openai:new"}
+    assert rolecast.use(ran.data["files"]["export"]).combo == {} and "rolecast export --combo best" in ran.err
+    assert combo_file.load("out/c.yaml").proposal.roles["solver"].endpoints[0].label == "openai:new"
     assert Path("out/r.html").stat().st_size
 
 
@@ -140,7 +142,7 @@ def test_a_model_is_a_table_or_the_label_of_one_in_the_config(cli, project, prov
         ("run --config nowhere.toml", "nowhere.toml"),
         ("run --report .", "Can't write"),
         ("run --report app.py/report.html", "Can't write"),
-        ("run --export evals.csv", "is the study's dataset"),
+        ("run --export evals.csv", "no name for a combo file"),
         ("show", "There is no store"),
     ],
 )

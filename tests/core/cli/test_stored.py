@@ -23,11 +23,14 @@ def test_studies_are_listed_and_shown_from_a_folder_below(cli, project, provider
 
 def test_each_export_and_a_replay_of_the_recording(cli, project):
     cli("run --study s")
-    assert rolecast.use(cli("export").out.strip()).combo == {"planner": "openai:weak", "solver": "openai:strong"}
+    unproven = cli("export")
+    assert rolecast.use(unproven.out.strip()).combo == {} and "isn't proven" in unproven.err
+    cli("export --combo best")
+    assert rolecast.use("combo.yaml").combo == {"planner": "openai:weak", "solver": "openai:strong"}
     cli("export s other.yaml --combo 'planner=openai:strong, solver=openai:weak'")
     assert rolecast.use("other.yaml").combo == {"planner": "openai:strong", "solver": "openai:weak"}
     assert "Some that it has: planner=" in cli("export --combo nope").err
-    assert "model_list" in Path(cli("export --format litellm").out.strip()).read_text()
+    assert "model_list" in Path(cli("export --format litellm --combo best").out.strip()).read_text()
     assert Path(cli("export table.csv").out.strip()).read_text().startswith("name,role.planner")
     assert json.loads(Path(cli("export -o all.json").out.strip()).read_text())["study"] == "s"
     assert cli("export evals.csv").code == 2 and Path("evals.csv").read_text().startswith("question")

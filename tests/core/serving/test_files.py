@@ -139,8 +139,8 @@ def test_an_edit_applies_to_the_next_use():
     [
         ("", "not a combo file"),
         ("model_list: []", "not a combo file"),
-        (SMALL.replace("version: 1\n", ""), "Add the line `version: 2`"),
-        (SMALL.replace("1", "3") + "novelty: 1", "version 3.*Upgrade"),
+        (SMALL.replace("version: 1\n", ""), "Add the line `version: 3`"),
+        (SMALL.replace("1", "4") + "novelty: 1", "version 4.*Upgrade"),
         (SMALL.replace("1", "one"), "no version 'one'"),
         (SMALL.replace("roles", "role"), "Did you mean 'roles'"),
         ("version: 1\nroles:\nsolver: strong", "indent it under"),

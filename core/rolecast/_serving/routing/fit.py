@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
+from rolecast._analysis.advice import advise
 from rolecast._analysis.measurements import Measurements
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.goal import Goal, Means, given_baseline
 from rolecast._engine.domain.records import BASELINE
 from rolecast._inputs.datasets.identity import content_hash
-from rolecast._serving.export import choose_combo, entry_data, is_proven, version_for
+from rolecast._serving.export import choose_combo, entry_data, version_for
 from rolecast._serving.routing.features import Features, describe
 from rolecast._serving.routing.regression import learn
 from rolecast._serving.routing.report import RouterReport
@@ -62,7 +63,7 @@ def fit(
             report = validate(table, inputs, groups, goal, frontier_only=frontier_only)
             rule = SavedRule.of(learn(table, inputs, groups, columns, goal))
     combos = [SavedCombo(labels=pool[column].combo, entry=entry_data(analysis, pool[column])) for column in columns]
-    if given is None and analysis.baseline and (why := _why_not(analysis, goal, report, pool[best], measurements[0])):
+    if given is None and analysis.baseline and (why := _why_not(analysis, asked, report, pool[best], measurements[0])):
         verdict = report.verdict.replace(FALLS_BACK, why) if not report.helps else f"{NO_GAIN}. {why}"
         report, rule = dataclasses.replace(report, helps=False, verdict=verdict), None
         combos = [SavedCombo(labels={}, entry=entry_data(analysis, analysis.baseline))]
@@ -84,7 +85,10 @@ def _why_not(
 ) -> str | None:
     """Why the agent should stay as written. A router is only compared with other combos, which may all be worse."""
     baseline = analysis.search.measurements.get(BASELINE)
-    if not baseline or is_proven(analysis, fixed):
+    advice = advise(
+        dataclasses.replace(analysis.snapshot, goal=goal), analysis.search, analysis.phases["holdout"], fixed
+    )
+    if not baseline or advice.verdict == "switch":
         return None
     if analysis.snapshot.blind_spots:
         return f"The study's scores can't be trusted, {_STAYS}"
@@ -96,6 +100,7 @@ def _why_not(
     today = Means(first.score + first.loss_to(baseline), baseline.cost, baseline.latency)
     if goal.weighs_cost and today.cost is None:
         return None
+    goal = _without_max_loss(goal, analysis, first)
     return None if winner(goal, {0: routed, 1: today}) == 0 else f"The baseline serves the goal better, {_STAYS}"
 
 

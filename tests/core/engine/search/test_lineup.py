@@ -125,7 +125,11 @@ def test_shared_roles_are_one_choice_for_the_selector_and_two_roles_for_the_user
     assert baseline.candidates == (1, None)
     assert baseline.candidate_costs[0] == pytest.approx((baseline.role_costs[0] / 20, baseline.role_costs[0]))
 
-    assert list(yaml.safe_load(result.export("combo.yaml").read_text())["roles"]) == ["bull", "bear", "judge"]
+    assert list(yaml.safe_load(result.export("combo.yaml", result.best).read_text())["roles"]) == [
+        "bull",
+        "bear",
+        "judge",
+    ]
     assert "role.bull,role.bear,role.judge" in result.to_csv("combos.csv").read_text()
     assert result.to_recording("recording.csv").read_text().startswith('"role.(bull, bear)",role.judge,')
     assert "bear" in repr(result) and "bear" in Path(result.report("report.html")).read_text()

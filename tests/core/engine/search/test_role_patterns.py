@@ -57,7 +57,7 @@ def test_patterns_name_the_roles_of_a_search_and_of_all_that_is_made_from_it(pro
 
     file = rolecast.Store().load(result.study).export("combo.yaml")
     data = yaml.safe_load(file.read_text())
-    assert list(data["patterns"].items()) == list(ROLES.items()) and data["version"] == 2
+    assert list(data["patterns"].items()) == list(ROLES.items()) and data["version"] == 3
     Router.fit(result).save("router.json")
     for source in (file, result, "router.json"):
         rolecast.use(source).run(agent, "q")

@@ -62,10 +62,10 @@ def test_a_combo_file_holds_it_whole_under_a_version_that_older_releases_refuse(
         result.export("combo.yaml")
         run = rolecast.use("combo.yaml").run(agent_of(provider), "q")
         with pytest.raises(UsageError, match="which a proxy can't do"):
-            result.export("proxy.yaml", format="litellm")
+            result.export("proxy.yaml", result.best, format="litellm")
     data = yaml.safe_load(Path("combo.yaml").read_text())
     role = data["roles"]["solver"]
-    assert (data["version"], role["always"], role["when"]) == (2, ["refund"], {"tool_errors": 2})
+    assert (data["version"], role["always"], role["when"]) == (3, ["refund"], {"tool_errors": 2})
     assert (run.output, run.combo) == ("small", {"solver": candidate.label})
     assert run.cost == pytest.approx(sum(entry.cost for entry in provider.ledger[-2:]))
     assert [entry.body.get("temperature") for entry in provider.ledger if entry.model == "small"] == [0.5, 0.5]

@@ -53,10 +53,22 @@ def test_max_loss_is_measured_from_the_baseline(plain_study):
         return float(skilled(model.name, input) if model else "greet" in input)
 
     # The baseline is no better than the weak model, so the strong one is never needed.
-    router = Router.fit(study(tasks(60), agent=agent, baseline=True), Goal(max_loss=0.02))
-    assert picks(router, EASY, HARD) == ["weak", "weak"]
+    result = study(tasks(60), agent=agent, baseline=True)
+    assert picks(Router.fit(result, Goal(max_loss=0.2)), EASY, HARD) == ["weak", "weak"]
+    assert Router.fit(result, Goal(max_loss=0.02)).combos == [{}]  # So few inputs can't prove so small a loss.
     with pytest.raises(UsageError, match="this study has none"):
         Router.fit(plain_study, Goal(max_loss=0.02))
+
+
+@pytest.mark.parametrize(("price", "serves"), [(COSTS["strong"], True), (COSTS["weak"], False)])
+def test_a_router_that_helps_is_served_unless_the_baseline_is_better(price, serves):
+    def agent(input):
+        model = rolecast.model_for("solver")
+        rolecast.charge(COSTS[model.name] if model else price)
+        return float(skilled(model.name, input) if model else 1)
+
+    router = Router.fit(study(tasks(), agent=agent, baseline=True), THRIFTY)
+    assert router.report.helps == serves and router.choose(EASY) == ({"solver": "weak"} if serves else {})
 
 
 def test_a_cost_limit_is_kept_on_new_inputs(plain_study):
