@@ -51,7 +51,8 @@ def main() -> None:
         )
         print(result)
 
-        with rolecast.use(result):
+        # So few examples can't prove the winner, and only a proven or a named combo is served.
+        with rolecast.use(result, combo=result.best):
             print(agent("Bo packs 12 boxes of 12 pears. How many pears?"))
         print("That call was served by:", ", ".join(entry.model for entry in provider.ledger[-2:]))
 

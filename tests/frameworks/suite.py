@@ -92,7 +92,8 @@ class FrameworkSuite:
     def test_the_combo_file_serves_each_agent_its_model(self, provider):
         agent, combo = self.build(provider), dict(zip(PATTERNS, self.candidates, strict=True))
         result = self.search(provider, agent, 1, models={role: [model] for role, model in combo.items()})
-        deployment, before = rolecast.use(result.export("combo.yaml"), prices=provider.prices), len(provider.ledger)
+        deployment = rolecast.use(result.export("combo.yaml", result.best), prices=provider.prices)
+        before = len(provider.ledger)
 
         is_async = inspect.iscoroutinefunction(agent)
         run = asyncio.run(deployment.arun(agent, "q7")) if is_async else deployment.run(agent, "q7")

@@ -31,7 +31,7 @@ with Provider(lambda request: request.model, prices=prices) as provider, httpx.C
     models = [provider.model(name) for name in prices]
     result = rolecast.optimize(agent, dataset=dataset, models=models, score="exact", budget=1)
     result.report("report.html")
-    with rolecast.use(result.export("combo.yaml")):
+    with rolecast.use(result.export("combo.yaml", result.best)):
         print(agent("deployed"), result.best.score)
 """
 

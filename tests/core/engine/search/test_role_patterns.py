@@ -55,12 +55,12 @@ def test_patterns_name_the_roles_of_a_search_and_of_all_that_is_made_from_it(pro
     assert result.best.combo == {"planner": "weak", "solver": "strong"}
     assert result.spent == pytest.approx(provider.billed) and not result.notes
 
-    file = rolecast.Store().load(result.study).export("combo.yaml")
+    file = rolecast.Store().load(result.study).export("combo.yaml", result.best.combo)
     data = yaml.safe_load(file.read_text())
     assert list(data["patterns"].items()) == list(ROLES.items()) and data["version"] == 3
-    Router.fit(result).save("router.json")
-    for source in (file, result, "router.json"):
-        rolecast.use(source).run(agent, "q")
+    Router.fit(result, combos=[result.best]).save("router.json")
+    for deployment in (rolecast.use(file), rolecast.use(result, combo=result.best), rolecast.use("router.json")):
+        deployment.run(agent, "q")
         assert [entry.model for entry in provider.ledger[-2:]] == ["weak", "strong"]
     with rolecast.use(file):
         assert asked(provider, lambda: agent("q")) == ["weak", "strong"]
