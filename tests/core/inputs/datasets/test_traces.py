@@ -249,3 +249,13 @@ def test_a_damaged_export_is_read_or_refused_with_a_reason(row):
             assert len(Dataset([row | {field: value}])) == 1
         except UsageError as error:
             assert "The dataset" in str(error)
+
+
+def test_a_run_that_a_guardrail_stopped_is_kept_and_expects_the_block():
+    tripped = "InputGuardrailTripwireTriggered('Guardrail InputGuardrail triggered tripwire')"
+    crashed = "KeyError('x')\nTraceback:\n  File guardrails.py"
+    rows = [run("a", "one"), run("b", "two", error=tripped, outputs=None), run("c", "three", error=crashed)]
+    assert pairs(rows, "1 run that failed") == [
+        ({"question": "one"}, {"answer": "ONE"}),
+        ({"question": "two"}, "blocked"),
+    ]

@@ -36,7 +36,8 @@ def _spans(row: Row) -> Iterator[Span]:
         tops = [each for each in observations if each.parent == trace["id"]]
         input, output = decoded(trace.get("input")), decoded(trace.get("output"))
         failed = _fields(trace).get("level") == "ERROR" or (bool(tops) and max(tops, key=lambda top: top.start).failed)
-        yield Span(trace["id"], None, str(trace.get("name") or ""), input, output, trace, failed=failed)
+        name, error = str(trace.get("name") or ""), " ".join(top.error for top in tops)
+        yield Span(trace["id"], None, name, input, output, trace, failed=failed, error=error)
     yield from observations
 
 
@@ -54,6 +55,7 @@ def _observation(row: Row, trace: object) -> Span:
         kind=_KINDS.get(fields["type"], "tool"),
         start=str(fields["starttime"]),
         failed=fields.get("level") == "ERROR",
+        error=str(fields.get("statusmessage") or ""),
         unfinished=not fields.get("endtime", True),
     )
 

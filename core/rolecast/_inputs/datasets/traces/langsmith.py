@@ -21,6 +21,7 @@ def _spans(run: Row) -> Iterator[Span]:
         fields=run,
         kind="tool",  # A run always records its inputs, so none stands in for its parent's.
         failed=bool(run.get("error")) or run.get("status") == "error",
+        error=str(run.get("error") or ""),
         unfinished=run.get("status") in ("pending", "interrupted") or not run.get("end_time", True),
     )
 

@@ -60,6 +60,7 @@ def _span(span: Row) -> Span:
         kind=next((kind for kind, names in _KINDS.items() if kinds & names), "step"),
         start=int(span.get("startTimeUnixNano", 0)),
         failed=span.get("status", {}).get("code") in (2, "STATUS_CODE_ERROR"),
+        error=str(span.get("status", {}).get("message") or ""),
         remote_parent=bool(int(span.get("flags", 0)) & _REMOTE_PARENT),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from rolecast._util.errors import UsageError
 from rolecast._util.text import count
 
 _NO_INPUT = "with no input"
+# A trace can't be run again to tell a block from a crash, so its error's first line has to say.
+_BLOCK = re.compile(r".*(guardrail|tripwire|refusal|blocked|content.?(filter|policy)|PIIDetection)", re.IGNORECASE)
 
 
 def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> Source:
@@ -35,11 +38,14 @@ def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> S
     runs, skipped, borrowed = [], Counter[str](), 0
     for root in roots:
         run = _with_inner_input(root, children) if needs_input and is_empty(root.input) else root
+        is_borrowed = run is not root
+        if run.failed and _BLOCK.match(run.error[:1000]):  # Without these inputs, no guardrail would be tested.
+            run = replace(run, failed=False, output="blocked")
         if reason := _why_not(run, needs_input):
             skipped[reason] += 1
         else:
             runs.append(run)
-            borrowed += run is not root
+            borrowed += is_borrowed
     left_out = [f"{count(number, 'run')} {reason}" for reason, number in skipped.items()]
     left_out += [count(len(spans) - len(roots), "child run")] if len(spans) > len(roots) else []
     if not runs:
@@ -93,6 +99,7 @@ def _with_inner_input(root: Span, children: Mapping[object, list[Span]]) -> Span
         output=first.output if alone and is_empty(root.output) else root.output,
         fields={**first.fields, **root.fields},
         failed=root.failed or max(outermost, key=lambda span: span.start).failed,
+        error=root.error or max(outermost, key=lambda span: span.start).error,
     )
 
 

@@ -28,6 +28,7 @@ class Span:
     """A retriever or an embedding counts as a tool: its input is never the agent's."""
     start: Any = ""
     failed: bool = False
+    error: str = ""
     unfinished: bool = False
     remote_parent: bool = False
     """Its parent is in another service, which the export may leave out."""
