@@ -11,6 +11,8 @@ import agents
 import pytest
 import yaml
 from autogen_agentchat.agents import AssistantAgent
+from hypothesis import given
+from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_openai import ChatOpenAI
@@ -20,6 +22,7 @@ import rolecast
 from core.serving.helpers import async_client_of, client_of
 from integrations.autogen.helpers import INFO, client
 from rolecast import Price, RolecastWarning
+from rolecast._engine.domain.callers import Caller, KnownCaller, learnt
 from rolecast.testing import Provider, ToolCall
 
 PRICES = {name: Price(2, 4) for name in ("base", "other", "small", "gpt-5.1", "gpt-4o")}
@@ -187,6 +190,8 @@ def test_graphs_are_told_apart_by_name_and_by_nodes(provider):
     with installed(provider) as (called, _):
         assert called(invoking(graph_of(classify=idle, answer=answer, log=idle))) == "small"
         assert called(invoking(graph_of(draft=idle, answer=answer))) == "base"
+        # LangGraph's server gives a name to a graph that has none.
+        assert called(invoking(graph_of(classify=idle, answer=answer).copy({"name": "support"}))) == "small"
 
 
 def test_a_measured_graph_is_swapped_inside_a_larger_one(provider):
@@ -260,6 +265,19 @@ def test_an_agent_that_is_left_alone_sends_what_it_would_without_us(provider):
         with installed(provider) as (called, _):
             called(other)
         assert provider.ledger[-1].body == without_us
+
+
+texts = st.lists(st.sampled_from("abcdef"), max_size=8).map(" ".join)
+names = st.frozensets(st.sampled_from("abcd"))
+
+
+@given(st.lists(st.builds(Caller, system=texts, tools=names, model=st.sampled_from("xy")), max_size=30))
+def test_every_call_that_a_search_saw_is_recognised(callers):
+    stored = []
+    for caller in callers:
+        stored = learnt(stored, [caller._replace(role="agent")])
+    known = list(map(KnownCaller.from_data, stored))
+    assert all(None in [each.difference(caller) for each in known] for caller in callers)
 
 
 def test_it_holds_in_another_process(provider):

@@ -80,12 +80,15 @@ def _search(launch: Launch, folder: Path, options: Namespace, output: Output) ->
                 error.add_note(f"What was paid for is kept. Go on with: {_again('resume', error.result, store, here)}")
             raise
 
+    if not output.as_json:  # First, so that what is said of the files comes last.
+        output.give({}, result)
     written: dict[str, Any] = {}
     if "report" in files:
         written["report"] = result.report(files["report"])
     if "export" in files and result.best is not None and not result.best._never_worked:
         written["export"] = result.export(files["export"])
-    output.give({**result.to_dict(), "files": written} if output.as_json else {}, result)
+    if output.as_json:
+        output.give({**result.to_dict(), "files": written})
     for kind, path in files.items():
         output.say(f"Wrote {path}" if kind in written else f"There is no winner, so {path} was not written.")
     if store and not output.as_json:

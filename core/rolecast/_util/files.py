@@ -92,7 +92,8 @@ def write_file(path: str | os.PathLike[str], text: str, kind: FileKind = _REPLAC
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             if kind.private and draft.is_file():  # Not a pipe or a terminal.
-                draft.chmod(mode)
+                with suppress(PermissionError):  # Some file systems have no modes.
+                    draft.chmod(mode)
                 keep_out_of_git(file)
             stream.write(text.encode(errors="replace"))
         if kind.atomic:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, cast
 
 from rolecast._engine.calls.exchange import Exchange
@@ -47,10 +48,12 @@ def _name_as_written(exchange: Exchange[Any], scope: Scope) -> tuple[str, Instru
 
 def _caller(exchange: Exchange[Any], role: str) -> Caller:
     """It is read once, though a call is named several times on its way."""
-    if (caller := vars(exchange).get("_caller")) is None:
+    if "_caller" not in vars(exchange):
         visit = VISIT.get()
-        caller = ((visit and visit.caller) or _PLAIN)._replace(role=role, model=exchange.written_model())
-        if told := exchange.instructions():
-            caller = caller._replace(system=told.system, tools=frozenset(filter(None, told.tools.split(", "))))
+        caller = ((visit and visit.caller) or _PLAIN)._replace(role=role)
+        with suppress(Exception):  # A request that can't be read mustn't cost the agent its answer.
+            caller = caller._replace(model=exchange.written_model())
+            if told := exchange.instructions():
+                caller = caller._replace(system=told.system, tools=frozenset(filter(None, told.tools.split(", "))))
         vars(exchange)["_caller"] = caller
-    return cast(Caller, caller)
+    return cast(Caller, vars(exchange)["_caller"])

@@ -13,6 +13,8 @@ _CHARACTERS_READ = 2000
 _PHRASES_KEPT = 32
 _MOST_PROMPTS = 6
 """A role with more system prompts than this is taken to write one for each input."""
+_MOST_KNOWN = 200
+_PREBUILT_NODES = {"model", "agent", "tools"}
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
 
 
@@ -77,12 +79,13 @@ class KnownCaller(NamedTuple):
             ("its system prompt", self.phrases, phrases, _same_prompt),
             ("its tools", self.tools, caller.tools, _same_tools),
         ]
-        one_sided, recognised = None, phrases is None
+        own_nodes = (self.nodes & caller.nodes) - _PREBUILT_NODES
+        one_sided, recognised = None, phrases is None or len(own_nodes) > 1
         for name, known, seen, same in traits:
             if known and seen:
                 if not same(known, seen):
                     return name
-                recognised = recognised or same is not _same_nodes  # All prebuilt agents have the same nodes.
+                recognised = recognised or same is not _same_nodes
             elif known is not None and seen is not None and (known or seen):
                 one_sided = one_sided or name
         # A first tool, or a name, is an edit only if something else shows that this is the same agent.
@@ -99,17 +102,22 @@ def learnt(stored: Iterable[Mapping[str, Any]], callers: Iterable[Caller]) -> li
 
 def _learn(known: list[KnownCaller], caller: Caller) -> None:
     new = KnownCaller.of(caller)
-    same_place = [each for each in known if each[:3] == new[:3]]
+    same_place = [each for each in known if _place(each) == _place(new)]
     phrases = _phrases(caller.system or "")
     for each in same_place:
         if each.phrases is None or each.phrases == phrases or _same_prompt(each.phrases, phrases):
             known[known.index(each)] = _merged([each, new], each.phrases and each.phrases & phrases)
             return
-    known.append(new)
     if len(same_place) >= _MOST_PROMPTS:
         fixed = phrases.intersection(*(each.phrases for each in same_place if each.phrases is not None))
-        known[:] = [each for each in known if each[:3] != new[:3]]
+        known[:] = [each for each in known if each not in same_place]
         known.append(_merged([*same_place, new], fixed or None))
+    elif len(known) < _MOST_KNOWN:  # An agent may name a graph or a role after each input.
+        known.append(new)
+
+
+def _place(known: KnownCaller) -> tuple[object, ...]:
+    return known.role, known.graph, known.nodes, bool(known.tools)
 
 
 def _merged(callers: list[KnownCaller], phrases: frozenset[str] | None) -> KnownCaller:
