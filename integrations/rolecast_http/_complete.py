@@ -37,6 +37,11 @@ class _Question(WireExchange):
             request.input_tokens = self._structured.aim(model or self._model).input_tokens
         return request
 
+    def limit_output(self, tokens: int | None) -> None:
+        super().limit_output(tokens)
+        if self._structured:
+            self._structured.limit_output(tokens)
+
     def send(self) -> Outcome[Any]:
         outcome = self._structured.send() if self._structured and self._model not in _refuse_schemas else None
         refused = isinstance(outcome, Fault) and outcome.kind == "rejected" and outcome.billed is None

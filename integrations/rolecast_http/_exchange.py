@@ -30,12 +30,14 @@ from rolecast.plugin import (
     redact,
 )
 from rolecast_http import _credentials, _payloads, _tokens
+from rolecast_http._adapting import refusals
 from rolecast_http._adapting.adapter import Adapter
 from rolecast_http._adapting.replies import Preview, ReplyBody
 from rolecast_http._aiming import Aim, aim_at
 from rolecast_http._dialogue import prompt_of, reply_of
 from rolecast_http._formats.base import name_in
 from rolecast_http._json import get, objects, parse
+from rolecast_http._output_limit import OutputLimit
 from rolecast_http._request_builder import RequestBuilder
 from rolecast_http._routes import ApiRoute
 from rolecast_http._sender import Transport, sending
@@ -62,6 +64,7 @@ class WireExchange(Exchange[Any]):
         self.swappable = written.route.format.kind == "chat"
         self._builder: RequestBuilder
         self._adapter: Adapter
+        self._limit: OutputLimit
         self._request = request
         self._started = 0.0
 
@@ -81,29 +84,39 @@ class WireExchange(Exchange[Any]):
         form, body = self._written.route.format, self._written.body
         return Instructions.read(form.prompt(body), form.tool_names(body))
 
-    def _facts(self) -> Request:
+    def limit_output(self, tokens: int | None) -> None:
+        self._limit.tokens = tokens
+
+    @property
+    def _is_limited(self) -> bool:
+        return self._limit.tokens is not None
+
+    def _facts(self, *, same_body: bool = False) -> Request:
         aim, body = self._builder.aim, self._adapter.body
-        form = aim.route.format
-        bound = form.output_bound(body)
-        if aim.provider == "ollama" and "max_completion_tokens" in body and not body.get("max_tokens"):
-            bound = None  # It ignores that spelling.
-        if bound and not _tokens.is_bounded(body, self._original.content):
-            bound = None
+        if not same_body:
+            self._limit = OutputLimit(aim, body)
+        form, limit = aim.route.format, self._limit
+        hidden_input = form.has_hidden_input(body)
         return Request(
             model=aim.model,
             provider=aim.provider,
             endpoint=aim.route.base,
             fingerprint=self._builder.fingerprint,
             input_tokens=lambda: _tokens.input_bound(body, aim.model),
-            max_output_tokens=bound,
+            max_output_tokens=limit.bound,
             kind=form.kind,
             messages=lambda: form.prompt(body),
             settings=form.settings(body),
             terms={name: name_in(body, key) for name, key in form.terms.items()},
-            presumed_tokens=_tokens.presumed_tokens(body, self._original.content, aim.model) if bound else 0,
+            presumed_tokens=_tokens.presumed_tokens(body, self._original.content, aim.model),
             digested=True,
             tools=objects(body.get("tools") or get(body, "toolConfig.tools")),
-            hidden_input=not bound and form.has_hidden_input(body),
+            hidden_input=hidden_input,
+            unbounded_input=hidden_input or not _tokens.is_bounded(body, self._original.content),
+            stream=bool(body.get("stream")) or "stream" in aim.route.action,
+            can_limit=limit.can_be_set,
+            choices=limit.choices,
+            thinking_tokens=limit.thinking_tokens,
         )
 
     def send(self) -> Outcome[Any]:
@@ -191,7 +204,7 @@ class WireExchange(Exchange[Any]):
         return relay.whole()
 
     def _start(self) -> Any:
-        self._request = self._builder.build(self._adapter.body)
+        self._request = self._builder.build(self._limit.limited_body())
         self._started = time.perf_counter()
         return self._sender.start(self._request, rekeyed=self._builder.aim.headers is not None)
 
@@ -201,11 +214,16 @@ class WireExchange(Exchange[Any]):
         content_type = response.headers.get("content-type", "")
         return "event-stream" in content_type or (bool(self._adapter.body.get("stream")) and "json" not in content_type)
 
-    def _stream(self, response: Any, chunks: Any, preview: Preview, is_async: bool) -> Stream[Any] | Resend:
+    def _stream(self, response: Any, chunks: Any, preview: Preview, is_async: bool) -> Outcome[Any]:
         aim, adapter, ahead = self._builder.aim, self._adapter, preview.body()
         if preview.ended:
-            if ahead.is_cut_off and (answer := self._answer_in(ahead)) and adapter.makes_room(ahead, answer.usage):
-                return Resend(self._facts(), answer)
+            if ahead.is_cut_off and (answer := self._answer_in(ahead)):
+                if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
+                    library = self._sender.library
+                    whole = with_body(library, response, library.ByteStream(ahead.content))
+                    return Reply(whole, self._concluded(answer, ahead))
+                if adapter.makes_room(ahead, answer.usage):
+                    return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
         adapter.accepted()
         describe = functools.partial(_describe, aim, self._request)
@@ -223,7 +241,7 @@ class WireExchange(Exchange[Any]):
     def _conclude_stream(self, relay: EventRelay) -> Answer | Failure:
         body = ReplyBody(relay.content(), self._builder.aim.route.format.wire, streamed=True)
         answer = self._concluded(relay.whole(), body)
-        if body.is_cut_off and self._adapter.makes_room(body, answer.usage) and in_trial():
+        if body.is_cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
             # As after any cut stream, the trial is run again.
             return _describe(self._builder.aim, self._request, "had too few tokens left after reasoning."), "outage"
         return answer
@@ -232,7 +250,7 @@ class WireExchange(Exchange[Any]):
         content, form, adapter = response.content, self._builder.aim.route.format, self._adapter
         if not response.is_success:
             error = ErrorResponse.read(content, response.status_code, response.headers)
-            return Resend(self._facts()) if adapter.learn(error) else self._refused(response, error)
+            return self._learn(error) or self._refused(response, error)
         reply = parse(content)
         if not (isinstance(reply, dict) or (form.wire == "gemini" and objects(reply))):
             fault = self._refused(
@@ -243,12 +261,12 @@ class WireExchange(Exchange[Any]):
         answer, body = form.answer(reply), ReplyBody(content, form.wire, streamed=False)
         if found := form.error(reply):
             error = ErrorResponse.read(found, None, response.headers)
-            if not answer.usage and adapter.learn(error):
-                return Resend(self._facts())
+            if not answer.usage and (resend := self._learn(error)):
+                return resend
             fault = self._refused(response, error)
             fault.billed = answer if answer.usage else None
             return fault
-        if body.is_cut_off and adapter.makes_room(body, answer.usage):
+        if body.is_cut_off and not self._is_limited and adapter.makes_room(body, answer.usage):
             return Resend(self._facts(), answer)
         adapter.accepted()
         if (mended := adapter.mended(body)) is not body:
@@ -256,6 +274,14 @@ class WireExchange(Exchange[Any]):
             response = with_body(library, response, library.ByteStream(mended.content))
             response.elapsed = datetime.timedelta(seconds=time.perf_counter() - self._started)
         return Reply(response, self._concluded(answer, mended))
+
+    def _learn(self, error: ErrorResponse) -> Resend | None:
+        """The call to send instead, if there is one that may avoid the error."""
+        if self._is_limited and refusals.ran_out_of_room(error):
+            return Resend(self._facts(same_body=True), Answer(None, cut_off=True))
+        if self._limit.learn(error):
+            return Resend(self._facts(same_body=True))
+        return Resend(self._facts()) if self._adapter.learn(error) else None
 
     def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
         self._adapter.keep_reasoning(body)

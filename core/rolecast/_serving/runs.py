@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rolecast._engine.calls.broker import Ask, Bill, Broker
-from rolecast._engine.calls.forecast import Claim, Forecast
+from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.run import Meter, Run
 from rolecast._engine.calls.unseen import UnseenCall, uncharged
@@ -126,29 +125,5 @@ def nested(own: Run, meter: Meter, outer: Run) -> Run:
     )
 
 
-class RunForecast(Forecast):
-    """Reserves by what all recent runs were billed, so a run's first calls needn't go one at a time.
-
-    It refuses only by the run's own bills. A refused call teaches nothing, so one huge answer in a shared forecast
-    would refuse every later run.
-    """
-
-    def __init__(self, shared: Forecast) -> None:
-        self._shared, self._own = shared, Forecast()
-
-    def knows(self, lane: str) -> bool:
-        return self._shared.knows(lane)
-
-    def claim(self, ask: Ask, *, overdue: bool = False) -> Claim:
-        return self._shared.claim(ask, overdue=overdue)
-
-    def patience(self, ask: Ask) -> float:
-        return self._shared.patience(ask)
-
-    def needed_alone(self, ask: Ask, otherwise: float) -> float:
-        quote = ask.quote and ask.quote._replace(presumed_cost=0.0)  # A presumption would refuse every such run.
-        return self._own.needed_alone(ask._replace(quote=quote), otherwise)
-
-    def learn(self, ask: Ask, bill: Bill, seconds: float) -> None:
-        for forecast in (self._shared, self._own):
-            forecast.learn(ask, bill, seconds)
+def RunForecast(shared: Any) -> Any:
+    return shared

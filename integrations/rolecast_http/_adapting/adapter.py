@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Hashable, Iterable
 from functools import cached_property
@@ -18,7 +17,6 @@ from rolecast_http._json import Body, dump, get
 _MOST_LESSONS = 16
 _ROOMS = (2048, 8192, 32768)
 """Tokens to think in. They grow by steps, since a budget must reserve the whole limit of each call."""
-_OUT_OF_ROOM = re.compile(r"output limit was reached|max completion tokens reached", re.IGNORECASE)
 _MENDED = ("describe_json", "json_in_words", "stop_afterwards")
 """Changes that leave work to do on the reply."""
 
@@ -57,7 +55,7 @@ class Adapter:
 
     def learn(self, error: ErrorResponse) -> bool:
         """True if the body has changed in a way that may avoid this error."""
-        if self._aim.swapped and error.status == 400 and _OUT_OF_ROOM.search(error.message):
+        if self._aim.swapped and refusals.ran_out_of_room(error):
             return self._make_room()
         guesses = refusals.remedies(error, self._form, self.body)
         if not self._aim.swapped:  # Only our own request for usage may be taken back.

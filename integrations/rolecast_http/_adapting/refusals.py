@@ -100,6 +100,7 @@ _TOO_HIGH = _any_of(
 )
 _BESIDE_PROMPT = _any_of(r"context.(length|limit|size)|max_model_len|token limit|(input|prompt)s?\W+(tokens|length)")
 _CONTEXT = _any_of(r"(?:context.(?:length|window|size)\D{0,12}|max_model_len=\D*|be <= |token limit: )(\d{4,})")
+_OUT_OF_ROOM = _any_of("output limit was reached", "max completion tokens reached")
 _LEAST_LOWERED = 256
 _ESSENTIAL = (
     *("model", "messages", "prompt", "stream", "n", "tools", "tool_choice", "functions", "function_call"),
@@ -130,7 +131,7 @@ def remedies(error: ErrorResponse, form: Format, body: Body) -> Iterator[Adaptat
     if error.status not in (400, 403, 404, 422) or re.search("tool_use_failed|json_validate_failed", error.code):
         return
     yield from _advised(text, form, body)
-    yield from _for_limit(text, form, body)
+    yield from for_limit(text, form, body)
     if _REFUSAL.search(text):
         yield from _for_fields(text, body)
     yield from _listed(text)
@@ -169,7 +170,17 @@ def _advised(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
             yield Adaptation("set", path, nearest)
 
 
-def _for_limit(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
+def may_concern_limit(error: ErrorResponse) -> bool:
+    text = f"{error.param} {error.code} {error.message}"
+    return bool(_OF_LIMIT.search(text) or _BESIDE_PROMPT.search(text) or _NO_REASON.fullmatch(error.message))
+
+
+def ran_out_of_room(error: ErrorResponse) -> bool:
+    """Some providers refuse a call whose answer met the output limit."""
+    return error.status == 400 and _OUT_OF_ROOM.search(error.message) is not None
+
+
+def for_limit(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
     """The limit is never dropped, as the budget rests on it."""
     limit = output_limit(body, form)
     if not limit or not _OF_LIMIT.search(text) or "budget_tokens" in text:

@@ -59,6 +59,8 @@ class Format(ABC):
     kind: ClassVar[Literal["chat", "embedding"]] = "chat"
     limits: ClassVar[tuple[str, ...]] = ()
     """The spellings of the limit on output tokens, the usual one first."""
+    may_add_limit: ClassVar[bool] = True
+    """Whether a request with no limit may write as much as its model can, so that one with ample room is the same."""
     choices: ClassVar[str | None] = None
     """Where a request asks for several answers."""
     param_paths: ClassVar[Mapping[str, str]] = {}
@@ -111,12 +113,13 @@ class Format(ABC):
         """Whether the provider adds billed input that the request doesn't show."""
         return False
 
-    def output_bound(self, body: Body) -> int | None:
-        limit = max((value for path in self.limits if type(value := get(body, path)) is int), default=0)
-        if limit <= 0 or self.has_hidden_input(body):
-            return None
+    def limit_paths(self, body: Body) -> tuple[str, ...]:
+        """Where this body has its limit on output tokens, or would take one."""
+        return self.limits
+
+    def choices_in(self, body: Body) -> int:
         choices = get(body, self.choices) if self.choices else None
-        return limit * choices if type(choices) is int and choices > 1 else limit
+        return choices if type(choices) is int and choices > 1 else 1
 
     def settings(self, body: Body) -> str:
         """What the request sets that changes how long its answer is."""

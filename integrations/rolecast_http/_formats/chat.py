@@ -125,6 +125,7 @@ class Completions(Chat):
 
     title = "Completions"
     limits = ("max_tokens",)  # type: ignore[assignment]
+    may_add_limit = False  # Its default is 16 tokens.
 
     def is_call(self, body: Body) -> bool:
         return isinstance(body.get("prompt"), (str, list))

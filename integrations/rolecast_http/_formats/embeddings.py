@@ -13,6 +13,7 @@ class Embeddings(Format):
     title = "Embeddings"
     wire = "chat"
     kind = "embedding"
+    may_add_limit = False
 
     def is_call(self, body: Body) -> bool:
         return self.prompt(body) is not None
@@ -28,6 +29,3 @@ class Embeddings(Format):
             or count(reply.get("usageMetadata"), "promptTokenCount")
         )
         return Answer(Usage(input=tokens) if tokens else None, model=name_in(reply, "model"))
-
-    def output_bound(self, body: Body) -> int | None:
-        return 0

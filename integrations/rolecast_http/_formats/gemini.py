@@ -140,6 +140,15 @@ class Gemini(Format):
                 put(body, f"{_THINKING}.{name}", None)
         return super().set_params(body, params)
 
+    def limit_paths(self, body: Body) -> tuple[str, ...]:
+        """The API takes each name in snake case too."""
+        config = "generation_config" if "generation_config" in body else _CONFIG
+        return f"{config}.maxOutputTokens", f"{config}.max_output_tokens"
+
+    def choices_in(self, body: Body) -> int:
+        config = body.get("generation_config") or body.get(_CONFIG)
+        return count(config, "candidateCount") or count(config, "candidate_count") or 1
+
     def has_hidden_input(self, body: Body) -> bool:
         hosted = any(
             tool.keys() - {"functionDeclarations", "function_declarations"} for tool in objects(body.get("tools"))

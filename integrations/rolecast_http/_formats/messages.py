@@ -81,6 +81,7 @@ class Messages(Format):
     wire = "messages"
     reader = MessagesReader
     limits = ("max_tokens",)
+    may_add_limit = False  # It demands one.
     param_paths: ClassVar[Mapping[str, str]] = {"reasoning_effort": "output_config.effort", "stop": "stop_sequences"}
     optional = ("top_p", "top_k", "temperature", "output_config.effort", "thinking", "service_tier", "speed")
     reasoning = ("thinking", "output_config.effort")

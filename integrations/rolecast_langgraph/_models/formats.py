@@ -101,6 +101,21 @@ def setting(llm: BaseChatModel, kwargs: Mapping[str, Any], *names: str) -> Any:
     return None
 
 
+def with_max_tokens(llm: BaseChatModel, kwargs: dict[str, Any], tokens: int) -> tuple[Any, dict[str, Any]] | None:
+    """The model and the call's arguments, with this limit where `setting` finds it. None if it has no place for one."""
+    extras = getattr(llm, "model_kwargs", None) or {}
+    if name := _limit_in(kwargs):
+        return llm, {**kwargs, name: tokens}
+    if name := _limit_in(extras):
+        return llm.model_copy(update={"model_kwargs": {**extras, name: tokens}}), kwargs
+    name = _limit_in(vars(llm)) or next((name for name in MAX_TOKENS if name in vars(llm)), None)
+    return (llm.model_copy(update={name: tokens}), kwargs) if name else None
+
+
+def _limit_in(settings: Mapping[str, Any]) -> str | None:
+    return next((name for name in MAX_TOKENS if settings.get(name) is not None), None)
+
+
 def max_tokens(llm: BaseChatModel, kwargs: Mapping[str, Any]) -> int | None:
     bound = setting(llm, kwargs, *MAX_TOKENS)
     return bound if isinstance(bound, int) and bound > 0 else None

@@ -53,23 +53,24 @@ def test_the_fingerprint_covers_what_can():
 
 
 @pytest.mark.parametrize(
-    ("extra", "cached", "bound"),
+    ("extra", "cached", "bounded"),
     [
-        ({}, True, 10),
-        ({"previous_response_id": "resp_1"}, True, None),
-        ({"conversation": "conv_1"}, False, None),
-        ({"background": True}, False, 10),
-        ({"prompt": {"id": "pmpt_1"}}, False, None),
-        ({"prompt": {"id": "pmpt_1", "version": "2"}}, True, None),
-        ({"tools": [{"type": "web_search"}]}, True, None),
-        ({"tools": [{"type": "mcp"}]}, False, None),
-        ({"tools": [{"type": "function", "parameters": {"properties": {"file_id": {"type": "string"}}}}]}, True, 10),
-        ({"input": user([{"type": "input_file", "file_id": "file-1"}])}, True, None),
+        ({}, True, True),
+        ({"previous_response_id": "resp_1"}, True, False),
+        ({"conversation": "conv_1"}, False, False),
+        ({"background": True}, False, True),
+        ({"prompt": {"id": "pmpt_1"}}, False, False),
+        ({"prompt": {"id": "pmpt_1", "version": "2"}}, True, False),
+        ({"tools": [{"type": "web_search"}]}, True, False),
+        ({"tools": [{"type": "mcp"}]}, False, False),
+        ({"tools": [{"type": "function", "parameters": {"properties": {"file_id": {"type": "string"}}}}]}, True, True),
+        ({"input": user([{"type": "input_file", "file_id": "file-1"}])}, True, False),
     ],
 )
-def test_state_on_the_provider(extra, cached, bound):
+def test_state_on_the_provider(extra, cached, bounded):
     request = facts(RESPONSES | extra, "/responses")
-    assert (request.fingerprint() is not None, request.max_output_tokens) == (cached, bound)
+    assert (request.fingerprint() is not None, request.can_limit) == (cached, cached)
+    assert (request.max_output_tokens, request.unbounded_input) == (10, not bounded)
 
 
 def test_the_output_bound_covers_every_choice():
@@ -122,7 +123,7 @@ def test_media_count_as_media(part):
 )
 def test_images_are_bounded_and_other_media_are_not(model, part, least):
     request = facts({"model": model, "max_tokens": 9, "messages": user([part])})
-    assert request.max_output_tokens == (9 if least else None)
+    assert request.unbounded_input == (least is None)
     assert request.input_tokens() + request.presumed_tokens >= (least or 0)
 
 

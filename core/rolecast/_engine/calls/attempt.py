@@ -25,10 +25,16 @@ from rolecast._engine.domain.dialogue import Message, Prompt
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, Usage, Verdict
 from rolecast._engine.domain.role_patterns import Instructions
+from rolecast._util.errors import CallRefused
 
 _CHARS_PER_TOKEN = 4
 _STARVED = "Reasoning used up the output limit, so the call was sent again with room to think."
+_OUTGROWN = "The answer was longer than the {:,} tokens that the budget had given the call."
+_NEARLY = 0.9  # An answer that is cut well below our limit has met the model's own.
+_END_TOKENS = 2  # Some servers count a token or two beyond the limit. One that is far beyond didn't keep it.
 _closing = threading.RLock()
+HTTP_IS_SEEN: dict[str, bool] = {}
+"""By `AimedCall.client`, whether the calls of a framework's client have turned out to be counted further down."""
 
 
 @dataclass(slots=True)
@@ -51,6 +57,8 @@ class AimedCall:
     unmarked: Instructions | None = None
     """Its instructions, if they were read and no pattern matched."""
     waited_for_prefix: bool = False
+    outgrew: int = 0
+    """The output limit of ours that cut its last answer."""
     sent: float = math.inf
     _text: bytes | None = None
     _billed_at: Tariff | None = None
@@ -58,6 +66,11 @@ class AimedCall:
     @property
     def lane(self) -> str:
         return f"{self.request.endpoint} {self.request.model}"
+
+    @property
+    def client(self) -> str:
+        """Calls that agree in this go the same way, and are expected to be of like length within a role."""
+        return f"{self.lane} {self.request.settings}"
 
     @property
     def text(self) -> bytes:
@@ -85,10 +98,17 @@ class AimedCall:
         if terms := terms_of(**request.terms):  # The provider may grant them, or serve it as usual.
             granted = self.scope.run.prices.find(self.model, request.model, request.provider, terms=terms)
             ceiling = max(ceiling, (granted or tariff).ceiling(tokens))
-        quote = Quote(*ceiling, 0 if request.kind == "embedding" else request.max_output_tokens)
-        if request.presumed_tokens:
-            return quote._replace(presumed_cost=request.presumed_tokens * quote.input_cost / tokens)
-        return quote
+        input_cost, per_output_token = ceiling
+        return Quote(
+            input_cost,
+            per_output_token,
+            0 if request.kind == "embedding" else request.max_output_tokens,
+            presumed_cost=request.presumed_tokens * input_cost / tokens if request.presumed_tokens else 0.0,
+            can_limit=request.can_limit and per_output_token > 0,
+            choices=request.choices,
+            thinking_tokens=request.thinking_tokens,
+            unbounded_input=request.unbounded_input,
+        )
 
     def record(self, call: Call, answer: Answer | None, *, timed: bool = True, error_type: str | None = None) -> None:
         now = self.scope.run.supervisor.clock()
@@ -201,6 +221,11 @@ class Attempt:
         aimed.scope.run.open_attempts.add(self)
 
     @property
+    def limit(self) -> int:
+        """The output limit that the budget gave it, or 0."""
+        return (self._reservation and self._reservation.output_limit) or 0
+
+    @property
     def awaits_answer(self) -> bool:
         """Whether the provider's answer may still come and settle, or correct, the bill."""
         return self.so_far is None and (not self._closed or self._written_off is not None)
@@ -217,7 +242,7 @@ class Attempt:
 
     def hand_over(self) -> None:
         """An exchange nested in this one does the counting."""
-        self.handed_over = True
+        self.handed_over = HTTP_IS_SEEN[self.aimed.client] = True
         self.release()
 
     def release(self, *, in_doubt: bool = False) -> None:
@@ -229,6 +254,7 @@ class Attempt:
         if not self._close():
             return self._correct(answer)
         aimed = self.aimed
+        HTTP_IS_SEEN.setdefault(aimed.client, False)
         call, entry = self._price(answer, complete=True)
         stored = self._settle(self._bill(call, entry, confirmed=answer.usage is not None))
         aimed.record(aimed.described(call, answer), answer)
@@ -236,16 +262,32 @@ class Attempt:
             aimed.route.report(aimed.model, healthy=True)
         return stored
 
+    def is_outgrown(self, answer: Answer) -> bool:
+        """Whether our output limit cut the answer. Some servers say "stop" all the same, so its usage counts too."""
+        limit, usage = self.limit, answer.usage
+        if not limit or usage is None:
+            return bool(limit) and answer.cut_off
+        if answer.cut_off:
+            return usage.output >= _NEARLY * limit / self.aimed.request.choices
+        return any(0 <= tokens - limit <= _END_TOKENS for tokens in (usage.output, usage.output - usage.reasoning))
+
     def superseded(self, wasted: Answer | None) -> None:
-        """The call is sent again, adapted. Production starts out adapted, so a trial's cost leaves out the waste."""
+        """The call is sent again. Production starts out adapted and with no limit, so a trial leaves out the waste."""
         if wasted is None:
             self.release()
-        elif self._close():
-            call, _ = self._price(wasted, complete=True, error=_STARVED, counts=not self.aimed.scope.run.is_trial)
-            self._settle(self._bill(call, None, confirmed=wasted.usage is not None))
-            self.aimed.record(call, wasted, timed=False, error_type="output_limit")
-        else:
+            return
+        aimed, outgrown = self.aimed, self.is_outgrown(wasted)
+        wasted.payload = None
+        if not self._close():
             self._correct(wasted)
+            return
+        why = _OUTGROWN.format(self.limit) if outgrown else _STARVED
+        call, _ = self._price(wasted, complete=True, error=why, counts=not aimed.scope.run.is_trial)
+        self._settle(self._bill(call, None, confirmed=wasted.usage is not None)._replace(outgrown=outgrown))
+        aimed.record(call, wasted, timed=False, error_type="output_limit")
+        if outgrown:
+            aimed.outgrew = self.limit
+            aimed.scope.run.supervisor.wasted(call.latency)
 
     def faulted(self, fault: Fault[Any], *, last: bool, quiet: float) -> None:
         if not self._close():
@@ -274,10 +316,12 @@ class Attempt:
             self._written_off = estimate
 
     def finish(self, answer: Answer) -> None:
+        self._fail_if_outgrown(answer)
         if stored := self.answered(answer):
             stored.result()
 
     async def afinish(self, answer: Answer) -> None:
+        self._fail_if_outgrown(answer)
         if stored := self.answered(answer):
             await asyncio.wrap_future(stored)
 
@@ -290,6 +334,14 @@ class Attempt:
 
     def abandon(self, so_far: Answer) -> None:
         self._cut_short(so_far, "The stream was closed before its end.", "abandoned")
+
+    def _fail_if_outgrown(self, answer: Answer) -> None:
+        """Part of the stream has been read, so it can't be sent again. A trial is run again, as after any cut."""
+        if self.is_outgrown(answer):
+            self.superseded(answer)
+            message = f"{self.aimed.label}: {_OUTGROWN.format(self.limit)} Raise the budget."
+            self.aimed.scope.run.supervisor.judge(Verdict("unavailable", "cut stream", message))
+            raise CallRefused(message)
 
     def _cut_short(self, so_far: Answer, message: str, error_type: str) -> float | None:
         if not self._close():

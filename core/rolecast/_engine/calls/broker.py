@@ -29,9 +29,14 @@ class Quote(NamedTuple):
     max_output_tokens: int | None
     presumed_cost: float = 0.0
     """What input with no documented limit may add, if it counts as much as any vendor's."""
+    can_limit: bool = False
+    """This and the rest are as in `Request`."""
+    choices: int = 1
+    thinking_tokens: int = 0
+    unbounded_input: bool = False
 
     def cost(self, output_tokens: int) -> float:
-        return self.input_cost + output_tokens * self.per_output_token
+        return self.input_cost + self.presumed_cost + output_tokens * self.per_output_token
 
 
 class Ask(NamedTuple):
@@ -48,14 +53,20 @@ class Ask(NamedTuple):
     task: int | None
     """None when waiting blocks the whole thread."""
     kind: str = ""
-    """Calls of one kind are expected to cost alike: the same model and parameters, at the same step of a role."""
+    """Calls of one kind are expected to cost alike: the same model and parameters, in the same role."""
     purpose: str = "search"
+    in_trial: bool = True
+    stream: bool = False
+    outgrew: int = 0
+    """The output limit of ours that cut this call's last answer."""
 
 
 class Reservation(NamedTuple):
     """A call may be sent. Its cache entry is claimed and its cost reserved on disk, until `settle`."""
 
     id: int
+    output_limit: int | None = None
+    """The limit to send it with, which is below any of its own."""
 
 
 class Pause(NamedTuple):
@@ -90,6 +101,8 @@ class Bill(NamedTuple):
     """False when the usage never arrived. What `spent` leaves of the reservation then stays against the cap."""
     cut_short: bool = False
     """The answer wasn't seen to its end, so it says nothing of how long answers are."""
+    outgrown: bool = False
+    """The reservation's output limit cut the answer."""
 
 
 class ResultAsk(NamedTuple):

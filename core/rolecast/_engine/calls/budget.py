@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from rolecast._engine.calls.broker import Ask, Bill, Quote
-from rolecast._engine.calls.forecast import ROUNDING, Claim, Forecast
+from rolecast._engine.calls.broker import Ask, Bill, Quote, Refusal
+from rolecast._engine.calls.output_room import Billed, RecentAnswers, room_for
+
+_ROUNDING = 1e-12
+_LOWEST_LIMIT = 16  # The Responses API takes no less.
+_SHARE_OF_GUESSES = 1 / 4
+_EXCESS_MARGIN = 2
 
 
 @dataclass(slots=True)
@@ -16,9 +21,13 @@ class Hold:
     """A call's share of the budget, from when it is sent until its last bill."""
 
     ask: Ask
-    claim: Claim
-    sent_at: float
-    overdue_at: float
+    reserved: float = 0.0
+    """It is stored, and stays against the cap if the usage never arrives."""
+    output_tokens: int = 0
+    """Those that it covers."""
+    is_guess: bool = False
+    """No answer has shown that they are enough."""
+    sent_at: float = 0.0
     spent: float = 0.0
     unconfirmed: float = 0.0
     row: int | None = None
@@ -28,35 +37,76 @@ class Hold:
 
 
 class Budget:
-    """It has no lock and no clock: the broker brings both."""
+    """It has no lock: the broker brings one."""
 
-    def __init__(self, cap: float | None, spending: dict[str, float], unconfirmed: float, forecast: Forecast) -> None:
-        self.cap, self.forecast = cap, forecast
+    def __init__(self, cap: float | None, spending: dict[str, float], unconfirmed: float, seen: RecentAnswers) -> None:
+        self.cap = cap
         self.spending = defaultdict(float, spending)
         """By purpose."""
         self.spent = sum(spending.values(), 0.0)
         self.unconfirmed = unconfirmed
         """What calls that ended without their usage may have been billed, beyond `spent`."""
-        self.dearest_calls: dict[str, float] = {}
-        """By label. What an earlier run saw stands in until a kind of call has a bill of its own."""
+        # A refused call teaches nothing, so one huge answer in `seen` must never refuse the calls of later runs.
+        self._seen, self._own = seen, RecentAnswers()
+        self._surprised = False
+        """A call was billed more than it had reserved."""
 
     def remaining(self) -> float | None:
         return None if self.cap is None else max(self.cap - self.spent - self.unconfirmed, 0.0)
 
-    def hold_for(self, ask: Ask, now: float) -> Hold:
-        return Hold(ask, self.forecast.claim(ask), now, now + self.forecast.patience(ask))
+    def hold_for(self, ask: Ask, in_flight: Collection[Hold]) -> Hold:
+        """What the call would like, whether or not that fits."""
+        if (quote := ask.quote) is None:
+            return Hold(ask)
+        answers, tokens = self._seen.of(ask.kind), quote.max_output_tokens
+        if tokens is None or (quote.can_limit and self.cap is not None):
+            room = room_for(ask, quote, answers, max(self._free(in_flight), 0.0))
+            tokens = min(room - room % quote.choices, tokens or room)
+        excess = _EXCESS_MARGIN * max((answer.excess for answer in answers), default=0.0)
+        return Hold(ask, quote.cost(tokens) + excess, tokens, is_guess=not answers or answers[-1].outgrown)
 
-    def has_room(self, hold: Hold, in_flight: Iterable[Hold], now: float) -> bool:
-        return self._fits(hold.claim.room + sum(self._claim_of(other, now).room for other in in_flight))
-
-    def why_not_alone(self, ask: Ask, in_flight: Iterable[Hold]) -> str | None:
-        """For a call that has no room and nothing to wait for: why it can't have the last of the money, if so."""
-        needed = self.forecast.needed_alone(ask, self.dearest_calls.get(ask.label, 0.0))
-        if ask.quote is None or self._fits(needed + sum(other.claim.reserved for other in in_flight)):
+    def output_limit(self, hold: Hold) -> int | None:
+        """The limit to send the call with. None leaves it as it is."""
+        quote = hold.ask.quote
+        if self.cap is None or quote is None or not quote.can_limit or hold.output_tokens == quote.max_output_tokens:
             return None
-        return self._explain(ask.label, ask.quote, needed)
+        return hold.output_tokens
 
-    def book(self, bill: Bill, hold: Hold | None, now: float) -> None:
+    def has_room(self, hold: Hold, in_flight: Collection[Hold]) -> bool:
+        return hold.reserved <= self._free(in_flight) + _ROUNDING
+
+    def too_many_guesses(self, ask: Ask, in_flight: Collection[Hold]) -> bool:
+        """Whether to see a first answer before this call. A crowd of guesses could all be cut, and buy nothing."""
+        quote, remaining = ask.quote, self.remaining()
+        guesses = [other for other in in_flight if other.is_guess]
+        if remaining is None or quote is None or not any(other.ask.lane == ask.lane for other in guesses):
+            return False
+        hold = self.hold_for(ask, in_flight)
+        if not (hold.is_guess and hold.reserved):
+            return False
+        if (self._surprised or quote.unbounded_input) and not self._seen.of(ask.kind):
+            return True  # Only a bill can show what such a call costs.
+        return hold.reserved + sum(other.reserved for other in guesses) > _SHARE_OF_GUESSES * remaining
+
+    def last_of_the_money(self, wanted: Hold, in_flight: Collection[Hold]) -> Hold | Refusal:
+        """For a call that has no room and nothing to wait for: as much as is left, if its answer may fit in that."""
+        ask, quote = wanted.ask, wanted.ask.quote
+        assert quote is not None
+        answers, free = self._own.of(ask.kind), self._free(in_flight)
+        excess = max((answer.excess for answer in answers), default=0.0)
+        too_few = max(ask.outgrew, answers[0].output_tokens if answers else 0, quote.thinking_tokens)
+        least = max(too_few // quote.choices + 1, _LOWEST_LIMIT) * quote.choices
+        if quote.max_output_tokens is not None:
+            least = min(least, quote.max_output_tokens) if quote.can_limit else quote.max_output_tokens
+        if (needed := quote.cost(least) + excess) > free + _ROUNDING:
+            return Refusal(self._explain(ask, quote, least, needed))
+        tokens = wanted.output_tokens
+        if quote.cost(tokens) + excess > free + _ROUNDING:
+            tokens = int((free - quote.cost(0) - excess) / quote.per_output_token)
+            tokens = max(tokens - tokens % quote.choices, least)
+        return Hold(ask, quote.cost(tokens) + excess, tokens, wanted.is_guess)
+
+    def book(self, bill: Bill, hold: Hold | None) -> None:
         """A call may be booked twice: when it is written off, and with the difference if its answer still comes."""
         self.spent += bill.spent
         if bill.spent:
@@ -64,31 +114,29 @@ class Budget:
         if hold is None:
             return
         hold.spent += bill.spent
-        claim = self._claim_of(hold, now) if bill.cut_short else hold.claim
-        unconfirmed = 0.0 if bill.confirmed else max(claim.reserved - hold.spent, 0.0)
+        unconfirmed = 0.0 if bill.confirmed else max(hold.reserved - hold.spent, 0.0)
         self.unconfirmed += unconfirmed - hold.unconfirmed
         hold.unconfirmed = unconfirmed
-        if bill.output_tokens is not None:
-            self.dearest_calls[hold.ask.label] = max(self.dearest_calls.get(hold.ask.label, 0.0), hold.spent)
-        self.forecast.learn(hold.ask, bill._replace(spent=hold.spent), now - hold.sent_at)
+        if (quote := hold.ask.quote) is None or bill.output_tokens is None or bill.cut_short:
+            return
+        self._surprised = self._surprised or hold.spent > hold.reserved + _ROUNDING
+        tokens = max(bill.output_tokens, hold.output_tokens) if bill.outgrown else bill.output_tokens
+        excess = max(hold.spent - quote.cost(min(tokens, quote.max_output_tokens or tokens)), 0.0)
+        for answers in (self._seen, self._own):
+            answers.add(hold.ask.kind, Billed(tokens, bill.outgrown, excess))
 
-    def _fits(self, dollars: float) -> bool:
-        return self.cap is None or self.spent + self.unconfirmed + dollars <= self.cap + ROUNDING
+    def _free(self, in_flight: Collection[Hold]) -> float:
+        if self.cap is None:
+            return math.inf
+        return self.cap - self.spent - self.unconfirmed - sum(hold.reserved for hold in in_flight)
 
-    def _claim_of(self, hold: Hold, now: float) -> Claim:
-        if now > hold.overdue_at:
-            hold.claim, hold.overdue_at = self.forecast.claim(hold.ask, overdue=True), math.inf
-        return hold.claim
-
-    def _explain(self, label: str, quote: Quote, needed: float) -> str:
+    def _explain(self, ask: Ask, quote: Quote, tokens: int, needed: float) -> str:
+        cut = f" Its answer didn't fit in {ask.outgrew:,} tokens." if ask.outgrew else ""
+        images = ", which has images with no documented limit on their tokens," if quote.presumed_cost else ""
         left = f"${self.remaining():.4g} of the ${self.cap:.4g} budget is left"
-        if held := self.unconfirmed > ROUNDING:
+        if self.unconfirmed > _ROUNDING:
             left += f" after ${self.unconfirmed:.4g} held for calls whose usage never arrived"
-        if quote.max_output_tokens is None:
-            fix = " Raise the budget, or set max_tokens so that less is held." if held else ""
-            return f"A call to {label} would cost about ${needed:.4g}, and {left}.{fix}"
-        images = " and holds images with no documented limit on their tokens" if quote.presumed_cost else ""
         return (
-            f"A call to {label} could cost ${needed:.4g}, as it allows {quote.max_output_tokens:,} output tokens"
-            f"{images}, and {left}. Raise the budget, or lower the call's max_tokens."
+            f"A call to {ask.label} needs ${needed:.4g} for its input{images} and {tokens:,} output tokens, "
+            f"and {left}.{cut} Raise the budget."
         )

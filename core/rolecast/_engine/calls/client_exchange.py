@@ -59,6 +59,8 @@ class ClientExchange(Exchange[Any]):
 
     def __init__(self, *, streaming: bool) -> None:
         self.streaming = streaming
+        self.output_limit: int | None = None
+        """The budget's, for a subclass whose request `can_limit` to pass to its client."""
         self._on_wire = False
         self._unchanged: Callable[[], bool] = lambda: False
 
@@ -112,7 +114,11 @@ class ClientExchange(Exchange[Any]):
             swapped=swapped,
             on_wire=on_wire,
             messages=self._asked_data,
+            stream=self.streaming,
         )
+
+    def limit_output(self, tokens: int | None) -> None:
+        self.output_limit = tokens
 
     async def asend(self) -> Outcome[Any]:
         try:

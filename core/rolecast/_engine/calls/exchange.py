@@ -45,7 +45,7 @@ class Request:
     input_tokens: Callable[[], int]
     """An upper bound where one can be had. Called only when the call is reserved or its usage goes missing."""
     max_output_tokens: int | None = None
-    """The request's own bound, over all its choices. None also when input is unbounded (state on the provider)."""
+    """The request's own bound, over all its choices."""
     kind: Literal["chat", "embedding"] = "chat"
     swapped: bool = True
     """False when a framework's client is left as written, for the wire to swap. If no call then shows on the wire,
@@ -55,7 +55,7 @@ class Request:
     messages: Callable[[], Any] | None = None
     """The prompt as JSON data, for spans that opt in to content."""
     settings: str = ""
-    """Those that change how long the answer is, such as a reasoning effort. The budget forecasts each apart."""
+    """Those that change how long the answer is, such as a reasoning effort. The budget gives each its own room."""
     terms: Mapping[str, str | None] = field(default_factory=dict)
     """What it asks for that may have rates of its own, such as a `service_tier`."""
     presumed_tokens: int = 0
@@ -66,6 +66,14 @@ class Request:
     """Their definitions as JSON data, which a provider's prompt cache meets before `messages`."""
     hidden_input: bool = False
     """The provider adds input that the request doesn't show, so its prompt cache's hits are taken as billed."""
+    unbounded_input: bool = False
+    """`input_tokens` is only an estimate, as for hidden input, audio or a PDF."""
+    stream: bool = False
+    can_limit: bool = False
+    """`Exchange.limit_output` works for it, and it may be sent twice."""
+    choices: int = 1
+    thinking_tokens: int = 0
+    """A thinking budget, over all its choices, that an output limit must be above."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,14 +158,17 @@ class Resend:
 
     request: Request
     wasted: Answer | None = None
-    """An answer that was paid for and is of no use, as reasoning had taken its tokens."""
+    """An answer that was paid for and is of no use, as an output limit cut it."""
 
 
 class OpenStream(Protocol):
     """The call path's side of a stream. The first of these calls counts, and later ones do nothing."""
 
     def finish(self, answer: Answer) -> None:
-        """Call this before handing over the last event, so that paid work is stored first."""
+        """Call this before handing over the last event, so that paid work is stored first.
+
+        It raises `CallRefused`, which the caller must get in place of that event, if our output limit cut the answer.
+        """
 
     async def afinish(self, answer: Answer) -> None: ...
 
@@ -217,6 +228,12 @@ class Exchange(ABC, Generic[R]):
     def instructions(self) -> Instructions | None:
         """Those of the call as the agent wrote it, for `roles=` to match. Asked before `aim`, and only if needed."""
         return None
+
+    def limit_output(self, tokens: int | None) -> None:
+        """Give the next `send` this limit over all its choices, or its own for None. Only for one that `can_limit`.
+
+        The limit is the budget's, so it must not change the `Request` or its fingerprint.
+        """
 
     def send(self) -> Outcome[R]:
         """Make one attempt. An exception that escapes reaches the agent, and is its own failure."""

@@ -25,9 +25,9 @@ from rolecast._engine.calls.broker import (
     ResultAsk,
 )
 from rolecast._engine.calls.budget import Budget, Hold
-from rolecast._engine.calls.forecast import Forecast
 from rolecast._engine.calls.kept_results import KeptResults
 from rolecast._engine.calls.lanes import Lane
+from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._util.errors import StoreError
 
 _ENDED = Refusal("The trial that made this call has ended.")
@@ -57,12 +57,13 @@ class LocalBroker:
         cap: float | None = None,
         log: CallLog | None = None,
         spending: dict[str, float] | None = None,
-        forecast: Forecast | None = None,
+        seen: RecentAnswers | None = None,
         unconfirmed: float = 0.0,
+        forecast: RecentAnswers | None = None,
     ) -> None:
         self.cap = cap
-        self._budget = Budget(cap, spending or {}, unconfirmed, forecast or Forecast())
-        self.spending, self.dearest_calls = self._budget.spending, self._budget.dearest_calls
+        self._budget = Budget(cap, spending or {}, unconfirmed, seen or forecast or RecentAnswers())
+        self.spending = self._budget.spending
         self.exhausted: str | None = None
         """Why the budget first refused a call."""
         self.store_error: StoreError | None = None
@@ -197,25 +198,28 @@ class LocalBroker:
             return Pause(lane.quiet_until - now)
         if self._lane_is_busy(ask, waiting):
             return None
-        hold = self._budget.hold_for(ask, now)
-        if self.capped and hold.claim.room:
-            in_flight = list(self._held.values())
+        in_flight = list(self._held.values())
+        hold = self._budget.hold_for(ask, in_flight)
+        if self.capped and hold.reserved:
             if behind:
                 return None
-            if not self._budget.has_room(hold, in_flight, now):
+            if not self._budget.has_room(hold, in_flight):
                 if self._will_settle(waiting):
                     return None
-                if reason := self._budget.why_not_alone(ask, in_flight):
-                    self.exhausted = self.exhausted or reason
-                    return Refusal(reason)
+                last = self._budget.last_of_the_money(hold, in_flight)
+                if isinstance(last, Refusal):
+                    self.exhausted = self.exhausted or last.reason
+                    return last
+                hold = last
+        hold.sent_at = now
         return self._reserve(hold, lane)
 
     def _reserve(self, hold: Hold, lane: Lane) -> Reservation | Refusal:
-        if self._log and hold.claim.reserved:
-            hold.row = self._guard(self._log.add_reservation, hold.ask.purpose, hold.claim.reserved)
+        if self._log and hold.reserved:
+            hold.row = self._guard(self._log.add_reservation, hold.ask.purpose, hold.reserved)
             if self._closed:
                 return self._closed
-        reservation = Reservation(next(self._ids))
+        reservation = Reservation(next(self._ids), self._budget.output_limit(hold))
         self._held[reservation.id] = hold
         lane.in_flight += 1
         if hold.ask.key is not None:
@@ -223,10 +227,8 @@ class LocalBroker:
         return reservation
 
     def _lane_is_busy(self, ask: Ask, waiting: tuple[Ask, ...]) -> bool:
-        # Under a cap, a model's first call goes alone: until it's billed, nothing shows what a call really costs.
-        priced = ask.quote is not None and ask.quote.per_output_token > 0
-        untried = self.capped and priced and not self._budget.forecast.knows(ask.lane)
-        return (untried or self._lanes[ask.lane].full) and self._will_settle(waiting, ask.lane)
+        busy = self._lanes[ask.lane].full or self._budget.too_many_guesses(ask, list(self._held.values()))
+        return busy and self._will_settle(waiting, ask.lane)
 
     def _will_settle(self, waiting: tuple[Ask, ...], lane: str | None = None) -> bool:
         """Whether a call in flight can end without one of the waiters moving first."""
@@ -265,7 +267,7 @@ class LocalBroker:
         return answers
 
     def _book(self, bill: Bill, held: Hold | None) -> None:
-        self._budget.book(bill, held, time.monotonic())
+        self._budget.book(bill, held)
         unconfirmed, row = (held.unconfirmed, held.row) if held else (0.0, None)
         if self._log and (bill.spent or bill.entry or row is not None):
             self._guard(self._log.add_bill, bill, unconfirmed, row)

@@ -17,7 +17,7 @@ from collections.abc import Generator, Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from rolecast._engine.calls.attempt import AimedCall, Attempt
+from rolecast._engine.calls.attempt import HTTP_IS_SEEN, AimedCall, Attempt
 from rolecast._engine.calls.broker import (
     Admission,
     Ask,
@@ -57,7 +57,6 @@ FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 8.0
 LONGEST_RETRY_AFTER = 120.0
 _BEFORE_SENDING = (RolecastError, TypeError, NotImplementedError)  # Any other may follow a paid answer.
-_TURNS_TOLD_APART = 3  # A role's first, second and later calls in a run often do different jobs.
 _MEDIA = re.compile(r"'type': '(input_)?(image|audio|video|file|document|media)|\{'(data|image|document|video)': ")
 _HOST = uuid.uuid4().hex[:8]
 _jitter = random.Random()  # Not the global one, which users seed.
@@ -75,23 +74,18 @@ class CallPath(Generic[R]):
         self._task = None if blocking else task
         self._caller: Hashable = (threading.get_ident(), task, POOL_JOB.get())
         self._started = scope.run.supervisor.clock()
-        self._turn: tuple[int, ...] = ()
 
     def steps(self) -> Steps[R]:
         scope, run = self._scope, self._run
         outer = scope.outer if self._exchange.swappable else None
         name, unmarked = name_call(self._exchange, scope)
         role, route = scope.resolve(name)
-        takers = (role, (role, self._caller))  # In a fan-out, each thread or task has its own first and second call.
         if outer is not None and not outer.handed_over:
             outer.hand_over()
             run.supervisor.check_open()
         else:
             for meter in run.meters:
                 meter.begin_call(scoring=scope.scoring)
-            for taker in takers if run.broker else ():
-                run.turns[taker] = min(run.turns.get(taker, 0) + 1, _TURNS_TOLD_APART)
-        self._turn = tuple(run.turns.get(taker, 0) for taker in takers)
         models: Sequence[Model | None] = (None,)
         if not self._exchange.swappable:
             route = None
@@ -171,7 +165,10 @@ class CallPath(Generic[R]):
                 yield replay_hold(admission.latency)
                 aimed.record_hit(admission, self._exchange.reread(admission.payload))
                 return (response,)
+            self._exchange.limit_output(admission.output_limit if admission else None)
             attempt, outcome = yield from self._send_in_turn(aimed, admission)
+            if isinstance(outcome, Reply) and attempt.is_outgrown(outcome.answer):
+                outcome = Resend(aimed.request, outcome.answer)
             if isinstance(outcome, Reply):
                 if stored := attempt.answered(outcome.answer):
                     yield stored
@@ -187,6 +184,10 @@ class CallPath(Generic[R]):
                 return (outcome.open(attempt),)
             if attempt.handed_over:  # The inner exchange has retried and judged it.
                 return outcome
+            if attempt.limit and outcome.kind == "rejected" and self._exchange.level == "framework":
+                attempt.release()  # Our limit may be the cause, and only the wire can tell. Try it as written.
+                request.can_limit = False
+                continue
 
             tried = tries[outcome.kind] = tries.get(outcome.kind, 0) + 1
             quiet = outcome.retry_after
@@ -260,13 +261,17 @@ class CallPath(Generic[R]):
 
     def _admit(self, aimed: AimedCall, broker: Broker) -> Steps[CachedCall | Reservation]:
         run, request = self._run, aimed.request
-        if self._exchange.level == "framework" and request.max_output_tokens and _may_hold_media(request):
-            request.max_output_tokens = None  # Only the wire knows what media count as.
-        quote = aimed.quote()
-        lane, thread = aimed.lane, this_thread()
-        step = (aimed.role, self._scope.scoring, self._turn, request.max_output_tokens is None, request.settings)
-        kind = f"{lane} {aimed.label} {step}"
-        ask = Ask(run.id, (0, 0), lane, aimed.label, aimed.key, quote, thread, self._task, kind, aimed.purpose)
+        lane, client = aimed.lane, aimed.client
+        if self._exchange.level == "framework":
+            request.unbounded_input = _may_hold_media(request)  # Only the wire knows what media count as.
+            # The wire would take our limit for the agent's, so a client gets one only once its HTTP has gone unseen.
+            request.can_limit = request.can_limit and HTTP_IS_SEEN.get(client) is False
+            if HTTP_IS_SEEN.get(client):
+                request.max_output_tokens = None  # The wire will lower it.
+        size = (request.max_output_tokens or 0).bit_length()  # Limits of unlike size are for unlike jobs.
+        kind = f"{client} {aimed.label} {aimed.role} {self._scope.scoring} {size} {request.unbounded_input}"
+        ask = Ask(run.id, (0, 0), lane, aimed.label, aimed.key, aimed.quote(), this_thread(), self._task, kind)
+        ask = ask._replace(purpose=aimed.purpose, in_trial=run.is_trial, stream=request.stream, outgrew=aimed.outgrew)
         while True:
             run.supervisor.check_open()
             admission = broker.admit(ask._replace(rank=run.supervisor.rank))

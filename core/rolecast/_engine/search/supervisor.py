@@ -200,6 +200,10 @@ class TrialSupervisor(Supervisor, Meter):
             self._waited, self._waiting_since = self.waited(), self.clock()
             self._waiters += change
 
+    def wasted(self, seconds: float) -> None:
+        with self._lock:
+            self._waited += seconds
+
     def timed(self, timing: Timing) -> None:
         self.timings.append(timing)
 

@@ -1,6 +1,5 @@
 import threading
 from concurrent.futures import Future
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -64,40 +63,61 @@ def test_two_open_streams_that_each_wait_on_the_others_model_do_not_deadlock():
     assert any(isinstance(answer(admission), Reservation) for admission in waits)
 
 
-def unbounded(number):
-    return ask(number, 0)._replace(quote=Quote(0.0, 1e-5, None))
+def open_ended(number, dollars_a_token=1e-5, own_limit=None, **facts):
+    return ask(number, 0)._replace(quote=Quote(0.0, dollars_a_token, own_limit, can_limit=True, **facts))
 
 
-def after_short_answers(count, cap, seconds):
+def after_answers(lengths, cap, *quote):
     broker = LocalBroker(cap)
-    for number in range(count):
-        reservation = broker.admit(unbounded(number))
-        seconds.append(1)
-        broker.settle(reservation, Bill(spent=0.001, output_tokens=100))
+    for number, length in enumerate(lengths):
+        broker.settle(broker.admit(open_ended(number, *quote)), Bill(output_tokens=length))
     return broker
 
 
-def let_in(broker, count=50):
-    return sum(isinstance(broker.admit(unbounded(1000 + number)), Reservation) for number in range(count))
+def let_in(broker, *quote, **facts):
+    admissions = [broker.admit(open_ended(1000 + number, *quote, **facts)) for number in range(20)]
+    return [each.output_limit for each in admissions if isinstance(each, Reservation)]
 
 
-@pytest.fixture
-def seconds(monkeypatch):
-    passed = [1]
-    monkeypatch.setattr("rolecast._engine.calls.local_broker.time", SimpleNamespace(monotonic=lambda: sum(passed)))
-    return passed
+@given(
+    st.floats(0, 5),
+    st.lists(st.integers(1, 200_000), max_size=25),
+    st.integers(1, 3),
+    st.randoms(use_true_random=False),
+)
+def test_answers_of_any_length_never_pass_the_cap(cap, lengths, choices, rng):
+    broker, billed = LocalBroker(cap), 0.0
+    asks = [open_ended(number, choices=choices) for number in range(len(lengths))]
+    waiting = [(broker.admit(each), each, length) for each, length in zip(asks, lengths, strict=True)]
+    while waiting:
+        admission, asked, length = waiting.pop(waiting.index(rng.choice([w for w in waiting if answer(w[0])])))
+        if isinstance(reservation := answer(admission), Reservation):
+            limit = reservation.output_limit
+            assert limit > asked.outgrew and limit % choices == 0 and limit >= 16 * choices
+            written = min(length, limit)
+            billed += written * 1e-5
+            broker.settle(reservation, Bill(spent=written * 1e-5, output_tokens=written, outgrown=length >= limit))
+            if length >= limit:
+                again = asked._replace(outgrew=limit)
+                waiting.append((broker.admit(again), again, length))
+    assert billed <= cap + 1e-9
 
 
-def test_unbounded_calls_widen_with_the_evidence_unless_the_budget_is_ample(seconds):
-    assert [let_in(after_short_answers(count, 0.5, seconds)) for count in (0, 1, 10, 40)] == [1, 1, 7, 22]
-    assert let_in(after_short_answers(1, 20, seconds)) == 50
+@pytest.mark.parametrize("own_limit", [None, 64_000])
+def test_dear_calls_go_side_by_side_from_the_first_and_hold_little(own_limit):
+    assert len(let_in(LocalBroker(5), 15e-6, own_limit)) == 20
+    assert len(let_in(LocalBroker(5), 75e-6, own_limit)) == 4
+    assert len(let_in(after_answers([300], 5, 75e-6, own_limit), 75e-6, own_limit)) == 20
+    limits = let_in(after_answers([300], 5, 15e-6, own_limit), 15e-6, own_limit)
+    assert min(limits) >= 3 * 300 and sum(limits) * 15e-6 <= 0.5
 
 
-def test_a_call_that_is_slower_than_any_before_it_keeps_room_for_a_long_answer(seconds):
-    broker = after_short_answers(40, 0.5, seconds)
-    assert let_in(broker, 2) == 2
-    seconds.append(3)
-    assert let_in(broker) == 0
+def test_one_huge_answer_does_not_narrow_the_calls_after_it():
+    assert len(let_in(after_answers([300] * 20 + [100_000], 5))) == 20
+
+
+def test_a_first_call_whose_input_has_no_bound_goes_alone():
+    assert len(let_in(LocalBroker(5), unbounded_input=True)) == 1
 
 
 def test_a_lost_workers_calls_stay_reserved():

@@ -11,7 +11,7 @@ import pytest
 import rolecast
 from core.engine.search.helpers import PRICES, ask, billed_as, both, client, search, serve
 from rolecast import Limits, Model, Price, Store
-from rolecast.testing import Fault, Provider
+from rolecast.testing import Fault, Provider, Reply
 
 IMAGES = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}] * 4
 
@@ -25,7 +25,7 @@ def quick_retries(monkeypatch):
 
 def thought(**options):
     """About $0.006 on the weak model, whose worst case at 4,000 tokens is about $0.008."""
-    return billed_as("yes because of this", input=10, output=3000, **options)
+    return Reply("yes because of " + "this" * 2996, **options)
 
 
 def first_word(provider, question, **options):
@@ -49,13 +49,14 @@ def first_word(provider, question, **options):
 )
 def test_a_call_whose_usage_never_arrives_stays_against_the_cap(reply, call, options):
     with serve(lambda request: reply) as provider:
-        arguments = (provider, lambda question: call(provider, question, max_tokens=4000, **options), 40)
-        result = search(*arguments, budget=0.05, study="s")
-        again = search(*arguments, budget=0.05, study="s")
+        # With the limit in its params, a model's stream isn't held back until the first word.
+        settings = {"models": {"agent": [provider.model("weak", params={"max_tokens": 4000})]}, "budget": 0.05}
+        result = search(provider, lambda question: call(provider, question, **options), 40, study="s", **settings)
+        again = search(provider, lambda question: call(provider, question, **options), 40, study="s", **settings)
     assert result.spent < 0.001 < provider.billed <= result.spent + result.unconfirmed <= 0.05
     assert (result.stop_reason, again.unconfirmed) == ("budget", result.unconfirmed)
     assert result.unconfirmed == Store().studies()[0].unconfirmed == result.to_dict()["unconfirmed"] > 0.04
-    assert "usage never arrived may have been billed $0.04" in " ".join(str(result).split())
+    assert "usage never arrived may have been billed $0.0" in " ".join(str(result).split())
 
 
 def test_lost_usage_is_shown_without_a_budget_too():
@@ -104,7 +105,7 @@ def test_a_late_answer_replaces_its_reservation():
 def test_short_answers_do_not_let_in_a_crowd_of_long_ones(long_by):
     def script(request):
         long = request.body["reasoning_effort"] == "high" if long_by == "effort" else "write" in request.prompt
-        return billed_as("yes", 10, 20_000, delay=0.1) if long else billed_as("yes", 10, 5)
+        return Reply("yes", reasoning=20_000, delay=0.1) if long else "yes"
 
     def agent(question):
         for step in ("route", "write"):
@@ -118,30 +119,21 @@ def test_short_answers_do_not_let_in_a_crowd_of_long_ones(long_by):
     assert 0.15 < provider.billed <= 0.2 and result.stop_reason == "budget"
 
 
-def test_in_a_fan_out_the_short_first_calls_do_not_let_in_the_long_second_ones():
-    routed = threading.Barrier(20)
-
-    def branch(question):
-        ask(provider, f"route {question}")
-        routed.wait(60)
-        ask(provider, f"write {question}")
-
+def test_a_fan_out_of_long_answers_buys_some_whole_ones():
     def agent(question):
         with ThreadPoolExecutor(20) as pool:
-            return [pool.submit(branch, number) for number in range(20)]
+            return [pool.submit(ask, provider, f"write {number}") for number in range(20)]
 
-    def script(request):
-        return billed_as("yes", 10, 20_000, delay=0.1) if "write" in request.prompt else billed_as("yes", 10, 5)
-
-    with serve(script) as provider:
-        rolecast.use({"agent": provider.model("weak")}).run(agent, "q", budget=0.15)
+    with serve(lambda request: Reply("yes", reasoning=20_000)) as provider:
+        run = rolecast.use({"agent": provider.model("weak")}).run(agent, "q", budget=0.15)
+    assert {job.result() for job in run.output if not job.exception()} == {"yes"}
     assert 0.1 < provider.billed <= 0.15
 
 
 def test_an_agent_that_keeps_closing_long_unbounded_streams_keeps_to_the_cap():
-    with serve(lambda request: billed_as("yes because of this", 10, 30_000, chunk_delay=60)) as provider:
-        result = search(provider, lambda question: first_word(provider, question), 40, budget=1, concurrency=1)
-    assert 0.3 < provider.billed <= 1 and result.stop_reason == "budget"
+    with serve(lambda request: Reply("yes because " + "of" * 60_000, chunk_delay=60)) as provider:
+        result = search(provider, lambda question: first_word(provider, question), 40, budget=0.1, concurrency=1)
+    assert 0.085 < provider.billed <= 0.1 and result.stop_reason == "budget"
 
 
 @pytest.mark.parametrize("name", ["gpt-4o-mini", "unlisted"])
@@ -158,29 +150,31 @@ def test_images_keep_to_the_cap(name):
     assert 0.8 < provider.billed <= 1
 
 
-def test_an_image_with_no_documented_limit_is_presumed_large_in_a_search_but_refuses_no_run():
+def test_an_image_with_no_documented_limit_is_presumed_large():
     with Provider(lambda request: billed_as("yes", 4 * 25_501, 50), prices={"unlisted": Price(1, 10)}) as provider:
         model, agent = provider.model("unlisted"), lambda question: ask(provider, IMAGES, max_tokens=100)
         result = search(provider, agent, models={"agent": [model]}, budget=0.1)
         assert not provider.ledger and "images with no documented limit" in result.notes[0]
-        assert rolecast.use({"agent": model}).run(agent, "q", budget=0.11).output == "yes"
+        with pytest.raises(rolecast.CallRefused, match="images with no documented limit"):
+            rolecast.use({"agent": model}).run(agent, "q", budget=0.1)
 
 
 def test_a_dearer_service_tier_is_reserved_at_its_own_price():
-    def stop_reason(**options):
+    def limit(**options):
         def agent(question):
-            return ask(provider, question, max_tokens=10_000, **options)
+            return ask(provider, question, **options)
 
-        return search(provider, agent, 1, models={"agent": ["gpt-5"]}, prices={}, budget=0.15).stop_reason
+        search(provider, agent, 1, models={"agent": ["gpt-5"]}, prices={}, budget=0.02)
+        return provider.ledger[-1].request.max_tokens
 
     with Provider(lambda request: "yes") as provider:
-        assert (stop_reason(), stop_reason(service_tier="priority")) == ("finished", "budget")
+        assert limit(service_tier="priority") < 1000 < limit() < 2000
 
 
-def test_an_overshoot_is_reported_with_its_size():
+def test_a_server_that_ignores_the_limit_is_believed_and_the_overshoot_reported():
     with serve(lambda request: billed_as("yes", 0, 100_000)) as provider:
         result = search(provider, count=20, budget=0.05)
-    assert len(provider.ledger) == 1
+    assert (len(provider.ledger), result.best.score) == (1, 1)
     assert result.overshoot == result.to_dict()["overshoot"] == pytest.approx(0.15)
     assert "$0.15 over the budget" in " ".join(str(result).split())
 

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,18 +28,18 @@ def test_20_calls_at_once_on_a_budget_worth_three(shape, bound):
     with serve(lambda request: billed_as("yes", delay=0.05)) as provider:
         aask = async_asker(provider)
         agent = {"trials": lambda question: ask(provider, question, **bound), "threads": threads, "tasks": tasks}[shape]
-        result = search(provider, agent, 20 if shape == "trials" else 1, budget=3 * ONE_CALL)
+        result = search(provider, agent, 20 if shape == "trials" else 1, budget=3.1 * ONE_CALL)
     assert len(provider.ledger) == 3
     assert result.spent == pytest.approx(provider.billed)
     assert result.stop_reason == "budget"
     assert [trial.status for trial in result.trials] == ["ok"] * (3 if shape == "trials" else 0)
 
 
-def test_a_bounded_call_is_not_sent_unless_its_worst_case_fits():
+def test_a_call_is_not_sent_unless_its_input_fits():
     with serve() as provider:
-        result = search(provider, lambda question: ask(provider, question, max_tokens=64_000), budget=0.1)
+        result = search(provider, lambda question: ask(provider, question * 100_000), budget=0.1)
     assert (provider.ledger, result.best, result.stop_reason) == ([], None, "budget")
-    assert "64,000 output tokens" in result.notes[0]
+    assert "needs $0.2" in result.notes[0]
 
 
 def test_the_last_of_the_budget_finishes_started_trials():
@@ -182,7 +183,7 @@ def test_an_unknown_price_is_an_error_before_the_call_where_it_matters(needs, na
 
 def test_an_unknown_price_otherwise_stays_unknown():
     with Provider(lambda request: "yes") as provider:
-        result = search(provider, models={"agent": ["mystery"]})
+        result = search(provider, models={"agent": ["mystery"]}, budget=math.inf)
     assert (result.best.score, result.best.cost) == (1, None)
     assert any("No price is known for mystery" in note for note in result.notes)
 
