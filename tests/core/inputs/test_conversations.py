@@ -165,10 +165,21 @@ def provider(monkeypatch):
 
 
 def test_a_judge_compares_whole_conversations(provider):
-    search([], dataset=[{"turns": ["a", "b"]}], conversation=True, score=rolecast.scorers.judge("openai:judge"))
+    @rolecast.tool
+    def take_note(text):
+        raise AssertionError("It is skipped.")
+
+    def agent(messages):
+        take_note(messages[-1]["content"])
+        return echo(messages)
+
+    given = {"score": rolecast.scorers.judge("openai:judge"), "prices": provider.prices, "tools": {"take_note": "skip"}}
+    search([], agent, dataset=[{"turns": ["a", "b"]}], conversation=True, **given)
     case = json.loads(provider.ledger[0].request.prompt)
     assert [message["content"] for message in case["answer"]] == ["a", "1: a", "b", "3: b"]
     assert case["reference"] == case["answer"]
+    assert [write["arguments"] for write in case["answer_writes"]] == [{"text": "a"}, {"text": "b"}]
+    assert case["reference_writes"] == case["answer_writes"]
 
 
 def test_in_production_a_harness_is_no_part_of_a_runs_cost(provider):
