@@ -298,6 +298,12 @@ class ToolSuite:
             assert trial.score == (orders == [7])
         assert {trial.score for trial in result.trials} == {0, 1}
 
+    def test_with_no_labels_other_writes_lose_whatever_the_scorer(self, provider: Provider, shop: _Shop) -> None:
+        right, wrong = ("refund", {"order": 7}), ("refund", {"order": 8})
+        plan = _plan(right, small=[wrong], large=[_search("a"), right])
+        result = self._search(provider, shop, [], dataset=[plan], tools={"refund": "skip", "*": "live"})
+        assert {trial.combo["clerk"]: trial.score for trial in result.trials} == {"small": 0, "large": 1}
+
     def test_volatile_text_is_shown_and_can_be_left_out(self, provider: Provider, shop: _Shop, tmp_path: Path) -> None:
         def search(**given: Any) -> Result:
             keywords: dict[str, Any] = {"models": {"clerk": [rolecast.AS_WRITTEN]}, "baseline": True, "cache": True}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 SHOP = """
-import datetime
+import uuid
 
 def note(text):
     with open("ran.txt", "a") as file:
@@ -31,7 +31,7 @@ def pretend(order):
     return ""
 
 def shop(question):
-    ask(f"It is {datetime.datetime.now().isoformat()}.")
+    ask(f"Request {uuid.uuid4()}.")
     return agent(question + search(question) + refund(question) + (close_account() if not question else ""))
 """
 

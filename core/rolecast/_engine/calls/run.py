@@ -131,8 +131,6 @@ class Run:
     needs_prices: bool = False
     supervisor: Supervisor = field(default_factory=Supervisor)
     open_attempts: set[Attempt] = field(default_factory=set)
-    turns: dict[Hashable, int] = field(default_factory=dict)
-    """How many calls each role has begun, in all and by caller, up to the few that forecasts tell apart."""
     busy_threads: set[threading.Thread] = field(default_factory=set)
     """Threads that are running a job of this run."""
     locals: dict[Hashable, Any] = field(default_factory=dict)

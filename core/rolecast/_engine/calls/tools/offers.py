@@ -82,7 +82,7 @@ def offer_tools(tools: Iterable[Tool]) -> None:
 def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
     if scope.run.supervisor.tools is None and not write_watches(scope):
         return
-    tools = getattr(exchange, "tools", tuple)()
+    tools = exchange.tools()
     if scope.outer is not None:  # The framework has named the agent's own, without those that only shape the answer.
         tools = [tool for tool in tools if isinstance(tool, Tool)]
     _offer(tools, scope)

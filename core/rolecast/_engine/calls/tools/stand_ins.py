@@ -9,9 +9,6 @@ from typing import Any
 
 from rolecast._util.errors import UsageError
 
-guarded: list[Any] = []
-unconfirmed: list[Any] = []
-
 
 def skipped() -> str:
     """Stands in for a tool whose mode is "skip"."""
