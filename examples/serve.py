@@ -25,7 +25,7 @@ from rolecast.testing import Provider
 
 PRICES = {"small": rolecast.Price(0.1, 0.4), "large": rolecast.Price(2, 8)}
 TEAMS = {"refund": "billing", "invoice": "billing", "password": "accounts", "crash": "engineering"}
-TICKETS = [(f"Order {order}: about my {topic}", team) for order in range(10) for topic, team in TEAMS.items()]
+TICKETS = [(f"Order {order}: about my {topic}", team) for order in range(15) for topic, team in TEAMS.items()]
 
 
 def simulated_model(request: Any) -> str:

@@ -35,6 +35,7 @@ class AutoGenExchange(ClientExchange):
         self._written, self._written_messages, self._written_options = written, messages, options
         self._client, self._messages, self._options = written, messages, options
         self._keeps_totals = False
+        self._limit_name: str | None = None
 
     def aim(self, model: Model | None) -> Request:
         chosen = _clients.client_for(model, self._written)
@@ -54,7 +55,16 @@ class AutoGenExchange(ClientExchange):
             max_output_tokens=_clients.output_bound(settings),
         )
         request.provider = request.provider or _clients.provider_of(self._client)
+        # A client may refuse an argument that it doesn't know, so only a limit that it has is lowered.
+        self._limit_name = next((name for name in ("max_completion_tokens", "max_tokens") if settings.get(name)), None)
+        request.can_limit = self._limit_name is not None
         return request
+
+    def _to_send(self) -> dict[str, Any]:
+        if self.output_limit is None:
+            return self._options
+        extra = {**self._options.get("extra_create_args", {}), self._limit_name: self.output_limit}
+        return self._options | {"extra_create_args": extra}
 
     def written_model(self) -> str:
         return Model(self._written).name
@@ -73,10 +83,10 @@ class AutoGenExchange(ClientExchange):
             sending.reset(token)
 
     def call(self) -> Any:
-        return self._client.create(self._messages, **self._options)
+        return self._client.create(self._messages, **self._to_send())
 
     def stream(self) -> Any:
-        return self._client.create_stream(self._messages, **self._options)
+        return self._client.create_stream(self._messages, **self._to_send())
 
     def answer_in(self, item: Any) -> Answer | None:
         if not isinstance(item, CreateResult):

@@ -71,13 +71,21 @@ class AgentsExchange(ClientExchange):
         self._client = chosen.client
         self.asked_models.append(chosen.client)
         stateful = any(map(self._arguments.get, _ON_THE_SERVER))
-        return self.describe(
+        request = self.describe(
             chosen.client,
             model,
             on_wire=_clients.wire_of(chosen.client) is not None,
             swapped=chosen.swapped,
-            max_output_tokens=None if stateful else self._arguments["model_settings"].max_tokens,
+            max_output_tokens=self._arguments["model_settings"].max_tokens,
         )
+        request.can_limit, request.unbounded_input = not stateful, stateful
+        return request
+
+    def _to_send(self) -> dict[str, Any]:
+        if self.output_limit is None:
+            return self._arguments
+        settings = dataclasses.replace(self._arguments["model_settings"], max_tokens=self.output_limit)
+        return self._arguments | {"model_settings": settings}
 
     def written_model(self) -> str | None:
         name = getattr(self._turn.named, "model", self._turn.named)
@@ -89,12 +97,13 @@ class AgentsExchange(ClientExchange):
         return Instructions.read([{"role": "system", "content": arguments["system_instructions"]}], tools)
 
     def call(self) -> Any:
-        return self._client.get_response(**self._arguments)
+        return self._client.get_response(**self._to_send())
 
     def stream(self) -> Any:
         # As the SDK passes them, since a custom model may name its parameters otherwise.
-        keywords = {name: value for name, value in self._arguments.items() if name not in _POSITIONAL}
-        return self._client.stream_response(*(self._arguments[name] for name in _POSITIONAL), **keywords)
+        arguments = self._to_send()
+        keywords = {name: value for name, value in arguments.items() if name not in _POSITIONAL}
+        return self._client.stream_response(*(arguments[name] for name in _POSITIONAL), **keywords)
 
     def answer_in(self, item: Any) -> Answer | None:
         if self.streaming and item.type not in _LAST_EVENTS:

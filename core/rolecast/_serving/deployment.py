@@ -16,16 +16,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from rolecast import _tracing
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
-from rolecast._engine.calls.forecast import Forecast
 from rolecast._engine.calls.hooks import catch_up
 from rolecast._engine.calls.local_broker import LocalBroker
+from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import SCOPE, Scope, entered, process_scopes
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._serving.loaded import Loaded, Reading
 from rolecast._serving.measured import MeasuredAgent
 from rolecast._serving.policy import Plan
-from rolecast._serving.runs import BlockMeter, NestedMeter, RunForecast, RunMeter, RunResult, nested
+from rolecast._serving.runs import BlockMeter, NestedMeter, RunMeter, RunResult, nested
 from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
 from rolecast._util import calling
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 _SPANS = _tracing.Spans()
 _COLD_PREFIXES = ColdPrefixes(patience=5.0)  # For the whole process, as a server may call `use` for each request.
-_FORECAST_SECONDS = 600.0  # A forecast only ever rises, so it is started afresh now and then.
 _log = logging.getLogger("rolecast")
 _installed: dict[Deployment, Scope] = {}
 """It keeps them alive, so that they go on reloading."""
@@ -80,7 +79,7 @@ class Deployment:
         self._refusal: str | None = None
         self._cold_prefixes = _COLD_PREFIXES if share_prefixes else None
         _tracing.start_export(production=True)
-        self._forecast, self._forecast_began = Forecast(), time.monotonic()
+        self._answers = RecentAnswers()
 
     @property
     def combo(self) -> dict[str, str]:
@@ -277,9 +276,7 @@ class Deployment:
             return None
         check_number("A run's budget", budget, least=0)
         loaded.checks.check_prices()
-        if time.monotonic() - self._forecast_began > _FORECAST_SECONDS:
-            self._forecast, self._forecast_began = Forecast(), time.monotonic()
-        return LocalBroker(float(budget), forecast=RunForecast(self._forecast))
+        return LocalBroker(float(budget), seen=self._answers)
 
     def _switch_to(self, loaded: Loaded) -> None:
         """Unless it would fail in one of the ways in which this deployment is being used."""

@@ -42,6 +42,7 @@ class LangChainExchange(Exchange[Any]):
         self._is_async, self._streaming = is_async, streaming
         self._aimed = PreparedCall(call)
         self._on_wire = False
+        self._output_limit: int | None = None
         self.streams = streaming
         """Whether the model that answers sends chunks of its own."""
 
@@ -66,8 +67,19 @@ class LangChainExchange(Exchange[Any]):
             max_output_tokens=formats.max_tokens(llm, call.kwargs),
             swapped=delegated or not named,
             on_wire=self._on_wire,
+            settings=type(llm).__qualname__,
+            stream=self.streams,
+            can_limit=not self._on_wire and formats.with_max_tokens(llm, call.kwargs, 1) is not None,
             messages=lambda: convert_to_openai_messages(call.messages),
         )
+
+    def limit_output(self, tokens: int | None) -> None:
+        self._output_limit = tokens
+
+    def _to_send(self) -> ChatCall:
+        call = self._aimed.call
+        limited = self._output_limit and formats.with_max_tokens(call.llm, call.kwargs, self._output_limit)
+        return ChatCall(limited[0], call.messages, call.stop, limited[1]) if limited else call
 
     def written_model(self) -> str:
         return formats.model_name(self._written.llm)
@@ -81,7 +93,7 @@ class LangChainExchange(Exchange[Any]):
         return Instructions.read(messages, call_options.read(call.llm, call.kwargs).tool_names())
 
     def send(self) -> Outcome[Any]:
-        call = self._aimed.call
+        call = self._to_send()
         if limiter := self._own_limiter():
             limiter.acquire(blocking=True)
         try:
@@ -94,7 +106,7 @@ class LangChainExchange(Exchange[Any]):
         return Stream(functools.partial(relay.run, chunks), relay.so_far)
 
     async def asend(self) -> Outcome[Any]:
-        call = self._aimed.call
+        call = self._to_send()
         if limiter := self._own_limiter():
             await limiter.aacquire(blocking=True)
         try:
@@ -152,7 +164,7 @@ class LangChainExchange(Exchange[Any]):
         return None if limiter is self._written.llm.rate_limiter else limiter
 
     def _arguments(self, method: str) -> dict[str, Any]:
-        kwargs = self._aimed.call.kwargs
+        kwargs = self._to_send().kwargs
         if self._streaming and not self.streams:
             kwargs = {name: value for name, value in kwargs.items() if name != "stream"}
         if self._run_manager is None or not _takes_run_manager(type(self.answering), method):
