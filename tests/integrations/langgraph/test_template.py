@@ -3,7 +3,6 @@
 import re
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -115,7 +114,9 @@ def test_no_refund_is_made_each_paid_call_is_made_once_and_a_second_search_buys_
     once = Counter(run for order in ORDERS for run in (("web_search", f"policy {order}"), ("order_status", order)))
 
     models = "--model openai:gpt,openai:gem --price gpt=1,2 --price gem=2,7 --price written=3,6"
-    tools = "--tool replay --tool refund=stand_ins.py:refund"
+    tools = (
+        "--tool web_search=replay --tool order_status=replay --tool ask_clerk=live --tool refund=stand_ins.py:refund"
+    )
     assert cli(f"init --score contains --context user=ada --selector brute_force {models} {tools}")["missing"] == []
 
     found = cli("check")
@@ -126,8 +127,7 @@ def test_no_refund_is_made_each_paid_call_is_made_once_and_a_second_search_buys_
         "refund": "stand-in",
         "ask_clerk": "live",
     }
-    pattern = re.search(r"System time: .*volatile=\[r'(.*)'\]", " ".join(found["notes"]))[1]
-    Path("rolecast.toml").write_text(f"volatile = ['{pattern}']\n" + Path("rolecast.toml").read_text())
+    assert "System time" not in str(found["notes"])
 
     billed = provider.billed
     first = cli("run")

@@ -91,7 +91,7 @@ def _names_today(text: bytes, now: int, zone: int) -> bool | None:
     if not _YEAR.search(text):
         return None
     numbers = set(map(int, _NUMBER.findall(text)))
-    today = time.gmtime(now + (zone if zone <= 14 * 3600 else zone - _DAY))
+    today = time.gmtime(now + (zone if zone < 14 * 3600 else zone - _DAY))
     return {today.tm_year, today.tm_mday} <= numbers
 
 

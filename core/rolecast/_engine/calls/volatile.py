@@ -12,6 +12,16 @@ from rolecast._util.plain_data import as_list
 
 PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 _JSON_TEXT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+NAMED_DATE = re.compile(rf"\b(?:{_DAY} +(?:of )?)?{_MONTH},? +(?:{_DAY},? +(?:[\d:]{{8}} )?)?\d{{4}}\b")
+"""As in "January 2, 2027", "2 Jan 2027", "Jan  2 12:00:00 2027" or "January 2027"."""
+TIME_OR_UUID = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?T?|\d\d?[-/.]\d\d?[-/.]\d{4}"  # A date.
+    r"|\d\d?:\d\d[\d:.+Z-]*"  # A time of day.
+    r"|\b(?:(?:Mon|Tues?|Wed|Wednes|Thu|Thurs|Fri|Sat|Satur|Sun)(?:day)?|[AP]M)\b"
+    r"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import threading
 import time
+import uuid
 from collections import Counter
 
 from rolecast._engine.calls import clock
@@ -20,6 +22,8 @@ from rolecast._engine.search.samples import OUT_OF_ANSWERS, setup_of, take_answe
 from rolecast._engine.search.volatile_watch import HARNESS, Prompt
 
 _PROMPTS_WATCHED = 40
+_TOOL_RESULT = re.compile(rb'"(?:tool_call_id|tool_result|function_call_output|functionResponse|toolResult)"')
+"""How each wire format shows one, also of a command's tool or an unmarked function."""
 
 
 class CacheKeys:
@@ -37,6 +41,7 @@ class CacheKeys:
         self._readings: dict[bytes, tuple[str, list[str]]] = {}
         """By key, the role and the readings of the clock that were left out."""
         self._results: dict[int, str] = {}
+        self._has_unseen_tools = False
         self._unanswered = list(job.sample or ())
 
     def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
@@ -67,7 +72,6 @@ class CacheKeys:
                 self._readings[key] = role, readings
             if watched and self._so_far is not None:
                 caller = f"{role} {model and model.label} {request.model} ".encode()
-                uses = self._tool_uses()
                 prompt = Prompt(
                     role=role,
                     place=place + role.encode(),
@@ -77,7 +81,7 @@ class CacheKeys:
                     model=request.model,
                     setup=setup_of(request),
                     key=key if workload.cache else None,
-                    results=tuple(map(self._result_of, uses)),
+                    results=self._results_so_far(written),
                     calls_before=len(self._calls),
                 )
                 self.prompts.append(prompt)
@@ -114,10 +118,16 @@ class CacheKeys:
     def _tool_uses(self) -> tuple[ToolUse, ...]:
         return self._trial.tools.uses if self._trial.tools else ()
 
-    def _result_of(self, use: ToolUse) -> str:
-        """Each is written out once, though every later prompt has it."""
-        if use.result is None:
-            return use.error or ""
-        if id(use) not in self._results:
-            self._results[id(use)] = repr(use.result)
-        return self._results[id(use)]
+    def _results_so_far(self, request: bytes) -> tuple[str, ...]:
+        """What we don't know of is written as a random text, so that it never passes for the same as before."""
+        uses = self._tool_uses()
+        self._has_unseen_tools = self._has_unseen_tools or (not uses and _TOOL_RESULT.search(request) is not None)
+        if self._has_unseen_tools and not uses:
+            return (uuid.uuid4().hex,)
+        # A tool that is still running has an error too.
+        return tuple(uuid.uuid4().hex if use.error else self._digest(at, use) for at, use in enumerate(uses))
+
+    def _digest(self, at: int, use: ToolUse) -> str:
+        if at not in self._results:
+            self._results[at] = hashlib.sha256(ascii(use.result).encode()).hexdigest()
+        return self._results[at]

@@ -32,6 +32,7 @@ from rolecast._engine.store.study import DAY, Study
 from rolecast._util.errors import UsageError
 from rolecast._util.plain_data import as_data
 
+_AGENT = "the agent's source"
 _WIDER = ", version 2"
 """Ends the name of a part that covers more. A study that was stored without that part isn't checked for it."""
 _SCORING = 1
@@ -59,6 +60,9 @@ def open_study(
             roles = by_role(study.design.roles)
             settings.lineup.roles = design.roles = dict.fromkeys(roles, settings.lineup.for_every_role)
         changed = [part for part, old in study.design.sources.items() if design.sources.get(part, old) != old]
+        if changed:  # Up to version 2 of the store, the agent's hashes took in dates and times.
+            parts = dict(_parts(settings, agent, design.models))
+            changed = [part for part in changed if source_hash(parts.get(part, ())) != study.design.sources[part]]
         if list(study.design.patterns.items()) != list(design.patterns.items()):
             changed.append("the roles' patterns")
         if not changed and study.design.scoring != _SCORING and _would_score_otherwise(study, settings):
@@ -156,7 +160,10 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         roles=lineup.dimensions,
         models=models,
         contenders={name: None if isinstance(combo, Strategy) else combo for name, combo in lineup.contenders.items()},
-        sources={part: source_hash(sources) for part, sources in _parts(settings, agent, models)},
+        sources={
+            part: source_hash(sources, timeless=part.startswith(_AGENT))
+            for part, sources in _parts(settings, agent, models)
+        },
         selector=selector_name(settings.selector),
         repeats=settings.repeats,
         holdout=settings.holdout,
@@ -172,12 +179,12 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
 
 
 def _parts(settings: Settings, agent: Agent, models: Mapping[str, Any]) -> Iterator[tuple[str, list[object]]]:
-    yield "the agent's source", list(agent.sources)
+    yield _AGENT, list(agent.sources)
     yield "the scorer's source", list(settings.scorer.sources)
     if settings.conversation:
         yield "the conversation's settings", list(settings.conversation._sources)
     more = list(agent.more_sources)
-    yield f"the agent's source{_WIDER}", [*more, *bound_settings([*agent.sources, *more], variables=False)]
+    yield _AGENT + _WIDER, [*more, *bound_settings([*agent.sources, *more], variables=False)]
     yield f"the scorer's source{_WIDER}", bound_settings([settings.scorer.function], variables=True)
     stand_ins = dict(sorted(settings.tools.stand_ins.items()))
     yield (

@@ -10,12 +10,13 @@ import hashlib
 import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from rolecast._engine.calls.exchange import Request
 from rolecast._engine.calls.prompt_text import messages_of
-from rolecast._engine.calls.volatile import PLACEHOLDER
+from rolecast._engine.calls.volatile import NAMED_DATE, PLACEHOLDER, TIME_OR_UUID
 from rolecast._engine.domain.records import BASELINE, Trial, Usage, Verdict
 from rolecast._engine.search.continuing import note_or_refuse
 from rolecast._engine.search.executor import Job, Report
@@ -31,17 +32,10 @@ _DATAPOINTS = 5
 _MOST_SAMPLES = 20  # Beyond those datapoints, a trial is kept only if it shows another role.
 _RUNS = 8  # A difference must be the same in all of them, so an agent that tosses a coin seldom passes for changed.
 _SPACES = bytes.maketrans(b"\"'\\,;()[]{}", b" " * 11)
-_MONTH = rb"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
-_DAY = rb"\d\d?(?:st|nd|rd|th)?"
-# "January 2, 2027", "2 Jan 2027", "Jan  2 12:00:00 2027" or "January 2027".
-_NAMED_DATE = re.compile(rb"\b(?:%b +(?:of )?)?%b +(?:%b +(?:[\d:]{8} )?)?\d{4}\b" % (_DAY, _MONTH, _DAY))
-_VARIES = re.compile(
-    rb"\d{4}[-/.]\d\d?[-/.]\d\d?T?|\d\d?[-/.]\d\d?[-/.]\d{4}"  # A date.
-    rb"|\d\d?:\d\d[\d:.+Z-]*|(?<=localhost:)\d+"  # A time or a port.
-    rb"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|\d{10,}(?:\.\d+)?"  # A UUID or a Unix time.
-    rb"|(?<![a-zA-Z0-9])(?=[a-zA-Z]*\d)(?:[a-zA-Z0-9]{16,}|(?=\d*[a-f])[0-9a-f]{8,})"  # Another id.
-    rb"|^(?:(?:Mon|Tues?|Wed|Wednes|Thu|Thurs|Fri|Sat|Satur|Sun)(?:day)?|[AP]M)\.?$"
-    rb"|%b\d*" % PLACEHOLDER.encode()
+_ID = re.compile(
+    r"\d{10,}(?:\.\d+)?|(?<=localhost:)\d+"  # A Unix time, or a port.
+    r"|(?<![a-zA-Z0-9])(?=[a-zA-Z]*\d)(?:[a-zA-Z0-9]{16,}|(?=\d*[a-f])[0-9a-f]{8,})"  # Letters mixed with digits.
+    rf"|{PLACEHOLDER}\d*"
 )
 
 
@@ -123,20 +117,20 @@ class Samples:
         """What differs, each with a digest of what it has become."""
         # A live tool may return something else today, and what the agent sends after that is no sign of a change.
         results = {request["results"] for request in requests}
+        unsent = list(requests)
         for prompt in report.prompts:
-            own = [request for request in requests if request["role"] == prompt.role]
-            digests, setup = _digests(prompt), _setup(prompt)
-            if any(digests.intersection(request["digests"]) for request in own):
+            if match := _match(unsent, prompt):
+                unsent.remove(match)
                 continue
-            like_then = _gist(*prompt.results) in results
+            own = [request for request in requests if request["role"] == prompt.role]
+            like_then, setup = _digest_of(prompt.results) in results, _setup(prompt)
             if like_then:
-                yield _requests_of(prompt.role), min(digests)
+                yield _requests_of(prompt.role), min(_digests(prompt))
             if all(setup != request["setup"] for request in own) and (like_then or self._has_one_setup(own)):
                 yield _requests_of(prompt.role), setup
-        verdict, unsent = report.verdict, requests[len(report.prompts) :]
+        verdict, last_results = report.verdict, report.prompts[-1].results if report.prompts else ()
         ended_itself = verdict is None or (verdict.kind == "failed" and not verdict.cause.endswith(" limit"))
-        had = _gist(*report.prompts[-1].results) if report.prompts else _gist()
-        if unsent and ended_itself and unsent[0]["results"] == had:
+        if ended_itself and len(report.prompts) < len(requests) and unsent[0]["results"] == _digest_of(last_results):
             yield _requests_of(unsent[0]["role"]), ""
 
     def _has_one_setup(self, own: Sequence[SampledRequest]) -> bool:
@@ -156,13 +150,17 @@ def setup_of(request: Request) -> str:
 
 def take_answer(unanswered: list[SampledRequest], prompt: Prompt) -> bytes | None:
     """Remove the request that this one stands for, and give the key of its answer."""
-    digests = _digests(prompt)
     own = [request for request in unanswered if request["role"] == prompt.role]
     if not own:
         return None
-    request = next((request for request in own if digests.intersection(request["digests"])), own[0])
+    request = _match(own, prompt) or own[0]
     unanswered.remove(request)
     return bytes.fromhex(request["key"]) if request["key"] else None
+
+
+def _match(requests: Sequence[SampledRequest], prompt: Prompt) -> SampledRequest | None:
+    digests = _digests(prompt)
+    return next((each for each in requests if each["role"] == prompt.role and digests & set(each["digests"])), None)
 
 
 def _sampled(prompts: Sequence[Prompt], trial: Trial) -> list[SampledRequest]:
@@ -183,7 +181,7 @@ def _sampled(prompts: Sequence[Prompt], trial: Trial) -> list[SampledRequest]:
             role=prompt.role,
             digests=sorted(_digests(prompt)),
             setup=_setup(prompt),
-            results=_gist(*prompt.results),
+            results=_digest_of(prompt.results),
             key=prompt.key.hex() if prompt.key and at < answered else None,
         )
         for at, prompt in enumerate(prompts if harmless else ())
@@ -200,15 +198,18 @@ def _digests(prompt: Prompt) -> set[str]:
 
 
 def _setup(prompt: Prompt) -> str:
-    return f"{prompt.model} {_gist(prompt.setup)}"
+    return f"{prompt.model} {_gist(prompt.setup.encode(errors='replace'))}"
 
 
-def _gist(*texts: str | bytes) -> str:
-    """A digest of their words, less dates, times, ids and ports. Order is left out, as a set's varies by process."""
-    text = b" ".join(each.encode(errors="replace") if isinstance(each, str) else each for each in texts)
-    text = text.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_SPACES)
-    words: Counter[bytes] = Counter()
-    for word, count in Counter(_NAMED_DATE.sub(b" ", text).split()).items():
-        words[_VARIES.sub(b"", word)] += count
-    del words[b""]
-    return hashlib.sha256(repr(sorted(words.items())).encode()).hexdigest()[:16]
+def _gist(data: bytes) -> str:
+    """A digest of its words, less dates, times, ids and ports. Order is left out, as a set's varies by process."""
+    text = data.replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_SPACES).decode(errors="replace")
+    words: Counter[str] = Counter()
+    for word, count in Counter(NAMED_DATE.sub(" ", text).split()).items():
+        words[_ID.sub("", TIME_OR_UUID.sub("", word))] += count
+    del words[""]
+    return _digest_of(words.items())
+
+
+def _digest_of(parts: Iterable[Any]) -> str:
+    return hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()[:16]

@@ -44,7 +44,7 @@ class Prompt(NamedTuple):
     """Its tools and system prompt."""
     key: bytes | None
     results: tuple[str, ...]
-    """One for each tool call that the trial had begun."""
+    """A digest for each tool call that the trial had begun."""
     calls_before: int
 
 

@@ -98,8 +98,9 @@ class Outcome:
     """Why the measurement can't be trusted: sentences that each name a role and a fix."""
     nominal_prices: bool = False
     dearest_calls: dict[str, float] = field(default_factory=dict)
-    """By label. With `dearest_charge`, it keeps a continued study from trying what the last run knew not to fit."""
+    """Unused. Studies of the store's version 2 have it."""
     dearest_charge: float = 0.0
+    """It keeps a continued study from trying what the last run knew not to fit."""
     prompt_reuse: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """By role and label, the fields of `PromptReuse`."""
     conduct: dict[str, dict[str, Any]] = field(default_factory=dict)

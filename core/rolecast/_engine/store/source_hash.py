@@ -16,6 +16,7 @@ import re
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from rolecast._engine.calls.volatile import NAMED_DATE, TIME_OR_UUID
 from rolecast._util.user_code import ENVIRONMENT, Variables
 
 _SETTING = re.compile(r"prompt|template|instruction|rubric|temperature|(^|_)(system|model(_name)?$)", re.IGNORECASE)
@@ -23,11 +24,13 @@ OF_THIS_RUN = re.compile(r"(^|_)(port|pid|url|path|dir|file|key|start|started|no
 _Memoised = type(functools.cache(len))
 
 
-def source_hash(sources: Iterable[object]) -> str:
+def source_hash(sources: Iterable[object], *, timeless: bool = False) -> str:
+    """`timeless` leaves out dates, times and UUIDs, which a prompt may get when it is built."""
     digest, seen = hashlib.sha256(), dict[int, object]()
     for source in sources:
         for text in [source] if isinstance(source, str) else _describe(source, seen, named=True):
-            digest.update(text.encode(errors="backslashreplace") + b"\0")
+            kept = TIME_OR_UUID.sub("", NAMED_DATE.sub("", text)) if timeless else text
+            digest.update(kept.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
 
 

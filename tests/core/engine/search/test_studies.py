@@ -251,4 +251,4 @@ def test_exporting_a_winner_that_is_worse_than_the_baseline_warns():
     with serve(lambda request: "yes" if request.model == "base" else "no") as provider:
         result = search(provider, count=12, baseline=True)
     with pytest.warns(RolecastWarning, match="verdict on this combo is 'keep'"):
-        assert result.export("combo.yaml").exists()
+        assert result.export("combo.yaml", result.best).exists()
