@@ -28,7 +28,7 @@ def test_the_commands_print_what_the_tutorial_shows():
         if block.language == "text":
             parts = [re.escape(" ".join(part.split())) for part in block.code.split("…")]
             assert re.search(".*?".join(parts), printed), f"{block.code}\nis not in\n{shell.stdout}"
-    assert "simulated-small" in Path("report.html").read_text(encoding="utf-8")
+    assert "simulated-small" in Path(".rolecast/report.html").read_text(encoding="utf-8")
 
 
 def test_the_config_that_it_shows_is_the_projects():

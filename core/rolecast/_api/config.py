@@ -345,6 +345,8 @@ _SETTINGS: dict[str, Any] = {
     "cache": StrictBool,
     "cache_days": _Limit,
     "excerpts": StrictBool,
-    "tools": Annotated[StrictStr | _Table, expecting('"skip", "replay", "live" or a table of them by tool'), _then(_tools)],
+    "tools": Annotated[
+        StrictStr | _Table, expecting('"skip", "replay", "live" or a table of them by tool'), _then(_tools)
+    ],
     "volatile": Annotated[StrictStr | list[StrictStr], expecting("a list of patterns"), AfterValidator(Volatile.given)],
 }

@@ -187,7 +187,7 @@ def _doubts(probe: Probe) -> list[str]:
 
 def _problems(probe: Probe, missing: list[str], roles: dict[str, Any]) -> Iterator[str]:
     settings = probe.settings
-    failures = list(filter(None, map(failure, probe.baseline))) if not probe.needs_models else []
+    failures = probe.crashes()
     yield from (f"The agent, as written: {problem}" for problem in failures)
     if not roles and not failures and not any(tried.problem for tried in probe.tried.values()):
         yield f"The agent called no model on {count(len(probe.points), 'datapoint')}. Try more with --datapoints."
@@ -196,6 +196,7 @@ def _problems(probe: Probe, missing: list[str], roles: dict[str, Any]) -> Iterat
             yield tried.problem if tried.problem.startswith(label) else f"{label}: {tried.problem}"
     if problem := probe.no_signal or (probe.scored and failure(probe.scored[1])):
         yield problem
+    yield from probe.problems
     if settings.needs_prices:
         reports = [*(probe.baseline if settings.baseline else ()), *probe.reports[len(probe.baseline) :]]
         reports += [probe.scored[1]] if probe.scored else []

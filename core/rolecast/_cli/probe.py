@@ -9,6 +9,7 @@ import math
 import random
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from rolecast import _tracing
 from rolecast._engine.calls.hooks import hooked
@@ -18,11 +19,14 @@ from rolecast._engine.calls.pricing import PriceBook, load_list_prices
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
+from rolecast._engine.domain.scorer import expects_a_block
 from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, explain, explain_ungraded
+from rolecast._engine.domain.writes import writes_of
 from rolecast._engine.search.executor import Job, Report, Workload
 from rolecast._engine.search.ladder import Ladder
 from rolecast._engine.search.local_executor import LocalExecutor
 from rolecast._engine.search.own_loop import run_on_own_loop
+from rolecast._engine.search.reference_answers import is_block
 from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.target import Target
 from rolecast._engine.store.database import Database
@@ -78,6 +82,8 @@ class Probe:
         self.notes: list[str] = []
         self.no_proposal: str | None = None
         """Why no models could be proposed."""
+        self.problems: list[str] = []
+        """Those that only the later datapoints showed."""
         self.no_signal: str | None = None
         """Why the scores can't tell good from bad."""
         self._proposable: dict[str, Model] = {}
@@ -113,7 +119,7 @@ class Probe:
             self.scored = point, await self._score(point, ran)
             is_priced = all(report.trial and report.trial.cost is not None for report in self.reports)
             if self._has_scorer and not self.needs_models and (is_priced or not self.settings.needs_prices):
-                self.no_signal = None if any(map(failure, self.baseline)) else await self._look_for_signal()
+                self.no_signal = None if self.crashes() else await self._look_for_signal()
         self._done = True
 
     async def _look_for_signal(self) -> str | None:
@@ -141,16 +147,9 @@ class Probe:
         """Scores a combo on one datapoint after another, until the matter is clear or the money is gone."""
         measured: list[tuple[Datapoint, Trial]] = []
         for point in self._to_measure:
-            ran = None if labels else next((report for at, report in self._outputs if at.id == point.id), None)
-            if self.settings.labelled and ran:
-                report = self.scored[1] if self.scored and self.scored[0] is point else await self._score(point, ran)
-            else:
-                if not self.settings.labelled:
-                    ran = ran or await self._trial(self._agent, Job(point, {}, BASELINE, purpose=_UNSCORED))
-                    if ran.verdict is not None:
-                        continue
-                    point = dataclasses.replace(point, expected=self.settings.scorer.label(ran.output, ran.details))
-                report = await self._trial(self._agent, Job(point, labels, None if labels else BASELINE))
+            point, report = await self._scored_run(point, labels)
+            if report.verdict and report.verdict.kind == "fatal":
+                self.problems.append(report.verdict.message)
             if report.trial is None:
                 break
             measured.append((point, report.trial))
@@ -160,8 +159,36 @@ class Probe:
                 break
         return measured
 
+    async def _scored_run(self, point: Datapoint, labels: dict[str, str]) -> tuple[Datapoint, Report]:
+        """Returns the datapoint too, since without labels it gets its expected answer here."""
+        ran = None if labels else next((report for at, report in self._outputs if at.id == point.id), None)
+        if not self.settings.labelled:
+            ran = ran or await self._trial(self._agent, Job(point, {}, BASELINE, purpose=_UNSCORED))
+            if ran.verdict is not None:
+                return point, ran if ran.trial is None else Job(point, {}).unrun(ran.verdict)
+            point = dataclasses.replace(point, expected=self.settings.scorer.label(ran.output, ran.details))
+        elif ran:
+            return self.scored if self.scored and self.scored[0] is point else (point, await self._score(point, ran))
+        job = Job(point, labels, None if labels else BASELINE, details=self._expected(ran))
+        return point, await self._trial(self._agent, job)
+
     async def _score(self, point: Datapoint, ran: Report) -> Report:
-        return await self._trial(Agent(lambda input: ran.output), Job(point, {}, details=ran.details))
+        return await self._trial(
+            Agent(lambda input: ran.output), Job(point, {}, details={**ran.details, **self._expected(ran)})
+        )
+
+    def _expected(self, ran: Report | None) -> dict[str, Any]:
+        """Without labels, the writes of today's agent are part of the expected answer."""
+        return {} if self.settings.labelled or not ran else {"expected_writes": writes_of(ran.details["tool_calls"])}
+
+    def crashes(self) -> list[str]:
+        """How the agent failed as written. A guardrail that trips on some inputs is no failure."""
+        failures = []
+        for point, report in zip(self.points, self.baseline, strict=True):
+            may_block = expects_a_block(point.expected) if self.settings.labelled else bool(self._outputs)
+            if (problem := failure(report)) and not (may_block and is_block(report.verdict)):
+                failures.append(problem)
+        return [] if self.needs_models else failures
 
     async def _propose(self) -> None:
         ladder, runs = Ladder(self._agent, self.prices), dict[str, Report]()

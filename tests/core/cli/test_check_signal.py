@@ -51,3 +51,11 @@ def test_a_candidate_that_scores_well_shows_that_the_scorer_works(check):
         return str(2 * int(request.prompt.split()[-1])) if request.model == "weak" else "No idea."
 
     assert check(script, NUMBERS)[0] == ""
+
+
+def test_a_guardrail_that_trips_on_some_inputs_is_no_problem(check):
+    with Path("app.py").open("a") as app:
+        app.write("\ndef guarded(question):\n    if int(question.split()[-1]) % 2:\n        raise PermissionError\n")
+        app.write("    return agent(question)\n")
+    assert check(double, NUMBERS, "app.py:guarded --no-labels --datapoints 8")[0] == ""
+    assert "PermissionError" in check(double, NUMBERS, "app.py:guarded --datapoints 8")[0]

@@ -84,7 +84,7 @@ class ReferenceAnswers:
             report.verdict = Verdict("fatal", "usage", stop)
         # A label such as "blocked" may also be a class to answer with, so today's agent has to raise there too.
         may_block = expects_a_block(job.datapoint.expected) if labelled else job.should_block
-        if not (may_block and _is_block(report.verdict)):
+        if not (may_block and is_block(report.verdict)):
             return report
         reference = await self._reference(job.datapoint)
         if isinstance(reference, Report):
@@ -118,7 +118,7 @@ class ReferenceAnswers:
     async def _reference(self, point: Datapoint) -> Reference | Report:
         """Or the report of a run that gave none. An agent that answers nothing is broken, and blocks nothing."""
         reference = await self._once(point)
-        if isinstance(reference, Reference) or not _is_block(reference.verdict):
+        if isinstance(reference, Reference) or not is_block(reference.verdict):
             return reference
         dataset = self._settings.dataset
         for index in random.Random(0).sample(range(len(dataset)), min(len(dataset), _TRIES_FOR_AN_ANSWER)):
@@ -173,7 +173,7 @@ class ReferenceAnswers:
             self._study.set_reference(point.id, output, whole=whole, writes=writes, block=reference.block)
 
 
-def _is_block(verdict: Verdict | None) -> bool:
+def is_block(verdict: Verdict | None) -> bool:
     """The cause of an exception is its class, and that of a limit of ours has several words, as in "time limit"."""
     if verdict is None or verdict.kind != "failed":
         return False

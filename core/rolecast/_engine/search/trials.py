@@ -37,7 +37,8 @@ class Trials:
         if instead := await self._references.label(job):
             return instead
         report = await self._execute(job)
-        if stop := self._blind_spots.stop or (report.trial and self._remarks.volatile.reason_to_stop(report.trial)):
+        wasteful = self._remarks.volatile.reason_to_stop(report.trial) if report.trial else None
+        if stop := self._blind_spots.stop or wasteful:
             report.verdict = Verdict("fatal", "usage", stop)
         return report
 
