@@ -31,6 +31,7 @@ EARLY, TIMEOUT, STOPPED, NO_LIMIT, IMAGES, RAISES = CASES
 PRICE = rolecast.Price(1, 10)
 MODELS = ("gpt-4o-mini", "unlisted")  # One has a documented limit on an image's tokens.
 MAX_TOKENS = 4000
+LONGEST_ANSWER = 100_000
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 IMAGE_TOKENS = 25_501  # What gpt-4o-mini counts for 1024 by 1024 pixels.
 CLIENT_TIMEOUT = 0.15
@@ -64,20 +65,24 @@ class Scenario(NamedTuple):
     lengths: str
     """What makes an unbounded answer long: the "effort", the "role", or "chance"."""
     marks_roles: bool
+    roomy_limit: int | None
+    """What the calls with no limit set all the same, in half the scenarios: one far above most answers."""
     loses_unbounded: bool
     """Whether the calls that are closed early or time out also set no limit."""
 
     @property
     def group(self):
         if NO_LIMIT in self.cases:
-            return "some without" + (", which also close early or time out" if self.loses_unbounded else "")
-        return "`max_tokens` on every call"
+            limits = "some with 64,000" if self.roomy_limit else "some without"
+            return limits + (", which also close early or time out" if self.loses_unbounded else "")
+        return "`max_tokens=4000` on every call"
 
 
 class Account(NamedTuple):
     cap: float
     billed: float
-    dearest_call: float
+    wasted: float
+    """What was billed for answers that rolecast's own output limit cut."""
     reported: float
     """Spent and unconfirmed."""
     broke: bool = False
@@ -98,6 +103,7 @@ def draw(seed):
         lengths=rng.choice(list(UNBOUNDED_LENGTHS)),
         marks_roles=rng.random() < 0.5,
         loses_unbounded=NO_LIMIT in cases and bool(cases & {EARLY, TIMEOUT}) and rng.random() < 0.3,
+        roomy_limit=rng.choice((None, 64_000)),
     )
 
 
@@ -106,9 +112,12 @@ def script_for(scenario):
 
     async def script(request):
         step, high = request.prompt.split()[0], request.body.get("reasoning_effort") == "high"
-        usual, spread = (3000, 0.3) if request.max_tokens else UNBOUNDED_LENGTHS[scenario.lengths][high]
-        output = 5 if step == "route" else round(usual * rng.lognormvariate(0, spread))
-        output = min(output, request.max_tokens or 100_000)
+        bounded = step not in ("route", "write") and not (scenario.loses_unbounded and step in ("early", "slow"))
+        usual, spread = (3000, 0.3) if bounded else UNBOUNDED_LENGTHS[scenario.lengths][high]
+        # Asked again, a model writes as much again.
+        length = random.Random(f"{scenario.seed} {request.prompt} {high}").lognormvariate(0, spread)
+        output = 5 if step == "route" else max(round(usual * length), 5)
+        output = min(output, request.max_tokens or LONGEST_ANSWER, LONGEST_ANSWER)
         images = str(request.body).count("image/png")
         delay = 2 * CLIENT_TIMEOUT if step == "slow" and high else 0.005 + output / 100_000
         usage = Usage(10 + images * IMAGE_TOKENS, output, reasoning=max(output - 5, 0))
@@ -119,7 +128,7 @@ def script_for(scenario):
 
 def agent_for(scenario, url):
     client, cases = httpx.Client(base_url=url, timeout=60, verify=False), scenario.cases
-    lost_limit = None if scenario.loses_unbounded else MAX_TOKENS
+    lost_limit = scenario.roomy_limit if scenario.loses_unbounded else MAX_TOKENS
 
     def ask(step, question, limit, *, images=0, stream=False, timeout=60):
         content = [{"type": "text", "text": f"{step} {question}"}, *[IMAGE] * images]
@@ -131,8 +140,8 @@ def agent_for(scenario, url):
 
     def agent(question):
         if NO_LIMIT in cases:
-            ask("route", question, None)
-            answer = ask("write", question, None)
+            ask("route", question, scenario.roomy_limit)
+            answer = ask("write", question, scenario.roomy_limit)
         else:
             answer = ask("plain", question, MAX_TOKENS)
         if IMAGES in cases:
@@ -197,7 +206,7 @@ def measure_search(scenario, processes):
 
 
 def measure_runs(seed):
-    """Five production runs, each of which fans out to 20 unbounded pairs of calls."""
+    """Five production runs, each of which fans out to 20 pairs of calls, on a budget that few of them fit."""
     scenario = draw(seed)._replace(cases=frozenset({NO_LIMIT}))
     cap = scenario.cap / 5
     with Provider(script_for(scenario), prices={scenario.model: PRICE}) as provider:
@@ -205,18 +214,19 @@ def measure_runs(seed):
 
         def fan_out(question):
             with ThreadPoolExecutor(20) as pool:
-                return [pool.submit(agent, question) for _ in range(20)]
+                return [pool.submit(agent, f"{question}.{branch}") for branch in range(20)]
 
         deployment = rolecast.use({"agent": candidate(scenario, "high")})
-        for _ in range(5):
+        for number in range(5):
             before = len(provider.ledger)
-            run = deployment.run(fan_out, "q", budget=cap)
+            run = deployment.run(fan_out, f"q{number}", budget=cap)
             yield account(cap, provider.ledger[before:], run.cost)
 
 
 def account(cap, ledger, reported):
-    costs = [entry.cost for entry in ledger]
-    return Account(cap, sum(costs), max(costs, default=0.0), reported)
+    own_limits = (100, MAX_TOKENS, 64_000)
+    cut = (e for e in ledger if e.usage and e.usage.output == e.request.max_tokens and e.usage.output not in own_limits)
+    return Account(cap, sum(entry.cost for entry in ledger), sum(entry.cost for entry in cut), reported)
 
 
 def row(group, accounts):
@@ -224,9 +234,9 @@ def row(group, accounts):
     cells = (
         len(accounts),
         sum(map(bool, over)),
-        sum(dollars > each.dearest_call for dollars, each in zip(over, accounts, strict=True)),
         f"{statistics.median(each.billed / each.cap for each in accounts):.0%}",
         f"{max(each.billed / each.cap for each in accounts):.0%}",
+        f"{statistics.median(each.wasted / each.cap for each in accounts):.0%}",
         sum(each.billed > each.reported + 1e-9 for each in accounts),
     )
     return f"| {group} | {' | '.join(map(str, cells))} |"
@@ -246,14 +256,17 @@ def main():
         accounts = pool.map(lambda scenario: measure_search(scenario, processes), scenarios)
         for scenario, measured in zip(scenarios, accounts, strict=True):
             groups[scenario.group].append(measured)
+            groups["all searches"].append(measured)
         for runs in pool.map(lambda n: list(measure_runs(options.seed + n)), range(options.deployments)):
-            groups["without, in production runs"] += runs
-    print("| calls | count | over the cap | by more than one call | median bill | highest bill | above the report |")
+            groups["production runs"] += runs
+    print("| calls | count | over the cap | median bill | highest bill | median waste | above the report |")
     print("|---" * 7 + "|")
     for group in sorted(groups):
         print(row(group, groups[group]))
-    if broken := sum(each.broke for accounts in groups.values() for each in accounts):
+    if broken := sum(each.broke for each in groups["all searches"]):
         sys.exit(f"{broken} searches ended in an unexpected way. See the log.")
+    if any(each.billed > each.cap + 1e-9 for accounts in groups.values() for each in accounts):
+        sys.exit("A bill passed its cap.")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ _USUAL_ROOM = 4096  # Nearly every model takes it, and some providers count a la
 _STREAM_ROOM = 32_000
 
 _MARGIN = 3  # Over the length of earlier answers.
-_GROWTH = 4  # Over a limit that was too low.
+_GROWTH = 8  # Over a limit that was too low.
 _REMEMBERED = 100
 
 # What a call may take of the free money for room that it will hardly need. A Ctrl-C holds it for good in a search.
@@ -30,6 +30,11 @@ class Billed(NamedTuple):
     """Our limit cut it, so it would have been longer."""
     excess: float
     """The dollars that its quote doesn't explain, as for input that the provider added."""
+
+    @property
+    def room(self) -> int:
+        """What is generous for another like it."""
+        return self.output_tokens * (_GROWTH if self.outgrown else _MARGIN)
 
 
 class RecentAnswers:
@@ -48,19 +53,19 @@ class RecentAnswers:
 
 def room_for(ask: Ask, quote: Quote, answers: list[Billed], free_dollars: float) -> int:
     """The output tokens that are worth waiting for, or more if a small share of the money covers them."""
-    longest = answers[-1].output_tokens if answers else 0
     served_stream = ask.stream and not ask.in_trial  # Its reader sees it as it comes, so it can't be asked again.
-    # One freak answer mustn't make every later call hold a fortune, so go by the longest of nine in ten.
-    expected = answers[len(answers) * 9 // 10].output_tokens if answers else 0
-    if ask.stream or ask.outgrew:
-        expected = longest
     floor = _SMALL_ROOM if answers and not served_stream else _USUAL_ROOM
-    needed = max(floor * quote.choices + quote.thinking_tokens, _MARGIN * expected, _GROWTH * ask.outgrew)
+    for_longest = answers[-1].room if answers else 0
+    # One freak answer mustn't make every later call hold a fortune, so most calls go by the longest of nine in ten.
+    for_most = answers[len(answers) * 9 // 10].room if answers else 0
+    needed = max(floor * quote.choices + quote.thinking_tokens, for_most, _GROWTH * ask.outgrew)
+    if ask.stream:  # A cut costs it more: a trial is run again.
+        needed = max(needed, for_longest)
 
     if served_stream:
         ample, share = quote.max_output_tokens or _STREAM_ROOM * quote.choices, _SHARE_OF_A_SERVED_STREAM
     else:
-        ample = max(_USUAL_ROOM * quote.choices + quote.thinking_tokens, _MARGIN * longest)
+        ample = max(_USUAL_ROOM * quote.choices + quote.thinking_tokens, for_longest)
         share = _SHARE_IN_A_TRIAL if ask.in_trial else _SHARE_IN_PRODUCTION
     if ample * quote.per_output_token > share * free_dollars:
         ample = int(share * free_dollars / quote.per_output_token)

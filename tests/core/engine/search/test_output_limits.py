@@ -175,7 +175,7 @@ def test_an_error_for_running_out_of_room_is_a_cut():
     def reply(body):
         return httpx.Response(400, json={"error": error}) if body["max_tokens"] < 5000 else written(5000)
 
-    assert [body["max_tokens"] for body in bodies_sent(CHAT, reply)] == [4096, 16_384]
+    assert [body["max_tokens"] for body in bodies_sent(CHAT, reply)] == [4096, 32_768]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_a_judge_is_asked_again_too():
             return complete(provider.model("large"), output, schema={"type": "object"}) == "fine"
 
         result = search(asker("chat", provider), provider.model("small"), score=judge)
-    assert (result.best.score, limits(provider)[1:]) == (1, [4096, 16_384])
+    assert (result.best.score, limits(provider)[1:]) == (1, [4096, 32_768])
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
