@@ -1,6 +1,7 @@
 """Where a swapped call goes, with which key and parameters."""
 
 import json
+import math
 
 import httpx
 import pytest
@@ -36,7 +37,7 @@ def sent_for(model, url, body, headers=None, **client_options):
         return httpx.Response(200, json=chat_reply())
 
     client = mock_client(handler, **client_options)
-    trial = trial_of(lambda prompt: client.post(url, json=body, headers=headers).status_code, model)
+    trial = trial_of(lambda prompt: client.post(url, json=body, headers=headers).status_code, model, budget=math.inf)
     assert trial.error is None
     return seen[-1]
 

@@ -1,6 +1,7 @@
 """What a reply says of its bill, on each wire, whole and streamed. Rates are read from genai-prices' list."""
 
 import json
+import math
 import sqlite3
 
 import genai_prices
@@ -75,7 +76,7 @@ def billed(model, case, events=None, asked=None, sent=None, **keywords):
         return mock_client(handle).post(f"http://own.test{path}", json=body | streaming | (asked or {})).status_code
 
     model = model if isinstance(model, Model) else Model(model, base_url="http://own.test/v1")
-    return search(agent, model, **keywords)
+    return search(agent, model, **{"budget": math.inf} | keywords)
 
 
 def listed(model, terms=None, **counts):
@@ -226,11 +227,16 @@ def test_a_call_cached_in_format_1_hits_and_takes_the_cost_that_it_states(stated
     ],
 )
 def test_dearer_terms_are_reserved_at_their_own_rates(model, case, asked, budget):
-    limit = {"generationConfig": {"maxOutputTokens": 1000}}
-    reasons = [billed(model, case, asked=limit | more, budget=budget).stop_reason for more in ({}, asked)]
-    assert reasons == ["finished", "budget"]
+    assert not is_lowered(model, case, {}, budget) and is_lowered(model, case, asked, budget)
 
 
 def test_a_model_that_makes_images_is_reserved_at_their_rate():
-    asked = {"generationConfig": {"maxOutputTokens": 1000}}
-    assert billed("google:gemini-3-pro-image-preview", gemini(), asked=asked, budget=0.05).stop_reason == "budget"
+    assert is_lowered("google:gemini-3-pro-image-preview", gemini(), {}, 0.05)
+
+
+def is_lowered(model, case, asked, budget):
+    """Whether the budget covers less than the call's own limit of 1,000 tokens."""
+    sent = []
+    billed(model, case, asked={"generationConfig": {"maxOutputTokens": 1000}} | asked, sent=sent, budget=budget)
+    body = json.loads(sent[0].content)
+    return min(body.get("max_tokens", 1000), body["generationConfig"]["maxOutputTokens"]) < 1000

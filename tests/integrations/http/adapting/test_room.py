@@ -1,6 +1,7 @@
 """A model that reasons gets room to, and answers that are cut off all the same are counted."""
 
 import asyncio
+import math
 import warnings
 
 import pytest
@@ -28,7 +29,9 @@ def thinks(tokens):
 def test_the_first_trial_already_has_room_and_only_the_search_pays_for_finding_out(wire, stream, is_async):
     with Provider(thinks(3000), prices=PRICES) as provider:
         agent = asker(wire, provider, is_async, stream, **LIMITS[wire])
-        result = search(agent, provider.model("large", VENDORS[wire]), prompts=["a b", "c d"], concurrency=1, budget=1)
+        result = search(
+            agent, provider.model("large", VENDORS[wire]), prompts=["a b", "c d"], concurrency=1, budget=math.inf
+        )
     assert [entry.request.max_tokens for entry in provider.ledger] == [99, 99 + 2048, 99 + 8192, 99 + 8192]
     assert (result.best.score, result.notes, result.unconfirmed) == (1, [], 0)
     assert result.spent == pytest.approx(provider.billed)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import warnings
 
 import httpx
@@ -37,6 +38,7 @@ PARTS = [
     {"role": "user", "parts": [{"functionResponse": {"name": "add", "response": {"result": "4"}}}]},
 ]
 SHORT = json.loads(json.dumps(HISTORY).replace(CALL["id"], "abcdefghi"))
+LIVE = {"add": "live", "subtract": "live"}
 CASES = {
     "claude_json_object": ("claude-haiku-4-5", {"response_format": {"type": "json_object"}}, "in words alone"),
     "claude_loose_schema": ("claude-haiku-4-5", {"response_format": LOOSE}, "made strict"),
@@ -96,7 +98,7 @@ def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, m
         def agent(_):
             return post(provider, rule.wire, "written", fields).status_code
 
-        result = search(agent, Model(name, price=Price(1, 1)), prompts=[200])
+        result = search(agent, Model(name, price=Price(1, 1)), prompts=[200], budget=math.inf, tools=LIVE)
         assert result.best.score == 1
         assert said in " ".join(result.adaptations[name]) and said in " ".join(str(result).split())
 
@@ -105,6 +107,20 @@ def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, m
         with warnings.catch_warnings(action="ignore"), rolecast.use(result.export("combo.yaml")):
             agent(None)
         assert [entry.body for entry in provider.ledger[calls:]] == [measured]
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_refused_call_is_adapted_under_a_cap_too(rule):
+    name, fields, _ = CASES[rule.name]
+    with Provider(lambda request: "4", rules=True) as provider:
+
+        def agent(_):
+            return post(provider, rule.wire, "written", fields).status_code
+
+        result = search(agent, Model(name, price=Price(1, 1)), prompts=[200], tools=LIVE)
+        assert result.best.score == 1 and provider.ledger[-1].request.max_tokens
+        with warnings.catch_warnings(action="ignore"), rolecast.use(result.export("combo.yaml")):
+            assert agent(None) == 200
 
 
 def tool_loop(wire, client, stream):
@@ -148,7 +164,7 @@ def test_each_conversation_gets_its_own_reasoning_state_back(wire, name, stream)
     with Provider(calls_a_tool, rules=True) as provider:
         model = provider.model(name, VENDORS[wire], params={"thinking": THINKING} if wire == "messages" else {})
         agent = tool_loop(wire, client_for(wire, provider), stream)
-        result = search(agent, model, prompts=["a", "b"], score=lambda expected, output: 1)
+        result = search(agent, model, prompts=["a", "b"], score=lambda expected, output: 1, budget=math.inf, tools=LIVE)
         with rolecast.use({"agent": model}):
             agent("c")
             agent("d")
@@ -174,9 +190,9 @@ def test_reasoning_state_comes_from_a_cached_call_too_and_reaches_no_other_model
             return question
 
         thinker = provider.model("deepseek-v4")
-        search(agent, thinker, store="store")
+        search(agent, thinker, store="store", budget=math.inf, tools=LIVE)
         roles = {"agent": [thinker], "other": [provider.model("plain")]}
-        search(lambda question: agent(question, then=list(roles)), roles, store="store")
+        search(lambda question: agent(question, then=list(roles)), roles, store="store", budget=math.inf, tools=LIVE)
     _, own, other = [entry.body["messages"] for entry in provider.ledger]
     assert len(own[1]["reasoning_content"]) > 1 and "reasoning_content" not in other[1]
 
