@@ -123,7 +123,3 @@ def nested(own: Run, meter: Meter, outer: Run) -> Run:
         broker=outer.broker or own.broker,
         needs_prices=own.needs_prices or outer.needs_prices,
     )
-
-
-def RunForecast(shared: Any) -> Any:
-    return shared

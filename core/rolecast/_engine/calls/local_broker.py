@@ -59,10 +59,9 @@ class LocalBroker:
         spending: dict[str, float] | None = None,
         seen: RecentAnswers | None = None,
         unconfirmed: float = 0.0,
-        forecast: RecentAnswers | None = None,
     ) -> None:
         self.cap = cap
-        self._budget = Budget(cap, spending or {}, unconfirmed, seen or forecast or RecentAnswers())
+        self._budget = Budget(cap, spending or {}, unconfirmed, seen or RecentAnswers())
         self.spending = self._budget.spending
         self.exhausted: str | None = None
         """Why the budget first refused a call."""

@@ -1,5 +1,0 @@
-"""The name that `deployment` still imports."""
-
-from rolecast._engine.calls.output_room import RecentAnswers
-
-Forecast = RecentAnswers
