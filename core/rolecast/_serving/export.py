@@ -103,7 +103,7 @@ def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: Co
     entry = entry_data(analysis, chosen)
     if cascade := entry.get("cascade"):
         raise UsageError(f"{cascade!r} is a cascade, which a proxy can't run. Pass one of result.frontier as combo=.")
-    return litellm.write_choices(path, read_roles(entry["roles"]))
+    return litellm.write_choices(path, read_roles(entry["roles"]), only_as_measured=not named)
 
 
 def _unproven(analysis: Analysis, outcome: str) -> str:

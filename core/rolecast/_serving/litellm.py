@@ -48,7 +48,9 @@ def _is_unedited(text: str) -> bool:
 KIND = FileKind("an unedited LiteLLM config from rolecast", (".yaml", ".yml"), _is_unedited, atomic=True)
 
 
-def write_choices(path: str | os.PathLike[str], choices: Mapping[str, RoleModels]) -> Path:
+def write_choices(
+    path: str | os.PathLike[str], choices: Mapping[str, RoleModels], *, only_as_measured: bool = False
+) -> Path:
     for role, choice in choices.items():
         if isinstance(choice.endpoints[0], Composite):
             raise UsageError(f"Role {role!r} escalates, which a proxy can't do. Serve it with rolecast.use instead.")
@@ -58,7 +60,9 @@ def write_choices(path: str | os.PathLike[str], choices: Mapping[str, RoleModels
     models = (model for choice in choices.values() for model in choice.models)
     if lost := {f"{model.label}: {each}" for model in models for each in model.adaptations if each.change not in _OWN}:
         message = f"The proxy may score lower, as its config can't hold adaptations. {'; '.join(sorted(lost))}."
-        warnings.warn(message, RolecastWarning, stacklevel=4)
+        if only_as_measured:
+            raise UsageError(f"{message} To write it all the same, pass combo=result.best.")
+        warnings.warn(message, RolecastWarning, stacklevel=5)
     listed, fallbacks = [], []
     for role, choice in choices.items():
         # LiteLLM spreads calls over models of one name, so each further one has a name of its own, tried in order.

@@ -101,7 +101,7 @@ def test_every_shared_keyword_and_field_has_a_flag():
             "--study s --no-store --no-cache --allow-changes --max-trials 1 --trial-seconds none --trial-calls 1 "
             "--trial-dollars 1 --tolerance 1 --cost-weight 1 --latency-weight 1 --min-score 1 --max-cost 1 "
             "--max-latency 1 --max-loss 1 --failure-score -1 --prior p --conversation --tool replay "
-            "--volatile v --no-excerpts --role r=p"
+            "--cache-days 1 --volatile v --no-excerpts --role r=p"
         ),
         None,
     )
@@ -159,7 +159,7 @@ def test_what_is_missing_is_shown_as_config_and_as_flags(cli):
 
 
 def test_exit_codes_tell_how_a_search_ended(cli, project):
-    stopped = cli("run --model openai:unknown --json")
+    stopped = cli("run --model openai:unknown --price unknown=1,1 --json")
     assert stopped.code == 3 and stopped.data["result"]["stop_reason"] == "error" and "rolecast resume" in stopped.err
     unmet = cli("run --min-score 2 --export combo.yaml")
     assert unmet.code == 4 and "was not written" in unmet.err and not Path("combo.yaml").exists()
@@ -197,7 +197,7 @@ def test_resume_buys_only_new_evidence_from_another_folder_and_after_a_move(cli,
 
 def test_a_mistyped_model_can_be_dropped_again(cli, project):
     cli("run")
-    assert cli("resume --model openai:typo").code == cli("resume").code == 3
+    assert cli("resume --model openai:typo --price typo=1,1").code == cli("resume").code == 3
     assert "It has: openai:weak, openai:strong, openai:typo" in cli("resume --drop-model typo").err
     assert len(cli("resume --drop-model openai:typo --json").data["combos"]) == 4
 

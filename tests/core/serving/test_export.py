@@ -1,5 +1,6 @@
 """Only what is proven ships, and what people wrote in a combo file survives."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import rolecast
 from core.serving.helpers import PRICES, search, solver, two_roles
 from rolecast import AS_WRITTEN, Goal, RolecastWarning, UsageError, use
 from rolecast._serving import combo_file
+from rolecast._serving.adaptation_data import adaptation_from_data
 from rolecast.testing import Provider
 
 DEPLOYED = """\
@@ -131,6 +133,16 @@ def test_a_proxys_config_is_only_written_for_a_proven_or_named_combo(provider):
     with pytest.raises(UsageError, match="left alone"):
         proven.export("proxy.yaml", format="litellm")
     assert Path("proxy.yaml").read_text() == edited
+
+
+def test_a_proxy_gets_no_winner_that_it_cant_run_as_it_was_measured(provider):
+    result = searched(provider, ["written", "weak"], 30, models={"solver": [provider.model("weak")]})
+    adaptation = adaptation_from_data({"change": "system_as_user"})
+    result = rolecast.Result(dataclasses.replace(result._snapshot, adaptations={"weak": [adaptation]}))
+    with pytest.raises(UsageError, match=r"can't hold adaptations.*combo=result\.best"):
+        result.export("proxy.yaml", format="litellm")
+    with pytest.warns(RolecastWarning, match="may score lower"):
+        assert result.export("proxy.yaml", result.best, format="litellm").exists()
 
 
 ADDRESS, PRICED = "http://127.0.0.1:1/v1", {"base_url": "http://127.0.0.1:2/v1", "price": {"input": 1, "output": 2}}

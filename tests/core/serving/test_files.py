@@ -79,7 +79,7 @@ def test_a_model_object_is_bound_again_by_its_label(provider):
     llm, graph = ChatOpenAI(model="strong", base_url=provider.base_url, api_key="sk-secret"), graph_of(provider)
     dataset = [({"question": "q"}, "strong")]
     candidate = Model(llm, label="house model", price=Price(10, 20))
-    result = search(graph, dataset=dataset, models={"solver": [candidate]}, baseline=False)
+    result = search(graph, dataset=dataset, models={"solver": [candidate]}, baseline=False, prices=provider.prices)
     assert "sk-secret" not in result.export("combo.yaml").read_text()
     with pytest.raises(UsageError, match=r"models=\{'house model': "):
         use("combo.yaml")
@@ -227,7 +227,7 @@ def test_a_litellm_config_has_an_alias_for_each_role(frozen):
 
 
 def test_a_result_is_exported_for_litellm_if_its_models_have_endpoints(provider):
-    result = search(solver(provider), models={"solver": ["weak", provider.model("strong")]})
+    result = search(solver(provider), models={"solver": ["weak", provider.model("strong")]}, prices=provider.prices)
     (entry,) = yaml.safe_load(result.export("proxy.yaml", format="litellm").read_text())["model_list"]
     assert (entry["model_name"], entry["litellm_params"]["model"]) == ("solver", "openai/strong")
     with pytest.raises(UsageError, match="needs an endpoint for role 'solver'"):
