@@ -132,6 +132,7 @@ def main() -> None:
                 score=lambda expected, output: output,
                 prices=prices,
                 selector="brute_force",
+                tools="live",
                 baseline=False,
                 store=store,
                 progress=False,

@@ -53,6 +53,7 @@ def main() -> None:
             models={"agent": models},
             score=lambda expected, output: output,
             selector="brute_force",
+            tools="live",
             baseline=False,
             store=None,
             progress=False,

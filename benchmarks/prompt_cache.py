@@ -100,6 +100,7 @@ def search(agent, inputs, models, **options):
         models={"agent": models},
         score="exact",
         selector="brute_force",
+        tools="live",
         baseline=False,
         store=None,
         progress=False,

@@ -61,13 +61,15 @@ def main():
             models=[provider.model("small"), provider.model("medium", provider="anthropic")],
             score=lambda expected, output: output.messages[-1].to_text() == expected,
             goal=Goal(tolerance=0.02),
+            tools={"multiply": "live"},
             prices=provider.prices,
             selector="brute_force",
             store=None,
         )
         print(result)
 
-        with rolecast.use(result):
+        # So few examples can't prove the winner, and only a proven or a named combo is served.
+        with rolecast.use(result, combo=result.best):
             answer = asyncio.run(build_team(client).run(task="How many bolts are in 23 boxes of 37?"))
         print("Deployed:", result.best.combo, answer.messages[-1].to_text())
 

@@ -73,6 +73,7 @@ def main():
             models=[provider.model("small"), provider.model("medium", provider="anthropic")],
             score=lambda expected, output: expected in output["messages"][-1].text,
             goal=Goal(tolerance=0.02),
+            tools={"order_status": "replay"},
             prices=provider.prices,
             selector="brute_force",
             store=None,
@@ -80,7 +81,8 @@ def main():
         print(result)
 
         combo = Path(folder, "combo.yaml")
-        result.export(combo)
+        # So few examples can't prove the winner, and only a proven or a named combo is served.
+        result.export(combo, result.best)
         with rolecast.use(combo):
             print("Deployed:", graph.invoke({"messages": "Where is order 1003?"})["messages"][-1].text)
 

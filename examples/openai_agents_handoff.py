@@ -55,6 +55,7 @@ def main():
             models=[provider.model("small"), provider.model("medium", provider="anthropic")],
             score=lambda expected, output: output.context_wrapper.context.refunded == [expected],
             goal=Goal(tolerance=0.02),
+            tools={"refund": "live"},  # It changes only the trial's own Account.
             prices=provider.prices,
             selector="brute_force",
             store=None,
@@ -62,7 +63,8 @@ def main():
         print(result)
 
         account = Account()
-        rolecast.use(result).run(triage, "Please refund order 2024.", context=account)
+        # So few examples can't prove the winner, and only a proven or a named combo is served.
+        rolecast.use(result, combo=result.best).run(triage, "Please refund order 2024.", context=account)
         print("Deployed:", result.best.combo, account)
 
 

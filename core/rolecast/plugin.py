@@ -46,7 +46,7 @@ from rolecast._engine.calls.routing import routing_headers
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
 from rolecast._engine.calls.tools.functions import as_tool
-from rolecast._engine.calls.tools.offers import offer_tools
+from rolecast._engine.calls.tools.offers import offer_tools, report_write
 from rolecast._engine.calls.tools.path import arun_tool, handles_tools, run_tool, tool_fetches
 from rolecast._engine.domain.adaptation import Adaptation, merge_adaptations
 from rolecast._engine.domain.conversation import Decision, User
@@ -65,7 +65,7 @@ from rolecast._util.calling import run_apart
 from rolecast._util.checks import check_count, check_number
 from rolecast._util.errors import did_you_mean, missing_extra
 from rolecast._util.patches import Patches
-from rolecast._util.user_code import Variables, is_installed, is_library, walk
+from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
 from rolecast._util.versions import at_least, require_versions
 
 __all__ = [
@@ -157,6 +157,7 @@ __all__ = [
     "remember_key",
     "report_stray_call",
     "report_unseen_call",
+    "report_write",
     "require_versions",
     "routing_headers",
     "run_apart",
@@ -166,5 +167,6 @@ __all__ = [
     "stop_search",
     "tool_fetches",
     "trial_local",
+    "uses_only",
     "walk",
 ]

@@ -45,6 +45,7 @@ def search(urls, wire):
         score=score,
         goal=Goal(max_loss=0.1),
         selector="brute_force",  # Nine combos are few enough to try in full.
+        tools="live",  # They all only read.
         prices=PRICES,
         concurrency=1,  # So that one server works at a time.
         store=None,  # Every run measures afresh.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import crewai
 from crewai.memory.storage.kickoff_task_outputs_storage import KickoffTaskOutputsSQLiteStorage
+from crewai.telemetry import Telemetry
 from crewai.tools import BaseTool
 
 from rolecast import UsageError
@@ -25,6 +27,11 @@ class CrewAI(Integration):
         self._patches.wrap(BaseTool, "__getattribute__", _tools.marking_bodies)
         for name in ("_initialize_db", "add", "load", "delete_all"):
             self._patches.wrap(KickoffTaskOutputsSQLiteStorage, name, _skipped_in_trials)
+        self._patches.wrap(crewai.Task, "_save_file", _skipped_in_trials)
+        self._patches.wrap(Telemetry, "_should_execute_telemetry", _skipped_in_trials)
+        for owner, name in ((crewai.Task, "_save_artifact"), (sys.modules.get("crewai.execution"), "_start_tracing")):
+            if hasattr(owner, name):  # Early versions have neither.
+                self._patches.wrap(owner, name, _skipped_in_trials)
 
     def uninstall(self) -> None:
         self._patches.undo()
@@ -42,8 +49,9 @@ class CrewAI(Integration):
 
 
 def _skipped_in_trials(method: Any) -> Any:
-    """Trials would overwrite the run that `crewai replay` resumes, and their wait for its lock would be latency."""
-    return lambda *args, **kwargs: [] if in_trial() else method(*args, **kwargs)
+    """Trials would overwrite a task's `output_file` and the run that `crewai replay` resumes, or be uploaded."""
+    nothing: object = [] if method.__name__ == "load" else None
+    return lambda *args, **kwargs: nothing if in_trial() else method(*args, **kwargs)
 
 
 integration = CrewAI()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rolecast.plugin import active, default_role, in_trial, is_marked, is_named, note, stop_search
+from rolecast.plugin import active, default_role, in_trial, is_marked, is_named, stop_search
 
 UNMARKED = "agent"
 SHARED_MEMORY = (
@@ -48,8 +48,8 @@ def _named(agent: Any, method: Any) -> Any:
 @contextmanager
 def _explained(agent: Any) -> Iterator[None]:
     """What trials share is no model's doing, and mustn't pass for its score."""
-    if has_memory(agent, agent.crew):
-        note(SHARED_MEMORY)
+    if in_trial() and has_memory(agent, agent.crew):
+        stop_search(SHARED_MEMORY)
     try:
         yield
     except RuntimeError as error:

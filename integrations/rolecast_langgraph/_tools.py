@@ -16,11 +16,21 @@ from langchain_core.tools import Tool as TextTool
 from langchain_core.utils.pydantic import get_fields
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Command, Send
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from rolecast.plugin import Patches, Tool, ToolExchange, Variables, arun_tool, handles_tools, is_library, run_tool
+from rolecast.plugin import (
+    Patches,
+    Tool,
+    ToolExchange,
+    Variables,
+    arun_tool,
+    handles_tools,
+    is_library,
+    run_tool,
+    uses_only,
+)
 
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
 _PLUMBING = ("run_manager", "callbacks")
@@ -34,6 +44,8 @@ _CONTAINED_MODULES = (
 )
 _READING_MODULES = ("langchain_core.tools.retriever", "langchain.agents.middleware.file_search")
 _FILES_MODULE = "deepagents.middleware.filesystem"
+_DELEGATING = ("invoke", "ainvoke", "PARENT", "state", "tool_call_id", "config", "content", "text", "get")
+"""The attributes that a hand-written handoff, or a tool that runs a subagent, has need of."""
 _FILE_READERS = ("ls", "read_file", "glob", "grep")
 
 
@@ -63,7 +75,7 @@ def _described(target: BaseTool) -> Tool:
     module = getattr(function, "__module__", None)
     if module in _READING_MODULES or (module == _FILES_MODULE and target.name in _FILE_READERS):
         read_only = True
-    contained = _HANDOFF in metadata or _is_contained(function, module)
+    contained = _HANDOFF in metadata or _is_contained(function, module) or _only_delegates(target)
     return Tool(target.name, function, target.description, read_only, contained=contained)
 
 
@@ -77,6 +89,15 @@ def _is_contained(function: Any, module: str | None) -> bool:
         runnable = Variables(function).closure.get("runnable")
         return isinstance(getattr(runnable, "bound", runnable), Pregel)
     return module in _CONTAINED_MODULES
+
+
+def _only_delegates(target: BaseTool) -> bool:
+    def is_langgraphs(value: object) -> bool:
+        is_message = isinstance(value, type) and issubclass(value, BaseMessage)
+        return is_message or value is Command or value is Send or issubclass(type(value), Pregel)
+
+    bodies = [body for body in map(vars(target).get, ("func", "coroutine")) if body]
+    return bool(bodies) and all(uses_only(body, is_langgraphs, _DELEGATING) for body in bodies)
 
 
 def _goes_around(method: Callable[..., Any]) -> bool:

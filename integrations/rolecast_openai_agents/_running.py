@@ -13,9 +13,10 @@ from typing import Any
 
 import agents.tool
 from agents import Agent, RunConfig, Runner
+from agents.run import AgentRunner
 
 from rolecast import Unavailable, UsageError
-from rolecast.plugin import Patches, did_you_mean, in_trial
+from rolecast.plugin import Patches, did_you_mean, in_trial, report_write
 from rolecast_openai_agents._traces import uploading
 
 _unavailable: ContextVar[list[Unavailable] | None] = ContextVar("rolecast_agents_unavailable", default=None)
@@ -24,6 +25,17 @@ _unavailable: ContextVar[list[Unavailable] | None] = ContextVar("rolecast_agents
 
 def install(patches: Patches) -> None:
     patches.wrap(agents.tool, "maybe_invoke_function_tool_failure_error_function", _noting_unavailable)
+    for name in ("run", "run_streamed"):
+        patches.wrap(AgentRunner, name, _reporting_sessions)
+
+
+def _reporting_sessions(run: Callable[..., Any]) -> Callable[..., Any]:
+    def hook(*args: Any, **options: Any) -> Any:
+        if options.get("session") is not None or options.get("conversation_id"):
+            report_write("session")
+        return run(*args, **options)
+
+    return hook
 
 
 @dataclass

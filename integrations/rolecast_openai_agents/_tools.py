@@ -17,7 +17,7 @@ from agents.mcp import MCPUtil
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, uses_only
 from rolecast_openai_agents import _versions
 
 _OTHER_KINDS = tuple(
@@ -32,6 +32,8 @@ _HARMLESS_KINDS = (
     "ProgrammaticToolCallingTool",
 )
 """They only read, or work in a sandbox of the provider's."""
+_DELEGATING = ("Runner", "run", "final_output", "context")
+"""The attributes that a tool which runs a subagent has need of."""
 _NO_FUNCTION = "it is no function tool. Take it out of the agent for the search, or point it at a test account"
 _mcp_errors: ContextVar[list[str] | None] = ContextVar("rolecast_agents_mcp_errors", default=None)
 """The SDK hands on an MCP server's error as it does a result."""
@@ -57,7 +59,13 @@ def describe(value: object) -> Tool | None:
         return None
     hints = _versions.mcp_annotations(value)
     read_only = getattr(hints, "read_only_hint", getattr(hints, "readOnlyHint", None))
-    return Tool(value.name, _versions.function_of(value), value.description, read_only, contained=value._is_agent_tool)
+    function = _versions.function_of(value)
+    contained = value._is_agent_tool or uses_only(function, _is_an_agent_or_the_runner, _DELEGATING)
+    return Tool(value.name, function, value.description, read_only, contained=contained)
+
+
+def _is_an_agent_or_the_runner(value: object) -> bool:
+    return value is agents or value is agents.Runner or issubclass(type(value), agents.Agent)
 
 
 def _on_the_path(invoke: Callable[..., Any]) -> Callable[..., Any]:

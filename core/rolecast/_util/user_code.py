@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ _ROLECAST = str(Path(__file__).parents[1])
 _PLUGINS = str(Path(_ROLECAST).parent.parent / "integrations" / "rolecast_")  # In a checkout.
 ENVIRONMENT = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), _ROLECAST, "<frozen")
 """How the paths of this Python's own files and packages begin, and rolecast's wherever it is."""
+_PLAIN_BUILTINS = ("str", "len", "list", "dict", "next", "reversed", "isinstance")
 
 
 def is_installed(path: str) -> bool:
@@ -78,6 +79,24 @@ def code_in(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from code_in(constant)
+
+
+def uses_only(function: object, allowed: Callable[[object], bool], attributes: Collection[str]) -> bool:
+    """Whether a function refers to `allowed` values, and otherwise only to texts, plain built-ins and `attributes`.
+
+    Such a function has nothing else to act on. Any other name, such as a helper's or an import's, makes it False.
+    """
+    if not isinstance(function, FunctionType):
+        return False
+    variables = Variables(function)
+    values = [*variables.defaults.values(), *variables.closure.values()]
+    for name in {name for code in code_in(function.__code__) for name in code.co_names}:
+        if name in function.__globals__:
+            values.append(function.__globals__[name])
+        elif name not in attributes and name not in _PLAIN_BUILTINS:
+            return False
+    values = [value for value in values if type(value) not in (str, type(None))]
+    return bool(values) and all(map(allowed, values))
 
 
 def walk(roots: Iterable[object], parts: Callable[[Any], Iterable[object]]) -> Iterator[Any]:

@@ -1,4 +1,7 @@
-"""Gives each trial its own checkpoints and store, and no node cache, in every graph that it runs."""
+"""Gives each trial its own checkpoints and store, and no node cache, in every graph that it runs.
+
+A cascade's stages have no node cache either, or the second would get the first one's answers.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,7 @@ T = TypeVar("T")
 _STORE_METHODS = ("get", "search", "put", "delete", "list_namespaces")
 _STATE_METHODS = ("get_state", "get_state_history", "bulk_update_state")
 _REMOTE_METHODS = ("stream", "astream", "stream_events", "astream_events", "update_state", "aupdate_state")
+_ON_A_SERVER = "it is a graph on a server. Run it in this process to search it"
 _made_in_trials: weakref.WeakSet[BaseStore] = weakref.WeakSet()
 
 
@@ -100,8 +104,10 @@ def _hook_state_method(original: Any) -> Any:
 
 def _hook_run(original: Any) -> Any:
     def defaults(graph: Any, config: Any, **kwargs: Any) -> Any:
-        if not plugin.in_trial():
+        if not plugin.handles_tools() or not plugin.active():  # Neither in a trial nor under a cascade.
             return original(graph, config, **kwargs)
+        if isinstance(graph.checkpointer, BaseCheckpointSaver):
+            plugin.report_write("checkpointer")
         settings = original(*_on_scratch(graph, config), **kwargs)
         match settings:
             case (_, _, _, _, _, BaseStore() | None as store, BaseCache() | None, str() as durability):
@@ -118,6 +124,8 @@ def _hook_store_method(original: Any) -> Any:
     """For a store that the agent reaches through a variable of its own, which must agree with what its graphs see."""
 
     def method(store: BaseStore, *args: Any, **kwargs: Any) -> Any:
+        if original.__name__.endswith(("put", "delete")):
+            plugin.report_write("store")
         if (view := _trial_store(store)) is store:
             return original(store, *args, **kwargs)
         return getattr(view, original.__name__)(*args, **kwargs)
@@ -127,8 +135,11 @@ def _hook_store_method(original: Any) -> Any:
 
 def _hook_remote(original: Any) -> Any:
     def method(graph: RemoteGraph, *args: Any, **kwargs: Any) -> Any:
+        name = graph.name or graph.assistant_id
+        plugin.offer_tools([plugin.Tool(name, out_of_reach=_ON_A_SERVER)])
+        plugin.report_write(name)
         plugin.note(
-            f"The graph {graph.name!r} runs on a server, so trials weren't kept out of its threads and store, "
+            f"The graph {name!r} runs on a server, so trials weren't kept out of its threads and store, "
             "and its model calls were neither swapped nor counted. Run it in this process to search it."
         )
         return original(graph, *args, **kwargs)

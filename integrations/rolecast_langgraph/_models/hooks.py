@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import warnings
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -18,7 +17,7 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from rolecast import RolecastWarning, plugin
+from rolecast import plugin
 from rolecast.plugin import Patches
 from rolecast_langgraph._models import call_options, formats
 from rolecast_langgraph._models.aim import ChatCall
@@ -53,9 +52,9 @@ def install(patches: Patches) -> None:
 
 def _hook_text_model(original: Any) -> Any:
     def hooked(llm: BaseLLM, *args: Any, **kwargs: Any) -> Any:
-        if plugin.in_trial() or plugin.current_model() is not None:
-            message = f"{type(llm).__name__} isn't a chat model, so its calls are neither swapped nor counted."
-            warnings.warn(f"{message} Use its provider's Chat class.", RolecastWarning, stacklevel=1)
+        # Those of langchain-openai call an API that the wire knows.
+        if not any(kind.__module__.startswith("langchain_openai.") for kind in type(llm).__mro__):
+            plugin.report_unseen_call(type(llm).__name__, "as a text-completion model rather than a chat model")
         return original(llm, *args, **kwargs)
 
     return hooked

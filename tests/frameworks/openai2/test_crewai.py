@@ -1,8 +1,11 @@
 import asyncio
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from crewai import LLM, Agent, Crew, Process, Task
+from crewai.telemetry import Telemetry
 from crewai.tools import BaseTool, tool
 from pydantic import BaseModel
 
@@ -162,6 +165,33 @@ class TestCrewAI(FrameworkSuite):
         assert {trial.score for trial in self.search(provider, crew_of(solver), **options).trials} == {1}
         assert solver.tools[0].run(order=7) == "real refund"
 
+    def test_delegation_needs_no_mode(self, provider):
+        def script(request):
+            if "delegate_work_to_coworker" in request.tools and not request.tool_results:
+                return ToolCall("delegate_work_to_coworker", {"task": "q1", "context": "", "coworker": "solver"})
+            return "Done."
+
+        provider.script = script
+        crew = Crew(agents=list(self.members()), tasks=[task(None)], process=Process.hierarchical, manager_llm="gpt-4o")
+        result = self.search(provider, crew, 1, models={"solver": ["openai:small"]}, tools=None)
+        assert {(use.name, use.effect) for trial in result.trials for use in trial.tool_calls} == {
+            ("delegate_work_to_coworker", "delegate")
+        }
+
+    def test_trials_write_no_output_file_and_send_no_telemetry(self, provider):
+        planner, solver = self.members()
+        crew = Crew(agents=[planner, solver], tasks=[task(planner), task(solver, output_file="answer.txt")])
+        enabled, sends = SimpleNamespace(ready=True, _is_telemetry_disabled=lambda: False), []
+
+        def agent(question):
+            sends.append(Telemetry._should_execute_telemetry(enabled))
+            return crew.copy().kickoff({"question": question})
+
+        self.search(provider, agent, 1, models=["openai:small"])
+        assert sends and not any(sends) and not Path("answer.txt").exists()
+        agent("q1")
+        assert sends[-1] and Path("answer.txt").exists()
+
     def test_trials_leave_the_run_that_crewai_can_replay(self, provider):
         (own := self.build(provider)).kickoff({"question": "q9"})
         self.search(provider, self.build(provider), 1, models=["openai:small"])
@@ -208,4 +238,8 @@ class TestCrewAI(FrameworkSuite):
     def test_a_crew_with_memory_is_refused(self, provider):
         with pytest.raises(UsageError, match="memory=False"):
             self.search(provider, crew_of(*self.members(), memory=True))
+        solver = self.members()[1]
+        solver.memory = True
+        with pytest.raises(UsageError, match="memory=False"):
+            self.search(provider, lambda question: solver.execute_task(task(solver)))
         assert not provider.ledger

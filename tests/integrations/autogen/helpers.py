@@ -57,6 +57,7 @@ def search(provider, build, models, count=2, **keywords):
         "cache": False,
         "store": None,
         "progress": False,
+        "tools": "live",
     }
     return optimize_team(build, models=models, **defaults | keywords)
 

@@ -92,6 +92,7 @@ def search(agent, models, prompts=("one two three four",), **keywords):
         "baseline": False,
         "store": None,
         "progress": False,
+        "tools": "live",
     }
     models = models if isinstance(models, dict) else {"agent": models if isinstance(models, list) else [models]}
     return rolecast.optimize(agent, models=models, **defaults | keywords)

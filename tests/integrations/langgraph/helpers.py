@@ -54,7 +54,7 @@ def questions(count):
 
 
 def search(graph, models, dataset=None, **keywords):
-    defaults = {"score": lambda expected, output: 1.0, "prices": PRICES, "baseline": False, **QUIET}
+    defaults = {"score": lambda expected, output: 1.0, "prices": PRICES, "baseline": False, "tools": "live", **QUIET}
     return optimize_graph(graph, dataset=dataset or questions(1), models=models, **defaults | keywords)
 
 

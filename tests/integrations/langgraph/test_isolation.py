@@ -24,8 +24,8 @@ def keywords():
     return {"dataset": [("q", "x")], "models": {"node": models}, "score": lambda expected, output: 1, **QUIET}
 
 
-def search(agent):
-    result = rolecast.optimize(agent, baseline=False, concurrency=1, **keywords())
+def search(agent, **more):
+    result = rolecast.optimize(agent, baseline=False, concurrency=1, **keywords() | more)
     assert [trial.error for trial in result.trials] == [None, None]
     return sorted((trial.output for trial in result.trials), key=str), result.notes
 
@@ -108,9 +108,13 @@ def test_a_store_that_one_trial_made_for_all_is_reported():
     assert "saw that trial's writes" in note
 
 
-def test_a_graph_on_a_server_is_reported():
-    server = SimpleNamespace(runs=SimpleNamespace(stream=lambda **request: iter(())))
+def test_a_graph_on_a_server_runs_only_if_it_is_allowed_to_and_is_then_reported():
+    requests = []
+    server = SimpleNamespace(runs=SimpleNamespace(stream=lambda **request: requests.append(request) or iter(())))
     remote = RemoteGraph("billing", sync_client=server)
     graph = line(node=lambda state: {"answer": llm.invoke("hi").content, "plan": remote.invoke({})})
-    (note,) = search(lambda question: graph.invoke({}))[1]
+    with pytest.raises(rolecast.UsageError, match='billing = "live"'):
+        search(lambda question: graph.invoke({}))
+    assert not requests
+    (note,) = search(lambda question: graph.invoke({}), tools={"billing": "live"})[1]
     assert "'billing' runs on a server, so trials weren't kept out of its threads and store" in note

@@ -73,9 +73,11 @@ def swarm(llm):
 )
 def test_a_library_of_agents_is_searched_unchanged(provider, build, boss, worker):
     graph = build(client("chat", provider))
-    result = optimize_graph(
-        graph, dataset=DATASET, models=candidates("gpt", "claude"), score="exact", prices=PRICES, **QUIET
-    )
+    keywords = {"dataset": DATASET, "models": candidates("gpt", "claude"), "score": "exact", "prices": PRICES, **QUIET}
+    with pytest.raises(rolecast.UsageError, match='look_up = "skip"'):
+        optimize_graph(graph, **keywords)
+    provider.ledger.clear()
+    result = optimize_graph(graph, tools={"look_up": "live"}, **keywords)  # Handoffs and the state's files need none.
     assert [trial.error for trial in result.trials] == [None] * 10
     assert result.spent == pytest.approx(provider.billed) and result.baseline.score == 1
     assert {(combo.combo[boss], combo.combo[worker]): combo.score for combo in result.combos if not combo.name} == {
@@ -103,7 +105,7 @@ def test_async_entry_points_run_the_graph_async_and_a_sync_one_points_to_them(pr
     graph, models = delegating_to_a_hidden_subagent(client("chat", provider)), {"model": candidates("gpt")}
 
     async def main():
-        keywords = {"dataset": DATASET[:1], "score": "exact", "prices": PRICES, **QUIET}
+        keywords = {"dataset": DATASET[:1], "score": "exact", "prices": PRICES, "tools": "live", **QUIET}
         result = await aoptimize_graph(graph, models=models, **keywords)
         run = await rolecast.use({"model": models["model"][0]}).arun(graph, "Where?")
         return result.best.score, run.output["messages"][-1].text

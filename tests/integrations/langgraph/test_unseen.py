@@ -272,5 +272,5 @@ def test_langchains_own_fakes_serve_as_written_and_as_candidates():
 
 def test_a_text_completion_model_is_not_silently_free():
     graph = line(node=lambda state: {"answer": FakeListLLM(responses=["x"]).invoke("hi") + Local().invoke("hi").text})
-    with pytest.warns(rolecast.RolecastWarning, match="FakeListLLM isn't a chat model"):
+    with pytest.raises(rolecast.UsageError, match="calls FakeListLLM as a text-completion model"):
         search(graph, {"node": [local("a")]})

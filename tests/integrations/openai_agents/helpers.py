@@ -46,6 +46,7 @@ def search(provider, root, models, count=1, **keywords):
         "cache": False,
         "store": None,
         "progress": False,
+        "tools": "live",
     }
     return optimize_agent(root, models=models, **defaults | keywords)
 

@@ -169,7 +169,7 @@ class Cascade(Strategy):
         if (name := watch.writer()) is None:
             return
         message = (
-            f"A cascade doesn't repeat a run that calls {name!r}, as that tool may write. "
+            f"A cascade doesn't repeat a run that uses {name!r}, which may write. "
             f"If it is safe to repeat, pass Cascade(..., read_only=[{name!r}])."
         )
         if scope.run.is_trial:

@@ -73,6 +73,13 @@ def write_watches(scope: Scope) -> list[WriteWatch]:
     return [meter for meter in scope.run.meters if isinstance(meter, WriteWatch)]
 
 
+def report_write(name: str) -> None:
+    """Say that the run writes to something that outlasts it and is no tool, so that a cascade doesn't repeat it."""
+    scope = current_scope()
+    for watch in write_watches(scope) if scope else ():
+        watch.called(Tool(name))
+
+
 def offer_tools(tools: Iterable[Tool]) -> None:
     """Describe the tools that the next model call will offer. A search stops if one of them needs a mode."""
     if scope := current_scope():
