@@ -128,10 +128,9 @@ class Samples:
                 yield _requests_of(prompt.role), min(_digests(prompt))
             if all(setup != request["setup"] for request in own) and (like_then or self._has_one_setup(own)):
                 yield _requests_of(prompt.role), setup
-        verdict, last_results = report.verdict, report.prompts[-1].results if report.prompts else ()
-        ended_itself = verdict is None or (verdict.kind == "failed" and not verdict.cause.endswith(" limit"))
-        if ended_itself and len(report.prompts) < len(requests) and unsent[0]["results"] == _digest_of(last_results):
-            yield _requests_of(unsent[0]["role"]), ""
+        # A missing request counts only at the end, as the agent may remember the answer to an early one.
+        if requests[-1] in unsent and _ended_early(report, requests):
+            yield _requests_of(requests[-1]["role"]), ""
 
     def _has_one_setup(self, own: Sequence[SampledRequest]) -> bool:
         """Whether a role's instructions and tools stayed the same while the results of tools varied."""
@@ -150,12 +149,22 @@ def setup_of(request: Request) -> str:
 
 def take_answer(unanswered: list[SampledRequest], prompt: Prompt) -> bytes | None:
     """Remove the request that this one stands for, and give the key of its answer."""
-    own = [request for request in unanswered if request["role"] == prompt.role]
+    own = [each for each in unanswered if each["role"] == prompt.role and each["setup"].startswith(f"{prompt.model} ")]
     if not own:
         return None
     request = _match(own, prompt) or own[0]
     unanswered.remove(request)
     return bytes.fromhex(request["key"]) if request["key"] else None
+
+
+def _ended_early(report: Report, requests: Sequence[SampledRequest]) -> bool:
+    """Whether the agent returned or raised where, with the same results from its tools, it used to go on."""
+    verdict, sent = report.verdict, report.prompts
+    raised = verdict is not None and verdict.kind == "failed" and not verdict.cause.endswith(" limit")
+    # An agent that returns with no call at all is one whose calls we can't see, which the search reports as that.
+    returned = verdict is None and bool(sent)
+    results = _digest_of(sent[-1].results if sent else ())
+    return (raised or returned) and len(sent) < len(requests) and requests[len(sent)]["results"] == results
 
 
 def _match(requests: Sequence[SampledRequest], prompt: Prompt) -> SampledRequest | None:

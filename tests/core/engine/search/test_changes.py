@@ -120,7 +120,8 @@ def test_a_module_that_is_named_like_a_framework(provider, monkeypatch, name):
         Path(f"{name}.py").write_text(source.replace("TONE", tone))
         importlib.invalidate_caches()
         try:
-            return search(provider, importlib.import_module(name).build(provider), dataset=[(input, "yes")], study="s")
+            agent = importlib.import_module(name).build(provider)
+            return search(provider, agent, dataset=[(input, "yes")], study="s", tools="live")
         finally:
             del sys.modules[name]
 

@@ -1,3 +1,4 @@
+import functools
 import random
 import threading
 import types
@@ -25,17 +26,18 @@ def test_every_search_is_stored_and_loads_as_it_was():
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_continuing_buys_only_new_evidence(cache):
-    with serve(lambda request: billed_as("yes")) as provider:
+    with serve(lambda request: billed_as("yes", input=0, output=1500)) as provider:
 
         def again(**options):
             before = len(provider.ledger)
-            result = search(provider, study="s", cache=cache, **options)
+            agent = functools.partial(ask, provider, max_tokens=1500)
+            result = search(provider, agent, study="s", cache=cache, **options)
             assert result.spent == pytest.approx(provider.billed)
             return len(provider.ledger) - before, len(result.trials)
 
         reordered = random.Random(0).sample(questions(12), 12)
-        assert again(count=10, budget=0.012) == (4, 4)
-        assert again(count=10, budget=0.012) == (0, 4)
+        assert again(count=10, budget=0.0125) == (4, 4)
+        assert again(count=10, budget=0.0125) == (0, 4)
         assert again(count=10, budget=1) == (6, 10)
         assert again(dataset=reordered, seed=5) == (2, 12)
         assert again(count=12, models={"agent": both(provider)[::-1]}) == (12, 24)
@@ -198,9 +200,9 @@ def test_running_a_finished_study_again_buys_nothing():
 def test_running_a_study_again_does_not_pass_the_budget_that_stopped_it(fee, budget):
     def agent(question):
         charge(fee)
-        return ask(provider, question)
+        return ask(provider, question, max_tokens=1500)
 
-    with serve(lambda request: billed_as("yes")) as provider:
+    with serve(lambda request: billed_as("yes", input=0, output=1500)) as provider:
         spent = [search(provider, agent, 10, budget=budget, study="s").spent for _ in range(3)]
     assert spent == pytest.approx([spent[0]] * 3) and 0.9 * budget <= spent[0] <= budget
 
