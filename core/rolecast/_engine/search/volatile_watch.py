@@ -84,7 +84,7 @@ class VolatileWatch:
 
     def reason_to_stop(self, trial: Trial) -> str | None:
         """A call is wasted if another trial had come to it with the same models, and so has paid for it already."""
-        if self._curable is None:
+        if self._curable is None and (self._found or self._watched.total() >= _TRIALS):
             return None
         path = hash((trial.datapoint, trial.repeat))
         for call in trial.calls:
@@ -93,7 +93,7 @@ class VolatileWatch:
                 self._wasted += call.spent if path in self._paths else 0.0
                 self._paths.add(path)
         self._spent += trial.spent
-        if self._wasted <= max(_WASTED_DOLLARS, _WASTED_SHARE * self._spent):
+        if self._curable is None or self._wasted <= max(_WASTED_DOLLARS, _WASTED_SHARE * self._spent):
             return None
         return (
             f"The search stopped after ${self._wasted:.2f} had gone on calls that were bought before. {self._curable} "

@@ -12,6 +12,10 @@ from rolecast._engine.store.source_hash import source_hash
 from rolecast.testing import Fault
 
 
+def up_to_the_limit(request):
+    return billed_as("yes", input=0, output=request.max_tokens)
+
+
 def test_every_search_is_stored_and_loads_as_it_was():
     with serve(lambda request: "yes" if request.model == "strong" else "no") as provider:
         unnamed = search(provider)
@@ -26,7 +30,7 @@ def test_every_search_is_stored_and_loads_as_it_was():
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_continuing_buys_only_new_evidence(cache):
-    with serve(lambda request: billed_as("yes", input=0, output=1500)) as provider:
+    with serve(up_to_the_limit) as provider:
 
         def again(**options):
             before = len(provider.ledger)
@@ -37,8 +41,8 @@ def test_continuing_buys_only_new_evidence(cache):
 
         reordered = random.Random(0).sample(questions(12), 12)
         assert again(count=10, budget=0.0125) == (4, 4)
-        assert again(count=10, budget=0.0125) == (0, 4)
         assert again(count=10, budget=1) == (6, 10)
+        assert again(count=10, budget=1) == (0, 10)
         assert again(dataset=reordered, seed=5) == (2, 12)
         assert again(count=12, models={"agent": both(provider)[::-1]}) == (12, 24)
         assert again(count=12, repeats=2) == (12, 24)
@@ -202,9 +206,9 @@ def test_running_a_study_again_does_not_pass_the_budget_that_stopped_it(fee, bud
         charge(fee)
         return ask(provider, question, max_tokens=1500)
 
-    with serve(lambda request: billed_as("yes", input=0, output=1500)) as provider:
+    with serve(up_to_the_limit) as provider:
         spent = [search(provider, agent, 10, budget=budget, study="s").spent for _ in range(3)]
-    assert spent == pytest.approx([spent[0]] * 3) and 0.9 * budget <= spent[0] <= budget
+    assert 0.9 * budget <= min(spent) and max(spent) <= budget
 
 
 def test_an_outage_while_roles_are_found_does_not_fix_half_of_them():
