@@ -42,6 +42,7 @@ SEARCH = {
     "score": lambda expected, output: expected in str(output),
     "selector": "brute_force",
     "baseline": False,
+    "tools": "live",
     "store": None,
     "prices": {"gpt-4o": Price(1, 2)},
     "progress": False,

@@ -215,6 +215,8 @@ def test_tools_that_a_graph_dispatches_by_hand_are_told_from_plain_functions(pro
     with pytest.raises(UsageError, match='mail_someone = "live"'):
         search(provider, by_hand(mail_someone, lambda _: mail_someone()), tools="skip")
     wrapped = tool(mail_someone)
+    with pytest.raises(UsageError, match='mail_someone = "live"'):  # This agent has no part in LangChain's namesake.
+        search(provider, dispatching("mail_someone", mail_someone), tools="skip")
     with pytest.raises(UsageError, match='mail_someone = "skip"'):
         search(provider, by_hand(wrapped, wrapped.invoke))
     assert not provider.ledger

@@ -38,6 +38,8 @@ def tools_found(probe: Probe, finder: ToolFinder, estimate: dict[str, Any] | Non
         effects = [use.effect for use in calls] or [
             "delegate" if tool.contained else "read" if tool.only_reads else "write"
         ]
+        if mode == "skip" and not calls and not tool.declared:
+            effects = ["write"]
         each = len(calls) / max(len(trials), 1)
         ran = sum(use.source == "live" for use in calls)
         if mode == "replay" and "delegate" not in effects and not _ran_live(probe, name):

@@ -162,6 +162,7 @@ class ConversationSuite:
             "selector": "brute_force",
             "prices": provider.prices,
             "store": None,
+            "tools": "live",
             **dict.fromkeys(("baseline", "cache", "progress"), False),
         }
         return rolecast.optimize(self.build(desk or Desk(provider.base_url, book)), **keywords | given)

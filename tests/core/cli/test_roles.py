@@ -24,7 +24,8 @@ def crew(question):
 @pytest.fixture
 def crew(project):
     Path("app.py").write_text(Path("app.py").read_text() + CREW)
-    Path("rolecast.toml").write_text(Path("rolecast.toml").read_text().replace("app.py:agent", "app.py:crew"))
+    config = Path("rolecast.toml").read_text().replace("app.py:agent", "app.py:crew")
+    Path("rolecast.toml").write_text(f'tools = "live"\n{config}')
 
 
 def test_check_gives_each_group_its_share_of_the_bill(cli, crew, provider):

@@ -48,7 +48,7 @@ def summarise(provider, pages):
 def search(provider, function, **given):
     keywords = {"tools": {"research": "replay"}, "store": "store", "baseline": False, "progress": False}
     result = rolecast.optimize(
-        rolecast.tool(function, name="research"),
+        rolecast.tool(function, name="research", read_only=True),
         dataset=[("q", "a")],
         models={"agent": list(PRICES)},
         prices=PRICES,

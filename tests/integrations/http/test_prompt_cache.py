@@ -121,7 +121,7 @@ def test_it_travels_in_a_combo_file_and_to_a_proxy(provider):
 
     result = rolecast.optimize(agent, dataset=[("q", "ok")], models={"agent": [model]}, score="exact", baseline=False)
     path = result.export("combo.yaml")
-    assert "version: 2" in path.read_text()
+    assert "version: 3" in path.read_text()
     assert rolecast.use(path).run(agent, "another").calls[0].usage.cache_read > 1500
     assert "cache_control_injection_points" in result.export("proxy.yaml", format="litellm").read_text()
 
@@ -147,7 +147,9 @@ def test_bedrock_gets_cache_points_and_its_conversations_cost_what_is_billed(pro
 
     price = Price(3, 15, cache_read=0.3, cache_write=3.75)
     models = {"agent": [Model(f"bedrock:{name}", base_url=provider.url, price=price, prompt_cache=True)]}
-    result = rolecast.optimize(agent, dataset=[("p", "ok"), ("q", "ok")], models=models, score="exact", baseline=False)
+    result = rolecast.optimize(
+        agent, dataset=[("p", "ok"), ("q", "ok")], models=models, score="exact", baseline=False, tools="live"
+    )
     assert max(json.dumps(entry.body).count("cachePoint") for entry in provider.ledger) == points
     assert sum(entry.usage.cache_read > 0 for entry in provider.ledger) == (7 if points else 0)
     assert 2 * result.best.cost == pytest.approx(result.spent, rel=0.01)

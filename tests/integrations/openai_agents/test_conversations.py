@@ -33,6 +33,7 @@ def test_the_agent_handed_to_keeps_the_conversation_and_its_context():
         result = optimize_agent(
             Agent("triage", instructions="triage", model=model_at(provider.base_url), handoffs=[sales]),
             context=[],
+            tools="live",
             stream=True,
             conversation=Conversation(on_interrupt=True),
             dataset=[(["one", "two"], "2 in the basket")],

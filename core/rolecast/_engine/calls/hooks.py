@@ -127,6 +127,13 @@ def installed_integrations() -> list[Integration]:
     return list(_installed)
 
 
+def calling_integrations() -> list[Integration]:
+    """Those of them that may run the tools of the call being made: a framework's only if its own code is calling."""
+    here = sys._getframe()
+    frameworks = ((each, _framework_of(each)) for each in installed_integrations())
+    return [each for each, framework in frameworks if framework is None or on_stack(framework.packages, here)]
+
+
 @contextmanager
 def hooked(integrations: Iterable[Integration]) -> Iterator[None]:
     """For the length of a search."""

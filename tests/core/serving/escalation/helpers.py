@@ -36,7 +36,7 @@ def agent_of(provider, history=(), **options):
 
 
 def measured(provider, candidate, agent=None, **keywords):
-    defaults = {"dataset": [("question", "large")], "baseline": False, "prices": provider.prices}
+    defaults = {"dataset": [("question", "large")], "baseline": False, "prices": provider.prices, "tools": "live"}
     return search(agent or agent_of(provider), models={"solver": [candidate]}, **defaults | keywords)
 
 

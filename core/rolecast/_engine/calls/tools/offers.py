@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
 from rolecast._engine.calls.exchange import Exchange
-from rolecast._engine.calls.hooks import installed_integrations
+from rolecast._engine.calls.hooks import calling_integrations, installed_integrations
 from rolecast._engine.calls.inside import stop_search
 from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.run import Meter
@@ -117,7 +117,8 @@ def _offer(tools: Sequence[Tool | str], scope: Scope) -> None:
     described = [tool for tool in tools if isinstance(tool, Tool)]
     names = {tool for tool in tools if isinstance(tool, str)} - modes.cleared
     unclear = {name for name in names if modes.of(Tool(name)) != "live"}
-    described += tools_named(unclear, installed_integrations(), modes)
+    if unclear:
+        described += tools_named(unclear, calling_integrations(), modes)
     # The names come first, as they may show that a name in the settings is no slip.
     modes.seen.update(names, (tool.name for tool in described))
     if not all(map(modes.allows, described)):
