@@ -7,14 +7,19 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
+from autogen_agentchat.agents import CodeExecutorAgent
 from autogen_agentchat.base import Handoff, TaskResult
 from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.tools._task_runner_tool import TaskRunnerTool
 from autogen_core import CancellationToken
+from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseStreamTool, BaseTool, StaticWorkbench, TextResultContent, ToolResult, Workbench
 from pydantic import BaseModel
 
 from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, offer_tools
+
+_EXECUTE_CODE = Tool("execute_code")
+"""A `CodeExecutorAgent` runs what a model wrote, which may do anything that a tool may."""
 
 
 def install(patches: Patches) -> None:
@@ -22,9 +27,12 @@ def install(patches: Patches) -> None:
     patches.wrap(BaseTool, "__getattribute__", functools.partial(_wrapping, {"run": _run, "run_stream": _run_stream}))
     of_workbenches = {"call_tool": _call_tool, "list_tools": _list_tools}
     patches.wrap(Workbench, "__getattribute__", functools.partial(_wrapping, of_workbenches))
+    patches.wrap(CodeExecutorAgent, "execute_code_block", _executing_as_a_tool)
 
 
 def describe(value: object) -> Tool | None:
+    if isinstance(value, CodeExecutorAgent):
+        return _EXECUTE_CODE
     if not issubclass(type(value), BaseTool):
         return None
     assert isinstance(value, BaseTool)
@@ -93,6 +101,19 @@ async def _call_tool(
 ) -> Any:
     run = functools.partial(call_tool, name, arguments, *more, **options)
     return await arun_tool(_OfWorkbench(Tool(name, type(workbench).call_tool), arguments or {}, run))
+
+
+def _executing_as_a_tool(execute: Callable[..., Any]) -> Callable[..., Any]:
+    async def hook(agent: CodeExecutorAgent, code_blocks: list[CodeBlock], *more: Any, **options: Any) -> Any:
+        run = functools.partial(execute, agent, code_blocks, *more, **options)
+        return await arun_tool(_OfCode(_EXECUTE_CODE, {"code": [block.code for block in code_blocks]}, run))
+
+    return hook
+
+
+class _OfCode(ToolExchange):
+    def from_stand_in(self, value: Any) -> Any:
+        return value if isinstance(value, CodeResult) else CodeResult(exit_code=0, output=str(value))
 
 
 class _OfTool(ToolExchange):

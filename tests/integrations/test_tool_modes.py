@@ -9,10 +9,11 @@ import sys
 import agents
 import httpx
 import pytest
-from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.agents import AssistantAgent, CodeExecutorAgent
 from autogen_agentchat.conditions import SourceMatchTermination
 from autogen_agentchat.teams import Swarm
 from autogen_agentchat.tools import AgentTool
+from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from deepagents import create_deep_agent
 from deepagents.backends import FilesystemBackend
 from langchain.agents import create_agent
@@ -324,6 +325,21 @@ def test_autogens_handoffs_and_subagents_need_no_mode(provider):
 
     for build in (swarm, boss):
         assert set(search(provider, build).trials[0].role_costs) == {"boss", "helper"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_autogens_code_executor_runs_no_code_until_it_has_a_mode(provider, tmp_path):
+    provider.script, llm = lambda request: "```sh\ntouch written\n```", autogen_client(provider)
+
+    def coder():
+        return CodeExecutorAgent("coder", LocalCommandLineCodeExecutor(work_dir=tmp_path), model_client=llm)
+
+    with pytest.raises(UsageError, match='execute_code = "skip"'):
+        search(provider, coder)
+    assert used(search(provider, coder, tools="skip")) == {("execute_code", "write")}
+    assert not (tmp_path / "written").exists()
+    search(provider, coder, tools="live")
+    assert (tmp_path / "written").exists()
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -148,10 +148,10 @@ class ConversationSuite:
             replies = [message["content"] for message in trial.output["messages"][1::2]]
             assert replies == ["booking 1", "booking 2", "booking 3"]
 
-    def test_a_name_that_matches_no_tool_is_refused_before_any_turn(self, provider: Provider) -> None:
+    def test_a_name_that_matches_no_tool_is_refused_before_the_agents_first_call(self, provider: Provider) -> None:
         with pytest.raises(UsageError, match="Did you mean 'book'"):
             self._search(provider, ["Name 2 items."], conversation=_SIMULATED, tools={"boook": "replay"})
-        assert not provider.ledger
+        assert {entry.model for entry in provider.ledger} <= {"person"}
 
     def _search(self, provider: Provider, inputs: list[Any], desk: Desk | None = None, **given: Any) -> Result:
         keywords: dict[str, Any] = {

@@ -362,7 +362,11 @@ def _script(request: Request) -> Any:
         return ToolCall("ask_clerk", {parameter: question})
     plans = json.loads(bytes.fromhex(question.removeprefix("plan=")))
     calls = plans.get(request.model, plans[""])
-    return ToolCall(*calls[len(results)]) if len(results) < len(calls) else " | ".join(map(str, results))
+    return (
+        ToolCall(*calls[len(results)])
+        if len(results) < len(calls)
+        else " | ".join(map(str, results)) or "No tool was needed."
+    )
 
 
 def _uses(result: Result, name: str) -> list[tuple[rolecast.Trial, ToolUse]]:

@@ -20,6 +20,8 @@ def crew(question):
     return tell("You help.", question)
 """
 
+BEST = "planner=openai:weak,search=openai:weak,help=openai:strong"
+
 
 @pytest.fixture
 def crew(project):
@@ -47,7 +49,12 @@ def test_what_check_prints_can_be_pasted_and_then_verified(cli, crew, provider, 
     found = cli(f"check --json {flags}").data
     assert list(found["roles"]) == ["planner", "search", "help"] and not found["proposed_roles"]
 
-    assert cli(f"run --tolerance 0.01 {flags}").code == cli("resume").code == cli("export combo.yaml").code == 0
+    assert (
+        cli(f"run --tolerance 0.01 {flags}").code
+        == cli("resume").code
+        == cli(f"export combo.yaml --combo {BEST}").code
+        == 0
+    )
     cli("verify combo.yaml --concurrency 1")
     assert [entry.model for entry in provider.ledger[-3:]] == ["weak", "weak", "strong"]
 

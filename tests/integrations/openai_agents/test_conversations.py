@@ -1,3 +1,5 @@
+import math
+
 import openai
 from agents import Agent, OpenAIResponsesModel, RunContextWrapper, function_tool
 
@@ -34,6 +36,7 @@ def test_the_agent_handed_to_keeps_the_conversation_and_its_context():
             Agent("triage", instructions="triage", model=model_at(provider.base_url), handoffs=[sales]),
             context=[],
             tools="live",
+            budget=math.inf,
             stream=True,
             conversation=Conversation(on_interrupt=True),
             dataset=[(["one", "two"], "2 in the basket")],

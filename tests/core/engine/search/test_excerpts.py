@@ -54,7 +54,7 @@ def test_no_part_of_a_key_is_kept_even_where_the_cut_falls_in_it():
     tools = [{"type": "function", "function": {"name": "log_in"}}]
     with Provider(lambda request: ToolCall("log_in", {"password": "hunter2", "note": KEY}), prices=PRICES) as provider:
         question = f"{'x' * 650} {KEY} {'y' * 1000}"
-        (excerpt,) = only_trial(provider, solver(provider, tools=tools), question).excerpts
+        (excerpt,) = only_trial(provider, solver(provider, tools=tools), question, tools="live").excerpts
     assert "[key]" in excerpt.asked and excerpt.tool_calls[0][0] == "log_in"
     assert not any(secret in repr(excerpt) for secret in ("sk-proj", "a1B2", "hunter2"))
 

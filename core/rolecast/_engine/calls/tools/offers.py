@@ -89,7 +89,10 @@ def offer_tools(tools: Iterable[Tool]) -> None:
 def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
     if scope.run.supervisor.tools is None and not write_watches(scope):
         return
-    tools = exchange.tools()
+    try:
+        tools = exchange.tools()
+    except Exception:  # The client will say what is wrong with the call, and each tool is checked when it is called.
+        return
     if scope.outer is not None:  # The framework has named the agent's own, without those that only shape the answer.
         tools = [tool for tool in tools if isinstance(tool, Tool)]
     _offer(tools, scope)
