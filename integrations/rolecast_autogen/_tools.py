@@ -25,7 +25,7 @@ _EXECUTE_CODE = Tool("execute_code")
 def install(patches: Patches) -> None:
     # Every class has these methods of its own, and classes may be defined after the hooks go in.
     patches.wrap(BaseTool, "__getattribute__", functools.partial(_wrapping, {"run": _run, "run_stream": _run_stream}))
-    of_workbenches = {"call_tool": _call_tool, "list_tools": _list_tools}
+    of_workbenches: dict[str, Callable[..., Any]] = {"call_tool": _call_tool, "list_tools": _list_tools}
     patches.wrap(Workbench, "__getattribute__", functools.partial(_wrapping, of_workbenches))
     patches.wrap(CodeExecutorAgent, "execute_code_block", _executing_as_a_tool)
 

@@ -31,6 +31,12 @@ def prompt_of(call: ChatCall) -> Prompt:
     )
 
 
+def tool_names(call: ChatCall) -> list[str]:
+    """Those of `prompt_of`, which takes longer."""
+    tools = call_options.read(call.llm, call.kwargs).tools
+    return [function["name"] for tool in tools for function in _functions(tool) if function]
+
+
 def reply_of(generations: Sequence[ChatGeneration], *, streamed: bool) -> Message:
     """From a reply's choices or, if `streamed`, its chunks."""
     first, *others = [generation.message for generation in generations] or [AIMessage("")]

@@ -99,7 +99,7 @@ def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
 
 
 def refuse(modes: ToolModes, tools: Sequence[Tool]) -> NoReturn:
-    """Stop the search, even if the agent swallows the error. The agent's other tools are named too, or each would."""
+    """Stop the search, even if the agent swallows the error. Other tools of the same package are named too."""
     packages = {_package(tool) for tool in tools if tool.function is not None}
     others = [tool for tool in tools_in_memory(installed_integrations()) if _package(tool) in packages]
     stop_search(refusal(modes, [*others, *tools]) or "")

@@ -112,7 +112,7 @@ def _give_modes(modes: ToolModes, tools: Sequence[Tool]) -> list[str]:
     table = dict.fromkeys(names, "skip")
     lines = skip_lines(tools)
     if not modes.named:
-        kept = {OTHERS: modes.others} if modes.others else {}
+        kept = {OTHERS: str(modes.others)} if modes.others else {}
         lines = ["[tools]", *lines, *(f'"{OTHERS}" = "{mode}"' for mode in kept.values())]
         table |= kept
     opening = f"These tools may change something, and don't run until each has a mode: {', '.join(names)}."
