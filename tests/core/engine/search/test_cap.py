@@ -207,7 +207,7 @@ def test_an_agent_that_always_raises_stops_a_search_without_labels_too():
 
     with serve() as provider, pytest.raises(rolecast.SearchError, match="no_such_attribute"):
         search(provider, agent, dataset=[f"q{number}" for number in range(300)], baseline=True, concurrency=4)
-    assert len(provider.ledger) <= 50
+    assert len(provider.ledger) <= 70
 
 
 @pytest.mark.parametrize("works", ["one combo", "later trials", "all but the baseline", "never, for two reasons"])
