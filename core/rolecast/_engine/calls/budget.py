@@ -13,6 +13,7 @@ from rolecast._engine.calls.output_room import Billed, RecentAnswers, room_for
 _ROUNDING = 1e-12
 _LOWEST_LIMIT = 16  # The Responses API takes no less.
 _SHARE_OF_GUESSES = 1 / 4
+_SHARE_OF_OWN_LIMITS = 1 / 8
 _EXCESS_MARGIN = 2
 
 
@@ -27,6 +28,7 @@ class Hold:
     """Those that it covers."""
     is_guess: bool = False
     """No answer has shown that they are enough."""
+    tries_own_limit: bool = False
     sent_at: float = 0.0
     spent: float = 0.0
     unconfirmed: float = 0.0
@@ -50,6 +52,8 @@ class Budget:
         self._seen, self._own = seen, RecentAnswers()
         self._surprised = False
         """A call was billed more than it had reserved."""
+        self._highest_limits: defaultdict[str, int] = defaultdict(int)
+        """By lane, the highest of the agent's own output limits that has been tried."""
 
     def remaining(self) -> float | None:
         return None if self.cap is None else max(self.cap - self.spent - self.unconfirmed, 0.0)
@@ -63,6 +67,8 @@ class Budget:
             room = room_for(ask, quote, answers, max(self._free(in_flight), 0.0))
             tokens = min(room - room % quote.choices, tokens or room)
         excess = _EXCESS_MARGIN * max((answer.excess for answer in answers), default=0.0)
+        if (own := quote.max_output_tokens) and tokens < own and self._may_try_own_limit(ask, quote, own, in_flight):
+            return Hold(ask, quote.cost(own) + excess, own, tries_own_limit=True)
         return Hold(ask, quote.cost(tokens) + excess, tokens, is_guess=not answers or answers[-1].outgrown)
 
     def output_limit(self, hold: Hold) -> int | None:
@@ -117,6 +123,8 @@ class Budget:
         unconfirmed = 0.0 if bill.confirmed else max(hold.reserved - hold.spent, 0.0)
         self.unconfirmed += unconfirmed - hold.unconfirmed
         hold.unconfirmed = unconfirmed
+        if hold.tries_own_limit and (bill.output_tokens is not None or not bill.confirmed):
+            self._highest_limits[hold.ask.lane] = max(self._highest_limits[hold.ask.lane], hold.output_tokens)
         if (quote := hold.ask.quote) is None or bill.output_tokens is None or bill.cut_short:
             return
         self._surprised = self._surprised or hold.spent > hold.reserved + _ROUNDING
@@ -124,6 +132,15 @@ class Budget:
         excess = max(hold.spent - quote.cost(min(tokens, quote.max_output_tokens or tokens)), 0.0)
         for answers in (self._seen, self._own):
             answers.add(hold.ask.kind, Billed(tokens, bill.outgrown, excess))
+
+    def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int, in_flight: Collection[Hold]) -> bool:
+        """Production will send the agent's own limit, so a search sees once whether each model takes it."""
+        if not ask.in_trial or own <= self._highest_limits[ask.lane]:
+            return False
+        trying = [hold for hold in in_flight if hold.tries_own_limit]
+        dollars = quote.cost(own) + sum(hold.reserved for hold in trying)
+        is_first = all(hold.ask.lane != ask.lane for hold in trying)
+        return is_first and dollars <= _SHARE_OF_OWN_LIMITS * self._free(in_flight)
 
     def _free(self, in_flight: Collection[Hold]) -> float:
         if self.cap is None:

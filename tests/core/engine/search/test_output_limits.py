@@ -64,7 +64,7 @@ def test_the_cache_is_shared_with_a_search_that_has_no_cap(provider):
 
 
 def test_an_answer_that_the_agents_own_limit_cuts_is_served(provider):
-    result = long_search(asker("chat", provider, max_tokens=5000), provider.model("large"))
+    result = long_search(asker("chat", provider, max_tokens=5000), provider.model("large"), budget=0.5)
     assert limits(provider) == [4096, 5000]
     assert result.trials[0].calls[-1].cut_off and result.trials[0].output.startswith("word long")
 
@@ -137,6 +137,12 @@ def test_a_call_whose_limit_is_refused_as_too_high_goes_as_written(complaint, re
         result = search(asker("chat", provider), provider.model("small"), prompts="ab", concurrency=1)
     assert sum(entry.status == 400 for entry in provider.ledger) == refusals
     assert (result.best.score, result.notes, result.unconfirmed) == (1, [], 0)
+
+
+def test_each_model_is_sent_the_agents_own_limit_once_if_that_holds_little():
+    with Provider(prices=PRICES) as provider:
+        search(asker("chat", provider, max_tokens=64_000), [provider.model("small"), provider.model("large")], "abcd")
+    assert [entry.model for entry in provider.ledger if entry.request.max_tokens == 64_000] == ["small"]
 
 
 def bodies_sent(body, reply, url="http://own.test/v1/chat/completions"):

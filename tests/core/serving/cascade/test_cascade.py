@@ -117,7 +117,7 @@ def test_each_stage_gets_the_input_as_it_came(provider):
 def test_one_budget_covers_every_stage(provider):
     provider.script = lambda request: Reply("ok", usage=Usage(10, 100))
     with pytest.raises(CallRefused, match="strong"):
-        use(cascade(provider, lambda output: False)).run(solver(provider, max_tokens=100), "q", budget=0.002)
+        use(cascade(provider, lambda output: False)).run(solver(provider, max_tokens=100), "q", budget=0.001)
     assert models_called(provider) == ["weak"]
 
 
