@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -87,7 +88,8 @@ def test_an_async_database_store_is_untouched():
             await store.adelete(("notes",), "old")
             return {"answer": [item.key for item in await store.asearch(("notes",))]}
 
-        return await rolecast.aoptimize(line(node=node).ainvoke, baseline=False, **keywords() | {"dataset": [({}, "")]})
+        given = keywords() | {"dataset": [({}, "")], "budget": math.inf}
+        return await rolecast.aoptimize(line(node=node).ainvoke, baseline=False, **given)
 
     assert sorted(trial.output["answer"] for trial in asyncio.run(main()).trials) == [["a"], ["b"]]
     assert keys(rows) == ["old"]

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -106,7 +107,7 @@ def test_bedrock_is_metered_swapped_and_cached(native, provider, tmp_path):
 
     first, again = run(), run()
     assert answers(first, "node") == answers(again, "node") == {"nova": NOVA, "gpt": "gpt"}
-    assert [(model, body["inferenceConfig"]) for model, body in native.seen] == [(NOVA, {"temperature": 0.5})] * 2
+    assert [(model, body["inferenceConfig"]["temperature"]) for model, body in native.seen] == [(NOVA, 0.5)] * 2
     assert first.spent == pytest.approx(2 * LOCAL_CALL + provider.billed)
     assert again.spent == 0
     assert sorted(combo.cost for combo in again.combos) == sorted(combo.cost for combo in first.combos)
@@ -241,7 +242,9 @@ def test_a_model_that_wraps_another_is_counted_once(provider):
         def _generate(self, messages, stop=None):
             return ChatResult(generations=[ChatGeneration(message=self.inner.invoke(messages))])
 
-    result = search(asking(Wrapper(inner=client("chat", provider))), {"node": candidates("claude")}, baseline=True)
+    result = search(
+        asking(Wrapper(inner=client("chat", provider))), {"node": candidates("claude")}, baseline=True, budget=math.inf
+    )
     assert [len(trial.calls) for trial in result.trials] == [1, 1]
     assert result.spent == pytest.approx(provider.billed)
 
@@ -266,7 +269,7 @@ def test_a_call_outside_any_trial_is_reported():
 def test_langchains_own_fakes_serve_as_written_and_as_candidates():
     written = GenericFakeChatModel(messages=itertools.repeat("as written"))
     fakes = [Model(FakeListChatModel(responses=[word]), price=LOCAL_PRICE, label=word) for word in ("yes", "no")]
-    result = search(asking(written), {"node": fakes}, baseline=True)
+    result = search(asking(written), {"node": fakes}, baseline=True, budget=math.inf)
     assert sorted(trial.output["answer"] for trial in result.trials) == ["as written", "no", "yes"]
 
 

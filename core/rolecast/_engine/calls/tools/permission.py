@@ -119,8 +119,9 @@ def _give_modes(modes: ToolModes, tools: Sequence[Tool]) -> list[str]:
     if modes.others == "replay":
         opening += " A replayed tool does run, so replaying all tools covers only those that are known to only read."
     where = "under [tools] in" if modes.named else "at the end of"
+    instead = ", in place of its tools setting" if modes.others and not modes.named else ""
     return [
-        f"{opening}\nPut this {where} rolecast.toml:",
+        f"{opening}\nPut this {where} rolecast.toml{instead}:",
         "\n".join(lines),
         f"In Python, {'add' if modes.named else 'pass'} tools={json.dumps(table, ensure_ascii=False)}",
         "\n".join(MODES_EXPLAINED),
