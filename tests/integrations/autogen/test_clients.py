@@ -1,4 +1,5 @@
 import asyncio
+import math
 import subprocess
 import sys
 
@@ -133,7 +134,7 @@ def test_objects_and_unseen_clients_are_metered_once(provider, streamed):
 
 def test_an_unseen_client_is_cached_only_if_it_names_its_model_and_keeps_no_place(provider):
     def twice(make):
-        keywords = {"cache": True, "store": "store", "count": 1}
+        keywords = {"cache": True, "store": "store", "count": 1, "budget": 1e6}
         runs = [
             search(
                 provider,
@@ -165,7 +166,11 @@ def test_an_unseen_client_is_cached_only_if_it_names_its_model_and_keeps_no_plac
 def test_an_unseen_clients_errors_are_told_apart(provider):
     def outcome(*fails):
         candidates = {"ann": [Local("local", fails)]}
-        return search(provider, lambda: agent("ann", client(provider)), candidates, count=1).trials[0].status
+        return (
+            search(provider, lambda: agent("ann", client(provider)), candidates, count=1, budget=math.inf)
+            .trials[0]
+            .status
+        )
 
     assert outcome(Refusal(503)) == "ok"
     assert outcome(Refusal(400)) == outcome(KeyError()) == "failed"
@@ -175,7 +180,9 @@ def test_an_unseen_clients_errors_are_told_apart(provider):
 
 def test_an_unseen_stream_that_breaks_is_an_outage_with_an_estimated_cost(provider):
     candidates = {"ann": [Model(Local("local", [ConnectionResetError()] * 9), price=BY_TOKEN)]}
-    result = search(provider, lambda: agent("ann", client(provider), model_client_stream=True), candidates, count=1)
+    result = search(
+        provider, lambda: agent("ann", client(provider), model_client_stream=True), candidates, count=1, budget=1e6
+    )
     (call,) = result.trials[0].calls
     assert (result.trials[0].status, call.estimated, call.usage.output) == ("unavailable", True, 2)
     assert call.spent == call.usage.input + 2
@@ -196,7 +203,7 @@ def test_a_client_that_yields_before_it_sends_is_counted_once(provider):
 
 
 def test_a_bare_name_renames_an_unseen_client(provider):
-    result = search(provider, lambda: agent("ann", Local("local")), {"ann": ["other"]}, count=1)
+    result = search(provider, lambda: agent("ann", Local("local")), {"ann": ["other"]}, count=1, budget=math.inf)
     assert answers(result) == ["from other"]
 
 

@@ -90,7 +90,7 @@ def test_each_call_reaches_its_roles_model(provider, shape):
 
     provider.script = once_all_are_in_flight
     candidates = ["openai:small", "anthropic:large"]
-    result = search(provider, build, dict.fromkeys(roles, candidates), count, concurrency=IN_FLIGHT)
+    result = search(provider, build, dict.fromkeys(roles, candidates), count, concurrency=IN_FLIGHT, budget=500)
 
     assert provider.peak_in_flight >= IN_FLIGHT
     assert [trial.error for trial in result.trials] == [None] * (count * 2 ** len(roles))

@@ -100,7 +100,7 @@ def test_a_body_sent_in_pieces_is_still_swapped(content):
     client = mock_client(lambda request: seen.append(json.loads(request.content)) or httpx.Response(200, json={}))
     pieces = [b'{"model": "written", "messages": [{"content": ', content, b"}]}"]
     trial_of(lambda _: client.post("http://own.test/chat/completions", content=iter(pieces)).text, bare("small"))
-    assert seen == [{"model": "small", "messages": [{"content": json.loads(content)}]}]
+    assert seen == [{"model": "small", "messages": [{"content": json.loads(content)}], "max_tokens": 4096}]
 
 
 def test_a_transport_that_forwards_to_a_second_client_is_counted_once():

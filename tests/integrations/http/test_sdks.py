@@ -44,7 +44,7 @@ def crowd_script():
 def check_crowd(agent, provider, vendor):
     models = [provider.model(name, vendor) for name in ("small", "large")]
     prompts = [f"q{number}" for number in range(13)]
-    result = search(agent, {"plan": models, "solve": models}, prompts, concurrency=IN_FLIGHT, cache=False)
+    result = search(agent, {"plan": models, "solve": models}, prompts, concurrency=IN_FLIGHT, budget=500, cache=False)
     assert len(result.trials) == 52
     for trial in result.trials:
         assert trial.error is None

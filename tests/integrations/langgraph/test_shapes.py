@@ -151,7 +151,9 @@ def test_each_role_reaches_its_model_with_50_trials_in_flight(provider, shape):
 
     provider.script = script
     graph, one, two = shape(provider)
-    result = search(graph, {one: candidates(), two: candidates()}, questions(6), concurrency=54, cache=False)
+    result = search(
+        graph, {one: candidates(), two: candidates()}, questions(6), concurrency=54, budget=500, cache=False
+    )
 
     assert len(result.trials) == 54
     for trial in result.trials:

@@ -1,6 +1,7 @@
 """One call, moved between providers."""
 
 import asyncio
+import math
 
 import pytest
 from langchain.agents import create_agent
@@ -134,7 +135,7 @@ def test_the_authors_settings_carry_over_and_params_override_them(provider):
 @pytest.mark.parametrize(("wire", "name"), [("messages", "claude-haiku-4-5"), ("gemini", "gemini-2.5-flash")])
 def test_a_clients_defaults_do_not_carry_over(provider, wire, name):
     llm = client(wire, provider, name)
-    swapped(provider, lambda: llm.invoke("hi").content, candidates("gpt"))
+    swapped(provider, lambda: llm.invoke("hi").content, candidates("gpt"), budget=math.inf)
     assert (provider.ledger[0].request.max_tokens, provider.ledger[0].body.get("temperature")) == (None, None)
 
 

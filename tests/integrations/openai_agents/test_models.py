@@ -121,7 +121,7 @@ def test_agents_run_by_a_plain_function_go_by_their_names(provider):
         return (await Runner.run(bob, (await Runner.run(ann, question)).final_output)).final_output
 
     keywords = {"dataset": [("q", "a")], "score": lambda *_: 1, "store": None, "baseline": False}
-    rolecast.optimize(both, models={"bob": ["anthropic:large"]}, **keywords)
+    rolecast.optimize(both, models={"bob": ["anthropic:large"]}, prices=provider.prices, **keywords)
     assert calls(provider) == [("ann", "base"), ("bob", "large")]
 
 
@@ -147,5 +147,7 @@ def test_a_projects_own_agents_module_is_not_taken_for_the_sdk(tmp_path):
 def test_an_in_process_answer_that_fills_the_limit_counts_as_cut_off_from_the_cache_too(provider, limit, cut_off):
     root = agent("main", model_settings=ModelSettings(max_tokens=limit))
     for cached in (False, True):
-        result = search(provider, root, {"main": [Model(Local("own"), price=BY_TOKEN)]}, cache=True, store="store")
+        result = search(
+            provider, root, {"main": [Model(Local("own"), price=BY_TOKEN)]}, cache=True, store="store", budget=1e9
+        )
         assert [(call.cached, call.cut_off) for call in result.trials[0].calls] == [(cached, cut_off)]

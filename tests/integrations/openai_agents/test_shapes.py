@@ -55,7 +55,7 @@ def test_each_call_reaches_its_roles_model(provider, shape, stream):
 
     provider.script = once_all_are_in_flight
     models = {role: ["openai:small", "anthropic:large"] for role in ("helper", "main")}
-    result = search(provider, SHAPES[shape](), models, IN_FLIGHT // 4, concurrency=IN_FLIGHT, stream=stream)
+    result = search(provider, SHAPES[shape](), models, IN_FLIGHT // 4, concurrency=IN_FLIGHT, budget=500, stream=stream)
 
     assert provider.peak_in_flight >= IN_FLIGHT
     assert [trial.error for trial in result.trials] == [None] * IN_FLIGHT
