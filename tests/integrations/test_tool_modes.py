@@ -98,9 +98,8 @@ def models_of(run):
     return list(dict.fromkeys(call.model for call in run.calls))
 
 
-@pytest.mark.parametrize("name", ["get_refund", "check_in", "search_and_book", "list_item_for_sale", "search"])
-@pytest.mark.parametrize("tools", [None, "replay"])
-def test_no_name_lets_a_tool_run_and_swallowing_the_refusal_does_not_help(provider, name, tools):
+@pytest.mark.parametrize("name", ["get_refund", "check_in", "search_and_book", "list_item_for_sale", "balance"])
+def test_a_tool_that_may_write_does_not_run_and_swallowing_the_refusal_does_not_help(provider, name):
     log = []
     writer = rolecast.tool(lambda: log.append(1), name=name)
 
@@ -110,8 +109,34 @@ def test_no_name_lets_a_tool_run_and_swallowing_the_refusal_does_not_help(provid
         return "done"
 
     with pytest.raises(UsageError, match=f'{name} = "skip"'):
-        search(provider, agent, tools=tools)
+        search(provider, agent)
     assert not log
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "runs"),
+    [
+        ("get_order", "Get an order, with its refunds. Charges are listed last.", True),
+        ("web_search", "Search the web.", True),
+        ("get_refund_status", "Returns the state of a refund.", True),
+        ("get_ticket", "Buys a ticket.", False),
+        ("find_seat", "Find a seat and book it.", False),
+        ("read_mail", "Read the next mail. Marks it as read.", False),
+    ],
+)
+def test_a_readers_name_counts_unless_its_description_tells_of_a_change(provider, name, description, runs):
+    log = []
+    graph = create_agent(ChatOpenAI(model="base"), [tool(name, description=description)(lambda: log.append(1))])
+    with contextlib.nullcontext() if runs else pytest.raises(UsageError, match=f'{name} = "skip"'):
+        search(provider, graph)
+    assert bool(log) == runs
+
+
+@pytest.mark.parametrize("name", ["get_weather", "final_result"])
+def test_an_unmarked_reader_or_a_frameworks_answer_needs_no_mode(provider, name):
+    log = []
+    search(provider, dispatching(name, lambda: log.append(1)))
+    assert log
 
 
 def test_a_declared_reader_runs_with_no_mode_and_is_not_skipped_with_the_rest(provider):

@@ -232,27 +232,24 @@ class ToolSuite:
             self._search(provider, shop, plans, tools={"refunds": "skip", "*": "live"}, delegated=delegated)
         assert shop.log == []
 
-    @pytest.mark.parametrize("tools", [None, "replay"])
-    def test_tools_with_no_mode_are_all_refused_before_any_call(
-        self, provider: Provider, shop: _Shop, tools: str | None
-    ) -> None:
+    def test_tools_with_no_mode_are_all_refused_before_any_call(self, provider: Provider, shop: _Shop) -> None:
         plans = [_plan(("refund", {"order": 7}))]
         with pytest.raises(UsageError, match="until each has a mode") as refused:
-            self._search(provider, shop, plans, tools=tools)
+            self._search(provider, shop, plans, tools=None)
         assert not provider.ledger
         lines = str(refused.value).split("\n\n")[1]
         pasted = tomllib.loads(lines)["tools"]
-        assert [pasted.get(name) for name in (*_TOOLS, "*")] == ["skip"] * len(_TOOLS) + [tools]
-        result = self._search(provider, shop, plans, tools={"*": "replay", **dict.fromkeys(_TOOLS, "skip")})
+        assert [pasted.get(name) for name in ("balance", "refund", "search")] == ["skip", "skip", None]
+        result = self._search(provider, shop, plans, tools=pasted)
         assert shop.log == [] and len(_uses(result, "refund")) == 2
 
     def test_a_subagents_tools_need_modes_of_their_own(self, provider: Provider, shop: _Shop) -> None:
-        plans, tools = [_plan(("refund", {"order": 7}))], {"ask_clerk": "live", "*": "replay"}
-        with pytest.raises(UsageError, match=r"has a mode: .*balance.*get_receipt.*refund.*search"):
-            self._search(provider, shop, plans, tools=tools, delegated=True)
+        plans, tools = [_plan(("refund", {"order": 7}))], {"ask_clerk": "live"}
+        with pytest.raises(UsageError, match=r"has a mode: .*balance.*refund"):
+            self._search(provider, shop, plans, tools=tools, delegated=True, others_live=False)
         assert shop.log == []
 
-    @pytest.mark.parametrize("tools", ["skip", {"refund": "skip", "get_receipt": "skip"}])
+    @pytest.mark.parametrize("tools", [{"*": "skip", "get_receipt": "skip"}, {"refund": "skip", "get_receipt": "skip"}])
     def test_a_skipped_call_is_recorded_as_a_write_and_succeeds(
         self, provider: Provider, shop: _Shop, tools: Any
     ) -> None:
@@ -335,7 +332,8 @@ class ToolSuite:
             "budget": math.inf,
             **dict.fromkeys(("baseline", "cache", "progress"), False),
         }
-        if isinstance(tools := given.get("tools", {}), dict) and "*" not in tools:
+        others_live = given.pop("others_live", True)
+        if isinstance(tools := given.get("tools", {}), dict) and "*" not in tools and others_live:
             given["tools"] = {"*": "live", **tools}
         target = self.build(Clerk(provider.base_url, shop.tools(), delegated))
         result = rolecast.optimize(target, **keywords | given)

@@ -82,10 +82,10 @@ def test_a_stand_in_survives_flags_resume_and_verify(cli):
 def test_the_refusal_has_lines_that_get_the_user_going(cli, command):
     refused = cli(command)
     lines = re.search(r"^ *\[tools\]\n(.+\n)+", refused.out + refused.err, re.MULTILINE)[0]
-    assert refused.code != 0 and ran() == []
-    assert tomllib.loads(lines)["tools"] == dict.fromkeys(["close_account", "refund", "search"], "skip")
+    assert refused.code != 0 and set(ran()) <= {"search"}
+    assert tomllib.loads(lines)["tools"] == dict.fromkeys(["close_account", "refund"], "skip")
     Path("rolecast.toml").write_text(Path("rolecast.toml").read_text() + lines)
-    assert cli(command).code == 0 and ran() == []
+    assert cli(command).code == 0 and set(ran()) == {"search"}
 
 
 def test_init_writes_a_mode_for_each_tool_and_keeps_those_given(cli):

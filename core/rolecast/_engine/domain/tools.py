@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,11 +20,17 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _READS = re.compile(
     r"^(browse|count|describe|fetch|find|get|glob|grep|list|look|ls|read|retrieve|think|view)\b|\b(lookup|search)\b"
 )
-_ALSO_WRITES = re.compile(
-    r"\b(and|or|then)\b"
-    r"|^(add|append|cancel|clear|create|delete|edit|insert|mark|put|remove|replace|reset|save|send|set|update|write)\b"
-    r"|\b(create|delete|replace)\b"
+_CHANGES = (
+    "add|append|apply|approve|archive|book|buy|cancel|charge|claim|clear|close|create|delete|drop|edit|execute|insert"
+    "|issue|mark|modify|move|pay|place|post|publish|purchase|put|refund|remove|replace|reserve|reset|save|schedule|sell"
+    "|send|set|submit|transfer|update|upload|write"
 )
+# A second verb, as in `get_or_create_user`, `update_search` or `get_refund`.
+_NAME_WRITES = re.compile(rf"\b(and|or|then|create|delete|replace)\b|^({_CHANGES})\b|\b(cancel|pay|refund|sale|send)$")
+# As in "Refunds an order." or "Find a seat and book it."
+_DESCRIPTION_WRITES = re.compile(rf"(^|\. |\b(and|then|also) )({_CHANGES})s?\b(?! (is|are|of|must|should)\b)")
+_NEVER_RUNS = re.compile(r"final_(result\w*|answer)|json_tool_call|set_model_response|handoff|transfer_to_agent")
+"""Tools by which Pydantic AI, smolagents, LiteLLM, ADK and LlamaIndex take a structured answer or hand off."""
 
 
 class Tool(NamedTuple):
@@ -48,16 +55,21 @@ class Tool(NamedTuple):
 
     @property
     def harmless(self) -> bool:
-        """Whether it may run unasked. A name never shows that: `get_refund` reads like `get_order`."""
-        return self.contained or self.declared is True
+        """Whether it may run unasked."""
+        is_a_frameworks = self.function is None and _NEVER_RUNS.fullmatch(self.name) is not None
+        return self.contained or self.only_reads or is_a_frameworks
 
     @property
     def only_reads(self) -> bool:
-        """As declared, or else by the verb in its name. This only sorts the calls of a tool that has a mode."""
-        if self.declared is not None:
-            return self.declared
-        words = " ".join(_WORD.findall(self.name)).lower()
-        return _READS.search(words) is not None and _ALSO_WRITES.search(words) is None
+        """As declared, or else by the verb in its name, unless its name or description also tells of a change."""
+        return _sounds_like_a_reader(self.name, self.description) if self.declared is None else self.declared
+
+
+@functools.lru_cache(maxsize=1024)
+def _sounds_like_a_reader(name: str, description: str) -> bool:
+    words = " ".join(_WORD.findall(name)).lower()
+    opening = " ".join(description.strip().partition("\n\n")[0].lower().split())
+    return bool(_READS.search(words)) and not (_NAME_WRITES.search(words) or _DESCRIPTION_WRITES.search(opening))
 
 
 @dataclass(frozen=True)
@@ -99,9 +111,9 @@ class ToolModes:
             return self.named[tool.name]
         if tool.harmless:
             return "replay" if self.others == "replay" else "live"
-        if self.others == "live" and self.unmatched & self.stand_ins.keys():  # That name may be a slip for this one.
+        if self.others != "skip" and self.unmatched & self.stand_ins.keys():  # That name may be a slip for this one.
             return None
-        return None if self.others == "replay" else self.others  # A replayed write would still be made once.
+        return self.others
 
     def allows(self, tool: Tool) -> bool:
         """Whether the tool has a mode that can be carried out."""

@@ -95,9 +95,8 @@ def refusal(modes: ToolModes, tools: Iterable[Tool]) -> str | None:
 
 
 def skip_lines(tools: Sequence[Tool]) -> list[str]:
-    """For the table `tools` of a config file. A name is only a hint, so it decides nothing."""
-    hint = '  # if it only reads, make this "replay"'
-    return [f'{_key(tool.name)} = "skip"{hint if tool.only_reads else ""}' for tool in tools]
+    """For the table `tools` of a config file."""
+    return [f'{_key(tool.name)} = "skip"' for tool in tools]
 
 
 MODES_EXPLAINED = (
@@ -116,8 +115,6 @@ def _give_modes(modes: ToolModes, tools: Sequence[Tool]) -> list[str]:
         lines = ["[tools]", *lines, *(f'"{OTHERS}" = "{mode}"' for mode in kept.values())]
         table |= kept
     opening = f"These tools may change something, and don't run until each has a mode: {', '.join(names)}."
-    if modes.others == "replay":
-        opening += " A replayed tool does run, so replaying all tools covers only those that are known to only read."
     where = "under [tools] in" if modes.named else "at the end of"
     instead = ", in place of its tools setting" if modes.others and not modes.named else ""
     return [
