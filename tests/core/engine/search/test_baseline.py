@@ -87,5 +87,5 @@ def test_max_loss_needs_a_baseline_and_stands_alone():
     agent = chain({"solver": "large"}, {})
     with pytest.raises(UsageError, match="Leave baseline on"):
         search(agent, goal=Goal(max_loss=0.02), baseline=False)
-    with pytest.raises(SearchError, match=r"no score: A call to large could cost"):
+    with pytest.raises(SearchError, match=r"no score: A call to large needs"):
         search(agent, goal=Goal(max_loss=0.02), models={"solver": MODELS}, budget=0.001)
