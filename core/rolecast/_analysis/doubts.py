@@ -9,7 +9,7 @@ from rolecast._analysis.measurements import Measurements, gather
 from rolecast._analysis.phase import PhaseAnalysis
 from rolecast._analysis.standings import FEWEST, Standings
 from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, explain, explain_ungraded
+from rolecast._engine.domain.signal import UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 
@@ -30,16 +30,16 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
         keys = [BASELINE]
     signal = Signal(snapshot.datapoints, snapshot.goal, labelled=labelled)
     flaws = [signal.why_useless(_by_datapoint(snapshot, search.measurements[key])) for key in keys]
-    if not flaws or not all(flaws) or all(search.measurements[key].never_worked for key in keys):
+    if not flaws or not all(flaws) or search.measurements[keys[-1]].never_worked:  # The advice says that itself.
         return None
     measured = search.measurements[keys[0]]
     if len(measured) < FEWEST:
         return None
     worst = int(measured.scores.argmin())
     trial = snapshot.trials[int(measured.first_trials[worst])]
-    example = describe_miss(trial, snapshot.datapoints[int(measured.datapoints[worst])].expected)
+    expected = snapshot.datapoints[int(measured.datapoints[worst])].expected
     assert flaws[0]
-    return explain(flaws[0], measured.score, example, labelled=labelled)
+    return explain(flaws[0], measured.score, trial, expected, labelled=labelled)
 
 
 def _by_datapoint(snapshot: StudySnapshot, measured: Measurements) -> dict[str, float]:

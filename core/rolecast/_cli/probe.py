@@ -20,7 +20,7 @@ from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
 from rolecast._engine.domain.scorer import expects_a_block
-from rolecast._engine.domain.signal import UNGRADED, Signal, describe_miss, explain, explain_ungraded
+from rolecast._engine.domain.signal import UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.domain.writes import writes_of
 from rolecast._engine.search.executor import Job, Report, Workload
 from rolecast._engine.search.ladder import Ladder
@@ -141,7 +141,7 @@ class Probe:
                 if theirs and signal.why_useless(theirs) is None:
                     return None
         point, worst = min(today, key=lambda each: math.inf if each[1].score is None else each[1].score)
-        return explain(flaw, fmean(scores.values()), describe_miss(worst, point.expected), labelled=settings.labelled)
+        return explain(flaw, fmean(scores.values()), worst, point.expected, labelled=settings.labelled)
 
     async def _measure(self, labels: dict[str, str], signal: Signal) -> list[tuple[Datapoint, Trial]]:
         """Scores a combo on one datapoint after another, until the matter is clear or the money is gone."""

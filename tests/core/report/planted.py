@@ -12,7 +12,7 @@ _PRICES = {"small": Price(1, 2), "mini": Price(1, 3), "large": Price(20, 40)}
 _TOOLS = [{"type": "function", "function": {"name": "square", "parameters": {"type": "object"}}}]
 
 
-@rolecast.tool
+@rolecast.tool(read_only=True)
 def square(number):
     return number * number
 

@@ -138,7 +138,7 @@ def test_a_combo_that_always_failed_is_not_recommended(baseline, verdict):
 
 
 def test_a_baseline_that_always_failed_is_not_kept():
-    study = Study().add("a", [0] * 9).add("baseline", [0] * 9, cost=0.001, cause="KeyError")
+    study = Study().add("a", [1] * 9).add("baseline", [0] * 9, cost=0.001, cause="KeyError")
     assert not study.result().to_dict()["keep_baseline"]
 
 

@@ -42,7 +42,7 @@ def test_a_graph_runs_as_written_and_its_traffic_is_searched(provider, path):
         graph.invoke(input)
     assert [entry.model for entry in provider.ledger] == ["written"] * 3
 
-    result = rolecast.optimize(graph, dataset=path, models=["weak"], score="exact", store=None)
+    result = rolecast.optimize(graph, dataset=path, models=["weak"], score="exact", store=None, budget=float("inf"))
     assert [trial.error for trial in result.trials] == [None] * 6
     assert {entry.request.prompt for entry in provider.ledger if entry.model == "weak"} == {"one", "two", "three"}
 

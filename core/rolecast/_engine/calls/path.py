@@ -343,5 +343,6 @@ def unknown_price(name: str, *, candidate: bool) -> UsageError:
         fix = f"prices={{{name!r}: Price(input, output)}}, or list it as {fix}"
     return UsageError(
         f"No price is known for {name}, and a budget or a goal that weighs cost needs one. "
-        f"Pass {fix}, in dollars per million tokens. A model that is free has Price(0, 0)."
+        f"Pass {fix}, in dollars per million tokens. A model that is free has Price(0, 0). "
+        "To search with no cap, pass budget=math.inf (--budget inf)."
     )

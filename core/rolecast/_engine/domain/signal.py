@@ -98,8 +98,11 @@ class Signal:
         return estimates
 
 
-def explain(flaw: Flaw, score: float, example: str, *, labelled: bool) -> str:
-    """Why there is no advice, and the fix. `score` is today's agent's, and `example` tells of one bad trial."""
+def explain(flaw: Flaw, score: float, worst: Trial, expected: object, *, labelled: bool) -> str:
+    """Why there is no advice, and the fix. The `score` and the `worst` trial are those of today's agent."""
+    if worst.error:
+        return f"The agent scores only {score:.2f}, too little to compare models by. It fails with: {worst.error:.300}"
+    example = f"For example, {_quoted(worst.output)} scored {worst.score:.2g} where {_quoted(expected)} was expected."
     if not labelled:
         return (
             f"Today's agent seldom agrees with itself: run twice, it scores {score:.2f} against its own answers. "
@@ -124,12 +127,6 @@ def explain_ungraded(error: str | None) -> str:
         f"The scorer gave most trials no score. The first time: {error}\n"
         "Mend the scorer, or choose another model as the judge, and run again: cached calls are free."
     )
-
-
-def describe_miss(trial: Trial, expected: object) -> str:
-    if trial.error:
-        return f"One trial failed with: {trial.error:.300}."
-    return f"For example, {_quoted(trial.output)} scored {trial.score:.2g} where {_quoted(expected)} was expected."
 
 
 def _quoted(value: object) -> str:

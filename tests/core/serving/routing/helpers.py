@@ -36,7 +36,7 @@ def study(inputs, outcome=skilled, models=("weak", "strong"), agent=None, **keyw
         dataset=[(input, "simulated") for input in inputs],
         models={"solver": [Model(name, price=Price(1, 1, nominal=True)) for name in models]},
         score=lambda expected, output: output,
-        **{"selector": "brute_force", "baseline": False, "store": None, "progress": False, **keywords},
+        **{"budget": 100, "selector": "brute_force", "baseline": False, "store": None, "progress": False, **keywords},
     )
 
 
