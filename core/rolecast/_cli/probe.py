@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import math
 import random
@@ -22,7 +23,7 @@ from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
 from rolecast._engine.domain.scorer import expects_a_block
 from rolecast._engine.domain.signal import UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.domain.writes import writes_of
-from rolecast._engine.search.executor import Job, Report, Workload
+from rolecast._engine.search.executor import Job, Report, Workload, with_endpoints
 from rolecast._engine.search.ladder import Ladder
 from rolecast._engine.search.local_executor import LocalExecutor
 from rolecast._engine.search.own_loop import run_on_own_loop
@@ -201,7 +202,9 @@ class Probe:
         trials = [report.trial for report in self.baseline if report.trial]
         calls = (call for trial in trials for call in trial.calls if not call.scoring)
         if roles := dict.fromkeys(call.role for call in calls if call.kind == "chat"):
-            endpoints = {model: url for report in self.baseline for model, url in report.own_endpoints.items()}
+            endpoints = functools.reduce(
+                with_endpoints, (report.own_endpoints for report in self.baseline), dict[str, str]()
+            )
             self.settings.lineup.set_roles(await ladder.propose(trials, roles, endpoints, run))
         self.notes += ladder.notes
         for label in ladder.rungs:

@@ -111,18 +111,20 @@ def test_only_the_provider_that_a_role_calls_gets_its_data(listed, provider, mon
     with Provider(lambda request: "20") as other, Provider(lambda request: "20") as private:
         for name, value in other.env().items():
             monkeypatch.setenv(name, value if "OPENAI" not in name else provider.env()[name])
+        names = {"public": "strong", "private": "dear"}
         clients = {"public": openai.OpenAI(), "private": openai.OpenAI(base_url=private.base_url)}
 
         def agent(question):
             for role, client in clients.items():
                 with rolecast.role(role):
                     messages = [{"role": "user", "content": f"{role} {question}"}]
-                    reply = client.chat.completions.create(
-                        model={"public": "strong"}.get(role, "dear"), messages=messages
-                    )
+                    reply = client.chat.completions.create(model=names[role], messages=messages)
             return reply.choices[0].message.content
 
         rolecast.optimize(agent, study="s", limits=rolecast.Limits(trials=12))
+        names["private"] = "strong"  # One name at two endpoints doesn't show which role may go where.
+        with pytest.raises(rolecast.UsageError, match="no other provider unless you name"):
+            rolecast.optimize(agent)
     assert candidates("s") == {"public": ["as written", "openai:b", "openai:c", "openai:e"], "private": ["as written"]}
     assert not other.ledger and not [entry for entry in provider.ledger if "private" in entry.prompt]
 

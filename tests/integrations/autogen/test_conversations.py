@@ -37,6 +37,7 @@ def converse(script, build, turns):
         result = optimize_team(
             lambda: build(llm),
             conversation=Conversation(),
+            budget=float("inf"),
             dataset=[(turns, "-")],
             models={"clerk": ["small"]},
             score=lambda expected, output: 1,

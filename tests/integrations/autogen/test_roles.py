@@ -163,7 +163,13 @@ def test_live_and_shared_state_is_refused(provider):
 
 def test_optimize_recognises_a_factory_and_calls_nothing_else(provider):
     llm, called = client(provider), []
-    keywords = {"dataset": [("q", "a")], "score": lambda expected, output: 1, "store": None, "baseline": False}
+    keywords = {
+        "dataset": [("q", "a")],
+        "score": lambda expected, output: 1,
+        "store": None,
+        "budget": float("inf"),
+        "baseline": False,
+    }
 
     def unrelated():
         called.append("unrelated")
@@ -197,7 +203,13 @@ def test_a_runtime_started_before_use_or_inside_the_factory(provider):
         await team.run(task="again")
         await team._runtime.stop()
         return await aoptimize_team(
-            build, dataset=[("q", "a")], models={"ann": ["large"]}, score=lambda *_: 1, baseline=False, store=None
+            build,
+            dataset=[("q", "a")],
+            models={"ann": ["large"]},
+            score=lambda *_: 1,
+            baseline=False,
+            store=None,
+            budget=float("inf"),
         )
 
     assert asyncio.run(main()).best.score == 1

@@ -111,5 +111,5 @@ def test_a_history_is_read_alike(wire):
 def test_a_trial_keeps_a_digest_of_a_reply_and_not_its_text():
     with Provider(lambda request: "A private matter", prices=PRICES) as provider:
         client = client_for("chat", provider)
-        (call,) = trial_of(lambda prompt: ask("chat", client, prompt), "small").calls
+        (call,) = trial_of(lambda prompt: ask("chat", client, prompt), provider.model("small")).calls
     assert call.reading.flaw is None and "private" not in repr(call.reading).lower()

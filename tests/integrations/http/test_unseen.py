@@ -114,7 +114,7 @@ def test_another_roles_cost_is_unknown_and_an_error_under_a_budget(call, provide
     def agent(question):
         return call(question) and ask(provider, question)
 
-    result = search(provider, agent, 2)
+    result = search(provider, agent, 2, budget=float("inf"))
     assert (result.best.score, result.best.cost) == (1, None)
     assert any("Role 'solver' calls base" in note for note in result.notes)
     with pytest.raises(UsageError, match="Role 'solver' calls base") as stopped:

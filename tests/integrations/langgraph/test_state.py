@@ -233,7 +233,7 @@ def test_sync_nodes_of_an_async_graph_run_side_by_side():
         together.wait()
         return ask(state)
 
-    result = search(line(first=first, node=node), {"node": two()}, questions(10), prices={})
+    result = search(line(first=first, node=node), {"node": two()}, questions(10), prices={}, budget=float("inf"))
     assert [trial.error for trial in result.trials] == [None] * 20
 
 

@@ -74,10 +74,7 @@ def swarm(llm):
 def test_a_library_of_agents_is_searched_unchanged(provider, build, boss, worker):
     graph = build(client("chat", provider))
     keywords = {"dataset": DATASET, "models": candidates("gpt", "claude"), "score": "exact", "prices": PRICES, **QUIET}
-    with pytest.raises(rolecast.UsageError, match='look_up = "skip"'):
-        optimize_graph(graph, **keywords)
-    provider.ledger.clear()
-    result = optimize_graph(graph, tools={"look_up": "live"}, **keywords)  # Handoffs and the state's files need none.
+    result = optimize_graph(graph, **keywords)  # Readers, handoffs and the state's files need no mode.
     assert [trial.error for trial in result.trials] == [None] * 10
     assert result.spent == pytest.approx(provider.billed) and result.baseline.score == 1
     assert {(combo.combo[boss], combo.combo[worker]): combo.score for combo in result.combos if not combo.name} == {

@@ -91,7 +91,7 @@ def test_an_agent_that_a_tool_builds_is_a_role(provider):
 
 def test_a_plain_list_finds_the_roles_on_the_running_loop(provider):
     root = agent("triage", handoffs=[agent("billing")])
-    keywords = {"dataset": [("q", "a")], "score": lambda *_: 1, "store": None}
+    keywords = {"dataset": [("q", "a")], "score": lambda *_: 1, "store": None, "budget": float("inf")}
     result = asyncio.run(aoptimize_agent(root, models=["small"], **keywords))
     assert result.best.combo == {"triage": "small", "billing": "small"}
     assert rolecast.optimize(root, models={"billing": ["large"]}, **keywords).best.combo == {"billing": "large"}

@@ -147,6 +147,11 @@ class Report:
     """The tools that wrote, if the trial lost only for how it worded their arguments."""
 
 
+def with_endpoints(known: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """By model, its endpoint. A name that is called at two gets none, so that neither is taken for the other."""
+    return {**known, **{model: url if known.get(model, url) == url else "" for model, url in more.items()}}
+
+
 class Executor(ABC):
     """Runs trials, on the search's event loop or elsewhere. Selection, budget, cache and store stay with the search."""
 

@@ -9,7 +9,7 @@ from rolecast._engine.domain.callers import learnt
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.tools import ToolModes
-from rolecast._engine.search.executor import Report
+from rolecast._engine.search.executor import Report, with_endpoints
 from rolecast._engine.search.lineup import Lineup
 from rolecast._engine.search.roles_seen import RolesSeen
 from rolecast._engine.search.volatile_watch import VolatileWatch
@@ -29,6 +29,7 @@ class Remarks:
         self._outcome = outcome
         self._tools_called: set[str] | None = None
         """None until a trial has ended."""
+        self._endpoints: dict[str, str] = {}
         self._strays: set[str] = set()
         self._ran_as_written: dict[str, bool] = {}
         """For each role that was `AS_WRITTEN` when the agent looked it up, whether such a trial has succeeded."""
@@ -65,7 +66,8 @@ class Remarks:
                 self.roles.saw_a_whole_run = True
             if trial.name == BASELINE:
                 outcome.baseline_models = trial.combo | outcome.baseline_models
-                outcome.baseline_endpoints |= {model: redact(url) for model, url in report.own_endpoints.items()}
+                self._endpoints = with_endpoints(self._endpoints, report.own_endpoints)
+                outcome.baseline_endpoints |= {model: redact(url) for model, url in self._endpoints.items()}
 
     def alerts(self, lineup: Lineup) -> list[str]:
         """What may mean that the search didn't test what its user thinks."""

@@ -25,7 +25,7 @@ from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, Verdict
 from rolecast._engine.search.cache_keys import CacheKeys
 from rolecast._engine.search.excerpts import Excerpts
-from rolecast._engine.search.executor import Job, Workload
+from rolecast._engine.search.executor import Job, Workload, with_endpoints
 from rolecast._util.errors import CallRefused, UsageError
 
 _PATIENCE = 20  # Refusals before a loop that swallows them is broken out of.
@@ -130,7 +130,7 @@ class TrialSupervisor(Supervisor, Meter):
 
     def cache_key(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
         if model is None and not scoring:
-            self.own_endpoints[request.model] = request.endpoint
+            self.own_endpoints = with_endpoints(self.own_endpoints, {request.model: request.endpoint})
         return self.keys.of(request, model, scoring=scoring)
 
     def may_cache(self, key: bytes, answer: Answer) -> bool:
