@@ -111,7 +111,7 @@ class FrameworkSuite:
         monkeypatch.setitem(sys.modules, "app", app := types.ModuleType("app"))
         app.agent = self.build(provider)
         Path("evals.csv").write_text("question,answer\nq0,a\nq1,b\n")
-        line = f"check app:agent --dataset evals.csv --score exact --model {self.candidates[0]} --json"
+        line = f"check app:agent --dataset evals.csv --score exact --model {self.candidates[0]} --budget inf --json"
         execute(line.split(), printed := io.StringIO())  # Not stdout, where a framework's threads print too.
         found = json.loads(printed.getvalue())
         assert sorted(found["proposed_roles" if self.roles else "roles"]) == list(PATTERNS)

@@ -9,7 +9,7 @@ from rolecast._analysis.measurements import Measurements, gather
 from rolecast._analysis.phase import PhaseAnalysis
 from rolecast._analysis.standings import FEWEST, Standings
 from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.domain.signal import UNGRADED, Signal, explain, explain_ungraded
+from rolecast._engine.domain.signal import RARE_CLASSES, UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 
@@ -30,6 +30,8 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
         keys = [BASELINE]
     signal = Signal(snapshot.datapoints, snapshot.goal, labelled=labelled)
     flaws = [signal.why_useless(_by_datapoint(snapshot, search.measurements[key])) for key in keys]
+    if flaws == [None, "chance"] and leader == search.winner and _is_within_goal(snapshot, search, keys[1]):
+        return RARE_CLASSES
     if not flaws or not all(flaws) or search.measurements[keys[-1]].never_worked:  # The advice says that itself.
         return None
     measured = search.measurements[keys[0]]
@@ -40,6 +42,11 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
     expected = snapshot.datapoints[int(measured.datapoints[worst])].expected
     assert flaws[0]
     return explain(flaws[0], measured.score, trial, expected, labelled=labelled)
+
+
+def _is_within_goal(snapshot: StudySnapshot, search: PhaseAnalysis, key: Combo) -> bool:
+    allowed = snapshot.goal.max_loss or snapshot.goal.tolerance
+    return search.measurements[key].loss_to(search.measurements[BASELINE]) <= allowed
 
 
 def _by_datapoint(snapshot: StudySnapshot, measured: Measurements) -> dict[str, float]:

@@ -17,6 +17,10 @@ Scores: TypeAlias = Mapping[str, float]
 
 UNGRADED = ("no grade", "Unavailable")
 """The causes of trials that ran, and that the scorer gave no score."""
+RARE_CLASSES = (
+    "The best combo does no better than always giving the commonest answer. It is within the goal only because the "
+    "other answers are rare. Add examples of those, or allow a smaller loss."
+)
 
 _Z = 2.0
 _LEAST_LEAD = 0.05
@@ -80,6 +84,8 @@ class Signal:
 
     def _estimates(self, scores: Scores) -> dict[Flaw, _Estimate]:
         values = list(scores.values())
+        if len(set(values)) == 1 and values[0] < 0:  # On any scale, one bad mark for all tells nothing.
+            values = [0.0] * len(values)
         if not values or min(values) < 0 or max(values) > 1:
             return {}
         mean, pass_or_fail = fmean(values), set(values) <= {0, 1}

@@ -26,9 +26,19 @@ _CHANGES = (
     "|send|set|submit|transfer|update|upload|write"
 )
 # A second verb, as in `get_or_create_user`, `update_search` or `get_refund`.
-_NAME_WRITES = re.compile(rf"\b(and|or|then|create|delete|replace)\b|^({_CHANGES})\b|\b(cancel|pay|refund|sale|send)$")
-# As in "Refunds an order." or "Find a seat and book it."
-_DESCRIPTION_WRITES = re.compile(rf"(^|\. |\b(and|then|also) )({_CHANGES})s?\b(?! (is|are|of|must|should)\b)")
+_NAME_WRITES = re.compile(
+    r"\b(and|or|then|create|delete|insert|remove|replace|reset|update|upload|write)\b"
+    rf"|^({_CHANGES})\b|\b(cancel|pay|refund|sale|send)$"
+)
+# As in "Refunds an order.", "Find a seat and book it." or "Send a GET or POST request."
+_DESCRIPTION_WRITES = re.compile(
+    rf"(?i:(^|\. |\b(and|then|also|to) )({_CHANGES})s?\b(?! (is|are|of|must|should)\b))|\b(POST|PUT|PATCH|DELETE)\b"
+)
+_LEAD_IN = re.compile(r"(use|call|useful)\b.{0,30}?\b(to|for) |(this|a) (tool|function) (to |that )?")
+_OPENS_LIKE_A_READER = re.compile(
+    r"(answer|brows|check|count|describ|fetch|find|get|giv|list|load|look|provid|quer|read|retriev|return"
+    r"|search|show|tell|think|view)|(a|all|an|current|how|the|today|what|when|where|which|who)\b"
+)
 _NEVER_RUNS = re.compile(r"final_(result\w*|answer)|json_tool_call|set_model_response|handoff|transfer_to_agent")
 """Tools by which Pydantic AI, smolagents, LiteLLM, ADK and LlamaIndex take a structured answer or hand off."""
 
@@ -61,15 +71,21 @@ class Tool(NamedTuple):
 
     @property
     def only_reads(self) -> bool:
-        """As declared, or else by the verb in its name, unless its name or description also tells of a change."""
+        """As declared, or else by the verb in its name, if its description bears that out."""
         return _sounds_like_a_reader(self.name, self.description) if self.declared is None else self.declared
 
 
 @functools.lru_cache(maxsize=1024)
 def _sounds_like_a_reader(name: str, description: str) -> bool:
     words = " ".join(_WORD.findall(name)).lower()
-    opening = " ".join(description.strip().partition("\n\n")[0].lower().split())
-    return bool(_READS.search(words)) and not (_NAME_WRITES.search(words) or _DESCRIPTION_WRITES.search(opening))
+    paragraph = " ".join(description.strip().partition("\n\n")[0].split())
+    if not _READS.search(words) or _NAME_WRITES.search(words) or _DESCRIPTION_WRITES.search(paragraph):
+        return False
+    # The description has to bear the name out: "Weather in a city" does, and "Withdraws cash" doesn't.
+    opening = paragraph.lower()
+    opening = opening[lead_in.end() :] if (lead_in := _LEAD_IN.match(opening)) else opening
+    first_word = opening.partition(" ")[0].strip(".,:")
+    return not opening or first_word in words.split() or _OPENS_LIKE_A_READER.match(opening) is not None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from rolecast._engine.domain.records import BASELINE, Trial
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.response_cache import SkippedCalls
 from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.suspicions import NoOutput, NoSwap, Suspicion, chats, swapped_roles
+from rolecast._engine.search.suspicions import NoOutput, NoSwap, OneOutput, Suspicion, chats, swapped_roles
 from rolecast._engine.store.design import Outcome
 
 _RERUNS = 8  # They end at the first that calls a model.
@@ -25,7 +25,7 @@ class BlindSpots:
         self.stop = next((spot for spot in outcome.blind_spots if spot.endswith(_NEW_STUDY)), None)
         """Why more trials would be a waste."""
         self._outcome, self._settings, self._run, self._continued = outcome, settings, run, continued
-        self._suspicions: list[Suspicion] = [NoSwap(settings), NoOutput(settings)]
+        self._suspicions: list[Suspicion] = [NoSwap(settings), NoOutput(settings), OneOutput(settings)]
         self._skipped = SkippedCalls()
         self._searched: set[str] = set()
         self._last_to_call: tuple[Job, Trial] | None = None

@@ -106,6 +106,38 @@ class NoOutput(Suspicion):
         return self._output is None and only_output_counts and len(self.datapoints) >= _DATAPOINTS_WITH_NO_OUTPUT
 
 
+class OneOutput(Suspicion):
+    """Without labels, an output that ignores what the models reply agrees with itself perfectly."""
+
+    opening = "The agent's output was always"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.disproved = settings.labelled
+        self._output: object = None
+        self._replies: set[str] = set()
+
+    def _weigh(self, job: Job, trial: Trial, callers: list[str]) -> None:
+        if trial.status == "unavailable":
+            return
+        if not self._replies:
+            self._output = trial.output
+        if trial.error or trial.output != self._output or writes_of(trial.tool_calls) or self._settings.scorer.label_of:
+            self.disproved = True
+        self._replies.update(excerpt.digest for excerpt in trial.excerpts[-1:])
+        if len(self._replies) > 1 and not _is_empty(trial.output):  # `NoOutput` tells of an empty one.
+            self.datapoints.add(trial.datapoint)
+
+    def message(self) -> str:
+        return (
+            f"{self.opening} {self._output!r:.80}, whatever its models replied, so agreement shows nothing. "
+            "See that it returns its answer and swallows no error, or add inputs that get another answer."
+        )
+
+    def is_enough_to_stop(self) -> bool:
+        return False  # The next input may be of a rare class.
+
+
 def swapped_roles(job: Job, settings: Settings) -> set[str]:
     return {role for role, label in job.labels.items() if settings.lineup.models[label]._swaps}
 

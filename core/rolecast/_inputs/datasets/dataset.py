@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -14,6 +14,8 @@ from rolecast._inputs.datasets.rows import split_rows
 from rolecast._inputs.datasets.sources import Source, from_file, from_memory
 from rolecast._inputs.datasets.traces.runs import root_runs
 from rolecast._util.text import count
+
+_BOOKKEEPING = {"id", "uuid", "row_id", "request_id", "run_id", "trace_id", "timestamp", "created_at"}
 
 
 class Dataset(Sequence[Datapoint]):
@@ -80,7 +82,7 @@ def as_dataset(source: Any) -> Dataset:
 def without_copies(dataset: Dataset) -> tuple[list[Datapoint], str | None]:
     """One datapoint for each input, since copies are no further evidence, and a note if any were left out.
 
-    Texts that differ only in case and spacing are copies too, unless their expected answers differ.
+    Inputs that differ only in case, spacing or a row's id are copies too, unless their expected answers differ.
     """
     kept: dict[str, Datapoint] = {}
     texts: set[tuple[str, str]] = set()
@@ -90,7 +92,7 @@ def without_copies(dataset: Dataset) -> tuple[list[Datapoint], str | None]:
         if key in kept:
             relabelled += label != content_text(kept[key].expected)
             continue
-        text = " ".join(point.input.casefold().split()) if isinstance(point.input, str) else key
+        text = _gist(point.input) or key
         if (text, label) not in texts:
             texts.add((text, label))
             kept[key] = point
@@ -101,6 +103,14 @@ def without_copies(dataset: Dataset) -> tuple[list[Datapoint], str | None]:
     if relabelled:
         note += f" {relabelled:,} of the copies had another expected answer, which was not used."
     return [point for point in dataset if point.id in ids], note
+
+
+def _gist(input: Any) -> str | None:
+    if isinstance(input, str):
+        return " ".join(input.casefold().split())
+    if isinstance(input, Mapping) and 0 < len(input.keys() & _BOOKKEEPING) < len(input):
+        return content_text({name: value for name, value in input.items() if name not in _BOOKKEEPING})
+    return None
 
 
 def _identified(inputs: list[Any], labels: list[Any]) -> list[Datapoint]:

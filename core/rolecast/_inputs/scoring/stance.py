@@ -33,7 +33,7 @@ _WITHOUT = _any_of("without instead_of ohne statt anstatt sans au_lieu en_lugar 
 _BETWEEN = _any_of(
     "be been it_is it's this_is that_is really actually exactly quite currently considered classified as about in of "
     "for to you your them able eligible entitled qualify get getting receive offer issue give grant provide process "
-    "approve need require warrant want think believe say case matter "
+    "approve need require warrant want think believe say call consider this that it case matter "
     "für à é trata tratta di há derecho direito ofrecer jest phải là ada является είναι"
 )
 _FILLER = rf"(?:[ \"'(]*(?:{_ARTICLE}|{_BETWEEN})\b){{0,6}}[ \"'(]*"

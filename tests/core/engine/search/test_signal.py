@@ -106,7 +106,7 @@ def flaw_of(labels, scores, **goal):
         (["no"] * 90 + ["yes"] * 10, [1] * 90 + [0] * 10, "chance"),  # 0.9, by always saying no.
         (["no"] * 90 + ["yes"] * 10, [n % 5 > 0 for n in range(100)], None),
         (["a", "b"] * 50, [0.5 + n % 3 / 20 for n in range(100)], None),  # Grades have no chance level.
-        (range(100), [-3.5] * 100, None),
+        (range(100), [-3.5 - n % 2 for n in range(100)], None),
     ],
 )
 def test_what_counts_as_useless(labels, scores, flaw):
@@ -161,3 +161,42 @@ def test_crashing_alike_is_no_agreement(rows, answered):
         inputs = [question for question, _ in NUMBERS[:rows]]
         result = run(provider, inputs, agent=agent, goal=Goal(), selector="brute_force")
     assert result.verdict == "none" and "KeyError: 'my_setting'" in result.to_dict()["summary"]
+
+
+def test_an_output_that_ignores_the_models_is_no_agreement():
+    def agent(question):
+        return ask(provider, question) and "Sorry, something went wrong."
+
+    with serve(lambda request: request.model) as provider:
+        result = run(provider, [question for question, _ in NUMBERS[:100]], agent=agent)
+    assert result.verdict == "none" and "always 'Sorry, something went wrong.'" in said(result)
+
+
+def test_one_bad_mark_for_all_is_no_signal():
+    with serve() as provider:
+        assert run(provider, NUMBERS[:100], score=lambda expected, output: -1).verdict == "none"
+
+
+def test_always_giving_the_commonest_answer_is_not_advised():
+    def script(request):
+        return "fraud" if request.model != "weak" and int(request.prompt.split()[-1]) % 50 == 0 else "ok"
+
+    rows = [(f"Payment {n}", "ok" if n % 50 else "fraud") for n in range(300)]
+    with serve(script) as provider:
+        result = run(provider, rows, selector="brute_force", concurrency=20)
+    assert result.verdict == "none" and "commonest answer" in said(result)
+
+
+def test_inputs_that_differ_only_by_an_id_are_copies():
+    rows = [({"id": n, "q": f"Say {n % 2}"}, str(n % 2)) for n in range(100)]
+    with serve(lambda request: request.prompt.split()[-1]) as provider:
+        result = run(provider, rows, agent=lambda row: ask(provider, row["q"]))
+    assert (result.verdict, result.baseline.datapoints) == ("none", 2)
+
+
+def test_the_date_in_a_prompt_is_no_part_of_who_calls():
+    from rolecast._engine.domain.callers import Caller, KnownCaller
+
+    known = KnownCaller.of(Caller(system="You are a helpful assistant. Today is Saturday, January 2, 2027."))
+    assert known.difference(Caller(system="You are a helpful assistant. Today is Monday, March 15, 2027.")) is None
+    assert known.difference(Caller(system="You review contracts. Today is Saturday, January 2, 2027."))

@@ -20,7 +20,10 @@ from rolecast._engine.domain.tools import MARK, OTHERS, Tool, ToolModes
 from rolecast._util.errors import CallRefused, did_you_mean
 from rolecast._util.user_code import walk
 
-_UNMARKED = "the agent's own code runs it. If that is a Python function, mark it with @rolecast.tool"
+_UNMARKED = (
+    "the agent's own code runs it. If that is a Python function, mark it with @rolecast.tool. "
+    'If it only carries structured output, "live" is safe'
+)
 
 marked: weakref.WeakKeyDictionary[Callable[..., Any], None] = weakref.WeakKeyDictionary()
 """The functions that `rolecast.tool` has marked."""
