@@ -76,7 +76,7 @@ class Pause(NamedTuple):
 
 
 class Busy(NamedTuple):
-    """The same call is in flight for another trial. Wait for `released(key)`, then ask again."""
+    """The same call or tool is in flight for another trial. Wait for `released(key)`, then ask again."""
 
     key: bytes
 
@@ -139,8 +139,8 @@ class Broker(Protocol):
         An unconfirmed bill may be followed by a correction on the same reservation, whose `spent` is the difference.
         """
 
-    def claim_result(self, ask: ResultAsk) -> KeptResult | bool | Future[KeptResult | bool | None]:
-        """The result; True to run the tool and then `keep_result`; False to just run it; or None to ask again."""
+    def claim_result(self, ask: ResultAsk) -> KeptResult | bool | Busy | Future[KeptResult | bool | Busy]:
+        """The result; True to run the tool and then `keep_result`; or False to just run it."""
 
     def keep_result(
         self, ask: ResultAsk, outcome: KeptResult | bool | None, purpose: str = "search"

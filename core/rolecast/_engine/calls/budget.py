@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
+from operator import attrgetter
 
 from rolecast._engine.calls.broker import Ask, Bill, Quote, Refusal
 from rolecast._engine.calls.output_room import Billed, RecentAnswers, room_for
@@ -15,6 +15,7 @@ _LOWEST_LIMIT = 16  # The Responses API takes no less.
 _SHARE_OF_GUESSES = 1 / 4
 _SHARE_OF_OWN_LIMITS = 1 / 8
 _EXCESS_MARGIN = 2
+_excess, _reserved, _is_guess = map(attrgetter, ("excess", "reserved", "is_guess"))
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ class Hold:
 
 
 class Budget:
-    """It has no lock: the broker brings one."""
+    """Works out what each call may reserve, and books its bill. It has no lock: the broker brings one."""
 
     def __init__(self, cap: float | None, spending: dict[str, float], unconfirmed: float, seen: RecentAnswers) -> None:
         self.cap = cap
@@ -48,6 +49,8 @@ class Budget:
         self.spent = sum(spending.values(), 0.0)
         self.unconfirmed = unconfirmed
         """What calls that ended without their usage may have been billed, beyond `spent`."""
+        self.in_flight: dict[int, Hold] = {}
+        """By reservation."""
         # A refused call teaches nothing, so one huge answer in `seen` must never refuse the calls of later runs.
         self._seen, self._own = seen, RecentAnswers()
         self._surprised = False
@@ -58,16 +61,16 @@ class Budget:
     def remaining(self) -> float | None:
         return None if self.cap is None else max(self.cap - self.spent - self.unconfirmed, 0.0)
 
-    def hold_for(self, ask: Ask, in_flight: Collection[Hold]) -> Hold:
+    def hold_for(self, ask: Ask) -> Hold:
         """What the call would like, whether or not that fits."""
         if (quote := ask.quote) is None:
             return Hold(ask)
         answers, tokens = self._seen.of(ask.kind), quote.max_output_tokens
         if tokens is None or (quote.can_limit and self.cap is not None):
-            room = room_for(ask, quote, answers, max(self._free(in_flight), 0.0))
+            room = room_for(ask, quote, answers, max(self._free(), 0.0))
             tokens = min(room - room % quote.choices, tokens or room)
-        excess = _EXCESS_MARGIN * max((answer.excess for answer in answers), default=0.0)
-        if (own := quote.max_output_tokens) and tokens < own and self._may_try_own_limit(ask, quote, own, in_flight):
+        excess = _EXCESS_MARGIN * max(map(_excess, answers), default=0.0)
+        if (own := quote.max_output_tokens) and tokens < own and self._may_try_own_limit(ask, quote, own):
             return Hold(ask, quote.cost(own) + excess, own, tries_own_limit=True)
         return Hold(ask, quote.cost(tokens) + excess, tokens, is_guess=not answers or answers[-1].outgrown)
 
@@ -78,28 +81,28 @@ class Budget:
             return None
         return hold.output_tokens
 
-    def has_room(self, hold: Hold, in_flight: Collection[Hold]) -> bool:
-        return hold.reserved <= self._free(in_flight) + _ROUNDING
+    def has_room(self, hold: Hold) -> bool:
+        return hold.reserved <= self._free() + _ROUNDING
 
-    def too_many_guesses(self, ask: Ask, in_flight: Collection[Hold]) -> bool:
+    def too_many_guesses(self, ask: Ask) -> bool:
         """Whether to see a first answer before this call. A crowd of guesses could all be cut, and buy nothing."""
         quote, remaining = ask.quote, self.remaining()
-        guesses = [other for other in in_flight if other.is_guess]
+        guesses = list(filter(_is_guess, self.in_flight.values()))
         if remaining is None or quote is None or not any(other.ask.lane == ask.lane for other in guesses):
             return False
-        hold = self.hold_for(ask, in_flight)
+        hold = self.hold_for(ask)
         if not (hold.is_guess and hold.reserved):
             return False
         if (self._surprised or quote.unbounded_input) and not self._seen.of(ask.kind):
             return True  # Only a bill can show what such a call costs.
         return hold.reserved + sum(other.reserved for other in guesses) > _SHARE_OF_GUESSES * remaining
 
-    def last_of_the_money(self, wanted: Hold, in_flight: Collection[Hold]) -> Hold | Refusal:
+    def last_of_the_money(self, wanted: Hold) -> Hold | Refusal:
         """For a call that has no room and nothing to wait for: as much as is left, if its answer may fit in that."""
         ask, quote = wanted.ask, wanted.ask.quote
         assert quote is not None
-        answers, free = self._own.of(ask.kind), self._free(in_flight)
-        excess = max((answer.excess for answer in answers), default=0.0)
+        answers, free = self._own.of(ask.kind), self._free()
+        excess = max(map(_excess, answers), default=0.0)
         too_few = max(ask.outgrew, answers[0].output_tokens if answers else 0, quote.thinking_tokens)
         least = max(too_few // quote.choices + 1, _LOWEST_LIMIT) * quote.choices
         if quote.max_output_tokens is not None:
@@ -133,19 +136,19 @@ class Budget:
         for answers in (self._seen, self._own):
             answers.add(hold.ask.kind, Billed(tokens, bill.outgrown, excess))
 
-    def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int, in_flight: Collection[Hold]) -> bool:
+    def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int) -> bool:
         """Production will send the agent's own limit, so a search sees once whether each model takes it."""
         if not ask.in_trial or own <= self._highest_limits[ask.lane]:
             return False
-        trying = [hold for hold in in_flight if hold.tries_own_limit]
+        trying = [hold for hold in self.in_flight.values() if hold.tries_own_limit]
         dollars = quote.cost(own) + sum(hold.reserved for hold in trying)
         is_first = all(hold.ask.lane != ask.lane for hold in trying)
-        return is_first and dollars <= _SHARE_OF_OWN_LIMITS * self._free(in_flight)
+        return is_first and dollars <= _SHARE_OF_OWN_LIMITS * self._free()
 
-    def _free(self, in_flight: Collection[Hold]) -> float:
+    def _free(self) -> float:
         if self.cap is None:
             return math.inf
-        return self.cap - self.spent - self.unconfirmed - sum(hold.reserved for hold in in_flight)
+        return self.cap - self.spent - self.unconfirmed - sum(map(_reserved, self.in_flight.values()))
 
     def _explain(self, ask: Ask, quote: Quote, tokens: int, needed: float) -> str:
         cut = f" Its answer didn't fit in {ask.outgrew:,} tokens." if ask.outgrew else ""

@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from rolecast._engine.calls.broker import (
@@ -25,7 +24,6 @@ from rolecast._engine.calls.broker import (
     ResultAsk,
 )
 from rolecast._engine.calls.budget import Budget, Hold
-from rolecast._engine.calls.kept_results import KeptResults
 from rolecast._engine.calls.lanes import Lane
 from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._util.errors import StoreError
@@ -52,6 +50,8 @@ class _Waiter(NamedTuple):
 
 
 class LocalBroker:
+    """The state that a search's trials share: the cache, each endpoint's load and the budget."""
+
     def __init__(
         self,
         cap: float | None = None,
@@ -71,16 +71,17 @@ class LocalBroker:
         # With a lock of its own, the broker would then deadlock against a call that is waiting for the store.
         self._lock = log.lock if log else threading.RLock()
         self._ids = itertools.count()
-        self._held: dict[int, Hold] = {}
+        self._held = self._budget.in_flight
         self._written_off: dict[int, Hold] = {}
         """Calls that were cut short, whose answers may still come."""
-        self._claims: dict[bytes, int] = {}
-        """By cache key, the reservation that is buying it."""
+        self._claims: dict[bytes, Hold | ResultAsk] = {}
+        """By cache key, the call or the tool that is fetching it for all who want it."""
         self._watchers: defaultdict[bytes, list[Future[None]]] = defaultdict(list)
         self._lanes: dict[str, Lane] = {}
         self._queue: list[_Waiter] = []
         self._closed: Refusal | None = None
-        self._results = KeptResults(self._find_call, partial(self.settle, None))
+        self._unstored: dict[bytes, KeptResult | bool] = {}
+        """Tools' results that aren't in the store, and False for calls that can't be replayed."""
 
     @property
     def capped(self) -> bool:
@@ -129,17 +130,33 @@ class LocalBroker:
                 self._leave_lane(held, bill)
                 if bill.cut_short:
                     self._written_off[ticket.id] = held
-                if held.ask.key is not None and self._claims.get(held.ask.key) == ticket.id:
-                    del self._claims[held.ask.key]
-                    answers += [(watcher, None) for watcher in self._watchers.pop(held.ask.key, ())]
+                if held.ask.key is not None and self._claims.get(held.ask.key) is held:
+                    answers += self._release(held.ask.key)
             answers += self._serve_queue()
         _deliver(answers)
 
-    def claim_result(self, ask: ResultAsk) -> KeptResult | bool | Future[KeptResult | bool | None]:
-        return self._results.claim(ask)
+    def claim_result(self, ask: ResultAsk) -> KeptResult | bool | Busy:
+        with self._lock:
+            if ask.key in self._unstored:
+                return self._unstored[ask.key]
+            if isinstance(claim := self._claims.get(ask.key), ResultAsk):
+                would_block_the_tool = ask.blocking and claim.thread == ask.thread
+                return False if would_block_the_tool else Busy(ask.key)
+            if ask.cache and (entry := self._find_call(ask.key)):
+                return KeptResult(entry, trusted=False)
+            self._claims[ask.key] = ask
+            return True
 
     def keep_result(self, ask: ResultAsk, outcome: KeptResult | bool | None, purpose: str = "search") -> None:
-        self._results.keep(ask, outcome, purpose)
+        with self._lock:
+            if isinstance(outcome, KeptResult) and not outcome.trusted:
+                self._book(Bill(purpose, key=ask.key, entry=outcome.entry), None)
+                if self._find_call(ask.key) is None:  # There is no store, or it refused.
+                    self._unstored.setdefault(ask.key, outcome)
+            elif outcome is not None:
+                self._unstored.setdefault(ask.key, outcome)
+            answers = self._release(ask.key) if self._claims.get(ask.key) == ask else []
+        _deliver(answers)
 
     def stall(self, ticket: Reservation) -> None:
         with self._lock:
@@ -149,10 +166,12 @@ class LocalBroker:
         _deliver(answers)
 
     def withdraw(self, holder: str) -> None:
-        self._results.withdraw(holder)
         with self._lock:
-            answers = [(waiter.answer, _ENDED) for waiter in self._queue if waiter.ask.holder == holder]
+            answers: _Answers = [(waiter.answer, _ENDED) for waiter in self._queue if waiter.ask.holder == holder]
             self._queue = [waiter for waiter in self._queue if waiter.ask.holder != holder]
+            for key, claim in list(self._claims.items()):
+                if isinstance(claim, ResultAsk) and claim.holder == holder:
+                    answers += self._release(key)
         _deliver(answers)
 
     def forfeit(self, holder: str, purpose: str) -> int:
@@ -178,13 +197,16 @@ class LocalBroker:
     def _from_cache(self, ask: Ask) -> Admission | None:
         if self._closed or ask.key is None or self._log is None:
             return self._closed
-        if (claim := self._claims.get(ask.key)) is not None:
-            held = self._held[claim]
+        if isinstance(held := self._claims.get(ask.key), Hold):
             # Two trials that each hold an unread stream that the other wants would wait for ever.
             mutual = held.stalled and any(own.stalled and own.ask.holder == ask.holder for own in self._held.values())
             return None if mutual or _holds_up(ask, held) else Busy(ask.key)
         entry = self._find_call(ask.key)
         return self._closed or entry
+
+    def _release(self, key: bytes) -> _Answers:
+        del self._claims[key]
+        return [(watcher, None) for watcher in self._watchers.pop(key, ())]
 
     def _find_call(self, key: bytes) -> CachedCall | None:
         return self._guard(self._log.find_call, key) if self._log else None
@@ -197,15 +219,14 @@ class LocalBroker:
             return Pause(lane.quiet_until - now)
         if self._lane_is_busy(ask, waiting):
             return None
-        in_flight = list(self._held.values())
-        hold = self._budget.hold_for(ask, in_flight)
+        hold = self._budget.hold_for(ask)
         if self.capped and hold.reserved:
             if behind:
                 return None
-            if not self._budget.has_room(hold, in_flight):
+            if not self._budget.has_room(hold):
                 if self._will_settle(waiting):
                     return None
-                last = self._budget.last_of_the_money(hold, in_flight)
+                last = self._budget.last_of_the_money(hold)
                 if isinstance(last, Refusal):
                     self.exhausted = self.exhausted or last.reason
                     return last
@@ -222,11 +243,11 @@ class LocalBroker:
         self._held[reservation.id] = hold
         lane.in_flight += 1
         if hold.ask.key is not None:
-            self._claims.setdefault(hold.ask.key, reservation.id)
+            self._claims.setdefault(hold.ask.key, hold)
         return reservation
 
     def _lane_is_busy(self, ask: Ask, waiting: tuple[Ask, ...]) -> bool:
-        busy = self._lanes[ask.lane].full or self._budget.too_many_guesses(ask, list(self._held.values()))
+        busy = self._lanes[ask.lane].full or self._budget.too_many_guesses(ask)
         return busy and self._will_settle(waiting, ask.lane)
 
     def _will_settle(self, waiting: tuple[Ask, ...], lane: str | None = None) -> bool:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rolecast._engine.calls.cold_prefixes import ColdPrefixes
     from rolecast._engine.calls.exchange import Answer, Request
     from rolecast._engine.calls.prompt_text import SentPrompt
-    from rolecast._engine.calls.tools.trial import TrialTools
+    from rolecast._engine.calls.tool_log import TrialTools
     from rolecast._engine.calls.unseen import UnseenCall
 
 

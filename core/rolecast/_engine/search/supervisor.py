@@ -18,7 +18,7 @@ from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.prompt_text import SentPrompt
 from rolecast._engine.calls.run import Meter, Run, Supervisor
 from rolecast._engine.calls.scope import POOL_JOB
-from rolecast._engine.calls.tools.trial import TrialTools
+from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.unseen import UnseenCall, uncharged
 from rolecast._engine.domain.dialogue import Message, Prompt
 from rolecast._engine.domain.models import Model

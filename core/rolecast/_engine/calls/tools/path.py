@@ -12,14 +12,15 @@ from rolecast._engine.calls.inside import current_role, stop_search
 from rolecast._engine.calls.path import Steps
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope
+from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
-from rolecast._engine.calls.tools.history import entry_for
+from rolecast._engine.calls.tools.history import History, entry_for
 from rolecast._engine.calls.tools.offers import refuse, write_watches
 from rolecast._engine.calls.tools.permission import guards
 from rolecast._engine.calls.tools.replay import Replay
 from rolecast._engine.calls.tools.stand_ins import bind, skipped
-from rolecast._engine.calls.tools.trial import RunningTool, TrialTools, ran_live
+from rolecast._engine.calls.tools.trial import RunningTool, ran_live
 from rolecast._engine.domain.records import ToolUse
 from rolecast._util import calling
 from rolecast._util.errors import UsageError
@@ -139,12 +140,13 @@ class _ToolPath:
         )
         entry, key = entry_for(exchange) if tools.modes.replays else None, None
         with tools.lock:
+            history: History = self._scope.run.locals.setdefault(History, History())
             if entry and self._may_replay():
-                key = tools.history.key(entry, exchange, tools.datapoint, named=self._name in tools.modes.named)
+                key = history.key(entry, exchange, tools.datapoint, named=self._name in tools.modes.named)
                 if key is None:
                     self._ran_live("it, or a write before it, got an argument that isn't plain data")
             if entry and not (parent and parent.replayed):  # What a replay skips can't be part of the history.
-                tools.history.add(entry)
+                history.add(entry)
             tools.slots.append(None if self._scope.scoring else use)
             at = len(tools.slots) - 1
         replayed = key is not None or bool(parent and parent.replayed)

@@ -7,18 +7,20 @@ import dataclasses
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
 
-from rolecast._engine.calls.broker import CachedCall, KeptResult, ResultAsk
+from rolecast._engine.calls.broker import Busy, CachedCall, KeptResult, ResultAsk
 from rolecast._engine.calls.latency import Timing, replay_hold, true_latency
 from rolecast._engine.calls.path import Steps, TimedWait, this_thread
 from rolecast._engine.calls.scope import POOL_JOB, Scope
+from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Answers, Fetches
 from rolecast._engine.calls.tools.results import pack, unpack
-from rolecast._engine.calls.tools.trial import RunningTool, TrialTools, ran_live
+from rolecast._engine.calls.tools.trial import RunningTool, ran_live
 from rolecast._engine.domain.records import Call, ToolUse, Usage
 
+T = TypeVar("T")
 _FETCHES_REPLAYED = "calls a model. Only the HTTP requests that it makes before that were replayed"
 
 
@@ -58,13 +60,17 @@ class Replay:
         while True:
             self._supervisor.check_open()
             answer = self._broker.claim_result(ask)
-            if not isinstance(answer, Future):
+            if isinstance(answer, Future):
+                answer = yield from self._result_of(answer)
+            if not isinstance(answer, Busy):
                 return answer
-            while not answer.done():
-                yield TimedWait(answer)
-                self._supervisor.check_open()
-            if (settled := answer.result()) is not None:
-                return settled
+            yield from self._result_of(self._broker.released(answer.key))
+
+    def _result_of(self, future: Future[T]) -> Steps[T]:
+        while not future.done():
+            yield TimedWait(future)
+            self._supervisor.check_open()
+        return future.result()
 
     def _run_first(self, ask: ResultAsk, send: Callable[[], Steps[Any]]) -> Steps[Any]:
         exchange, running, started = self._exchange, self._running, self._supervisor.clock()

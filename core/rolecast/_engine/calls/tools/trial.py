@@ -1,48 +1,16 @@
-"""What one trial knows of its tool calls."""
+"""What is known of a tool call while it runs."""
 
 from __future__ import annotations
 
-import dataclasses
-import json
-import os
-import threading
 from collections.abc import Callable
-from typing import Any
 
 from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.calls.run import Meter
 from rolecast._engine.calls.tools.fetches import Fetches
-from rolecast._engine.calls.tools.history import Entry, History
+from rolecast._engine.calls.tools.history import Entry
 from rolecast._engine.calls.unseen import UnseenCall
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, ToolUse
-from rolecast._engine.domain.tools import ToolModes
-
-_LONGEST_STORED_RESULT = 2000
-
-
-class TrialTools:
-    def __init__(self, modes: ToolModes, datapoint: str, timings: list[Timing], *, cache: bool) -> None:
-        self.modes, self.datapoint, self.cache = modes, datapoint, cache
-        self.timings = timings
-        self.history = History()
-        self.lock = threading.Lock()
-        self.pid = os.getpid()
-        self.claimed = False
-        """It has asked the broker for a result, and may hold a claim when it ends."""
-        self.slots: list[ToolUse | None] = []
-        """One for each call, in the order in which they began. None for a call that paused."""
-
-    @property
-    def uses(self) -> tuple[ToolUse, ...]:
-        return tuple(filter(None, self.slots))
-
-    def stored(self) -> tuple[ToolUse, ...]:
-        return tuple(
-            dataclasses.replace(use, arguments=as_stored(use.arguments), result=_brief(as_stored(use.result)))
-            for use in self.uses
-        )
 
 
 class RunningTool(Meter):
@@ -85,8 +53,3 @@ class RunningTool(Meter):
 def ran_live(name: str, because: str = "") -> str:
     """The note on a tool that wasn't replayed. With no reason, it is how every such note begins."""
     return f"Tool {name!r} ran live, as {because}"
-
-
-def _brief(data: Any) -> Any:
-    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    return data if len(text) <= _LONGEST_STORED_RESULT else text[: _LONGEST_STORED_RESULT - 1] + "…"
