@@ -139,8 +139,8 @@ def test_a_readers_name_counts_unless_its_description_tells_of_a_change(provider
     assert bool(log) == runs
 
 
-@pytest.mark.parametrize("name", ["get_weather", "final_result"])
-def test_an_unmarked_reader_or_a_frameworks_answer_needs_no_mode(provider, name):
+@pytest.mark.parametrize("name", ["get_weather", "final_result", "add", "record_sentiment"])
+def test_an_unmarked_function_needs_no_mode_unless_its_name_tells_of_an_action(provider, name):
     log = []
     search(provider, dispatching(name, lambda: log.append(1)))
     assert log

@@ -34,6 +34,12 @@ _NAME_WRITES = re.compile(
 _DESCRIPTION_WRITES = re.compile(
     rf"(?i:(^|\. |\b(and|then|also|to) )({_CHANGES})s?\b(?! (is|are|of|must|should)\b))|\b(POST|PUT|PATCH|DELETE)\b"
 )
+_MAY_ACT = re.compile(
+    rf"\b({_CHANGES}|assign|bash|call|change|checkout|click|command|commit|confirm|deploy|disable|email|enable|escalate"
+    r"|exchange|exec|forward|give|grant|install|invite|kill|launch|lock|mail|make|merge|message|notify|open|order|patch"
+    r"|push|register|reject|rename|reply|restart|return|revoke|run|share|shell|sign|sql|start|stop|store|subscribe"
+    r"|terminal|trade|trigger|unlock|unsubscribe|wire|withdraw)\b"
+)
 _LEAD_IN = re.compile(r"(use|call|useful)\b.{0,30}?\b(to|for) |(this|a) (tool|function) (to |that )?")
 _OPENS_LIKE_A_READER = re.compile(
     r"(answer|brows|check|count|describ|fetch|find|get|giv|list|load|look|provid|quer|read|retriev|return"
@@ -75,9 +81,19 @@ class Tool(NamedTuple):
         return _sounds_like_a_reader(self.name, self.description) if self.declared is None else self.declared
 
 
+def sounds_like_an_action(name: str) -> bool:
+    """For a function that only a request names. It may be a mere form for the answer, which nothing runs."""
+    words = _words(name)
+    return words != "add" and _MAY_ACT.search(words) is not None  # Alone, "add" is arithmetic.
+
+
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
 @functools.lru_cache(maxsize=1024)
 def _sounds_like_a_reader(name: str, description: str) -> bool:
-    words = " ".join(_WORD.findall(name)).lower()
+    words = _words(name)
     paragraph = " ".join(description.strip().partition("\n\n")[0].split())
     if not _READS.search(words) or _NAME_WRITES.search(words) or _DESCRIPTION_WRITES.search(paragraph):
         return False

@@ -14,7 +14,7 @@ from rolecast._engine.calls.scope import Scope, current_scope
 from rolecast._engine.calls.tools.permission import refusal, tools_in_memory, tools_named
 from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.records import Call
-from rolecast._engine.domain.tools import Tool, ToolModes
+from rolecast._engine.domain.tools import Tool, ToolModes, sounds_like_an_action
 
 
 class WriteWatch(Meter):
@@ -105,6 +105,10 @@ def refuse(modes: ToolModes, tools: Sequence[Tool]) -> NoReturn:
     stop_search(refusal(modes, [*others, *tools]) or "")
 
 
+def _may_act(tool: Tool) -> bool:
+    return not tool.out_of_reach or sounds_like_an_action(tool.name)
+
+
 def _package(tool: Tool) -> str:
     return str(getattr(tool.function, "__module__", None)).partition(".")[0]
 
@@ -121,7 +125,8 @@ def _offer(tools: Sequence[Tool | str], scope: Scope) -> None:
     names = {tool for tool in tools if isinstance(tool, str)} - modes.cleared
     unclear = {name for name in names if modes.of(Tool(name)) != "live"}
     if unclear:
-        described += tools_named(unclear, calling_integrations(), modes)
+        found = tools_named(unclear, calling_integrations(), modes)
+        described += [tool for tool in found if tool.function or tool.name in modes.named or _may_act(tool)]
     # The names come first, as they may show that a name in the settings is no slip.
     modes.seen.update(names, (tool.name for tool in described))
     if not all(map(modes.allows, described)):
