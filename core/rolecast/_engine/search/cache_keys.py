@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import threading
@@ -12,15 +13,16 @@ from collections import Counter
 from rolecast._engine.calls import clock
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
+from rolecast._engine.calls.prompt_text import messages_of
 from rolecast._engine.calls.routing import key_variable
 from rolecast._engine.calls.run import Supervisor
 from rolecast._engine.calls.scope import DEFAULT_ROLE
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import Call, ToolUse
-from rolecast._engine.search.executor import Job, Workload
-from rolecast._engine.search.samples import OUT_OF_ANSWERS, setup_of, take_answer
-from rolecast._engine.search.volatile_watch import HARNESS, Prompt
+from rolecast._engine.domain.records import Call, ToolUse, Verdict
+from rolecast._engine.search.executor import HARNESS, Job, Prompt, Workload
+from rolecast._engine.search.samples import take_answer
 
+_OUT_OF_ANSWERS = Verdict("unavailable", "out of answers", "The run was only to see the agent's requests.")
 _PROMPTS_WATCHED = 40
 _TOOL_RESULT = re.compile(rb'"(?:tool_call_id|tool_result|function_call_output|functionResponse|toolResult)"')
 """How each wire format shows one, also of a command's tool or an unmarked function."""
@@ -42,14 +44,14 @@ class CacheKeys:
         """By key, the role and the readings of the clock that were left out."""
         self._results: dict[int, str] = {}
         self._has_unseen_tools = False
-        self._unanswered = list(job.sample or ())
+        self._answers = functools.partial(take_answer, list(job.sample)) if job.sample else job.answers
 
     def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
         workload, job = self._workload, self._job
         watched = job.watched and not self._trial.agent_done and len(self.prompts) < _PROMPTS_WATCHED
         if not (workload.cache or watched) or (written := request.fingerprint()) is None:
             self._so_far = None
-            return self._from_sample(None) if job.sample else None
+            return self._from_sample(None) if self._answers else None
         role = HARNESS if scoring else current_role() or DEFAULT_ROLE
         steady, readings = workload.volatile.leave_out(written), list[str]()
         if role not in workload.roles_that_echo:
@@ -79,14 +81,14 @@ class CacheKeys:
                     request=steady,
                     written=written,
                     model=request.model,
-                    setup=setup_of(request),
+                    setup=_setup_of(request),
                     key=key if workload.cache else None,
                     results=self._results_so_far(written),
                     calls_before=len(self._calls),
                 )
                 self.prompts.append(prompt)
                 self._so_far = hashlib.sha256(self._so_far + key).digest()
-        if job.sample:
+        if self._answers:
             return self._from_sample(prompt)
         return key if workload.cache else None
 
@@ -104,9 +106,9 @@ class CacheKeys:
     def _from_sample(self, prompt: Prompt | None) -> bytes | None:
         """A sample is run again for free, so the run ends at the first request that has no stored answer."""
         with self._lock:
-            key = take_answer(self._unanswered, prompt) if prompt else None
+            key = self._answers(prompt) if prompt and self._answers else None
         if key is None:
-            self._trial.judge(OUT_OF_ANSWERS)
+            self._trial.judge(_OUT_OF_ANSWERS)
         return key
 
     def _is_data(self, text: str) -> bool:
@@ -131,3 +133,9 @@ class CacheKeys:
         if at not in self._results:
             self._results[at] = hashlib.sha256(ascii(use.result).encode()).hexdigest()
         return self._results[at]
+
+
+def _setup_of(request: Request) -> str:
+    """A request's tools and system prompt."""
+    said = (message for message in messages_of(request) if isinstance(message, dict))
+    return repr([request.tools, [message for message in said if message.get("role") in ("system", "developer")]])

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.listener import Listener
@@ -25,11 +25,33 @@ from rolecast._engine.domain.scorer import Scorer
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._engine.search.target import Target
-from rolecast._engine.search.volatile_watch import Prompt
 from rolecast._engine.store.design import SampledRequest
 
+HARNESS = "(harness)"
+"""In place of a role, for the calls of a scorer or a simulated user."""
 CallReader: TypeAlias = Callable[[dialogue.Prompt, dialogue.Message, Sequence[Call]], Reading]
 """Also gets the role's earlier calls."""
+
+
+class Prompt(NamedTuple):
+    """One request of a watched trial."""
+
+    role: str
+    place: bytes
+    """Stands for the datapoint, the repeat and the role."""
+    cause: bytes
+    """A digest of the place, the role's model, and the keys of all the calls that the trial began before it."""
+    request: bytes
+    """As its key has it."""
+    written: bytes
+    """With its volatile text."""
+    model: str
+    setup: str
+    """Its tools and system prompt."""
+    key: bytes | None
+    results: tuple[str, ...]
+    """A digest for each tool call that the trial had begun."""
+    calls_before: int
 
 
 @dataclass(frozen=True)
@@ -98,10 +120,12 @@ class Job:
     """The dataset's expected answers, if they are classes."""
     sample: Sequence[SampledRequest] = ()
     """The requests of a stored trial that is run again, only on their stored answers and with no score."""
+    answers: Callable[[Prompt], bytes | None] | None = None
+    """For a stored trial that is run again, unscored: gives the cache key of the stored answer to each request."""
 
     @property
     def scored(self) -> bool:
-        return self.purpose not in ("reference", "proposal") and not self.sample
+        return self.purpose not in ("reference", "proposal") and not (self.sample or self.answers)
 
     def unrun(self, verdict: Verdict, score: float | None = None) -> Report:
         """The report of a trial that left no record: failed if it has a score, else unavailable."""

@@ -7,6 +7,7 @@ import math
 import threading
 import warnings
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -27,6 +28,7 @@ from rolecast._engine.search.continuing import fresh_name, models_data, open_stu
 from rolecast._engine.search.discovery import find_roles
 from rolecast._engine.search.dispatch import Dispatcher, Outlays, Work
 from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Workload
+from rolecast._engine.search.extension import Extension
 from rolecast._engine.search.failure_watch import FailureWatch
 from rolecast._engine.search.ladder import Ladder, stored_candidates
 from rolecast._engine.search.local_executor import LocalExecutor
@@ -63,6 +65,7 @@ class Search:
         listener: Listener,
         progress: StatusListener,
         reader: CallReader,
+        extensions: Sequence[Callable[[Search], Extension]] = (),
     ) -> None:
         self.settings = settings
         self.integrations = target.integrations()

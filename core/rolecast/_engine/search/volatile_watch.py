@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from rolecast._engine.calls.redaction import redact, short_line
 from rolecast._engine.calls.volatile import texts_in
 from rolecast._engine.domain.records import Trial
+from rolecast._engine.search.executor import HARNESS as HARNESS
+from rolecast._engine.search.executor import Prompt as Prompt
 
-HARNESS = "(harness)"
-"""In place of a role, for the calls of a scorer or a simulated user."""
 _WASTED_DOLLARS, _WASTED_SHARE = 0.10, 1 / 3  # It stops past both.
 _TRIALS, _TRIALS_PER_DATAPOINT = 200, 12
 _MOST_BYTES = 50_000_000
@@ -25,27 +24,6 @@ _SHAPES = (
     r"\b[0-9a-f]{16,}\b",
 )
 """Times and ids, whose patterns can be offered."""
-
-
-class Prompt(NamedTuple):
-    """One request of a watched trial."""
-
-    role: str
-    place: bytes
-    """Stands for the datapoint, the repeat and the role."""
-    cause: bytes
-    """A digest of the place, the role's model, and the keys of all the calls that the trial began before it."""
-    request: bytes
-    """As its key has it."""
-    written: bytes
-    """With its volatile text."""
-    model: str
-    setup: str
-    """Its tools and system prompt."""
-    key: bytes | None
-    results: tuple[str, ...]
-    """A digest for each tool call that the trial had begun."""
-    calls_before: int
 
 
 class VolatileWatch:
