@@ -52,7 +52,7 @@ def advise(snapshot: StudySnapshot, search: PhaseAnalysis, holdout: PhaseAnalysi
         return Advice("none", "blind", True)
     if pick is None or pick._never_worked:
         return Advice("keep" if serves else "none", "no pick" if pick is None else "failed", serves)
-    key = search.keys[pick]
+    key = pick._key
     case, held_out = Case.of(snapshot, search, key), None
     if pick.combo and not changed_roles(snapshot, pick, case):
         return Advice("keep", "unchanged", True, case)

@@ -23,14 +23,13 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
     """
     if unscored := _ungraded(snapshot, search) or _nothing_to_agree_with(snapshot):
         return unscored
-    leader = search.standings.closest() if search.winner is None else search.winner
-    keys = [key for key in (BASELINE, leader) if key is not None and search.measurements.get(key)]
+    keys = [key for key in (BASELINE, search.leader) if key is not None and search.measurements.get(key)]
     labelled = not (snapshot.unlabelled and BASELINE in keys)
     if not labelled:  # No candidate can agree with what doesn't repeat.
         keys = [BASELINE]
     signal = Signal(snapshot.datapoints, snapshot.goal, labelled=labelled)
     flaws = [signal.why_useless(_by_datapoint(snapshot, search.measurements[key])) for key in keys]
-    if flaws == [None, "chance"] and leader == search.winner and _is_within_goal(snapshot, search, keys[1]):
+    if flaws == [None, "chance"] and search.winner is not None and _is_within_goal(snapshot, search, keys[1]):
         return RARE_CLASSES
     if not flaws or not all(flaws) or search.measurements[keys[-1]].never_worked:  # The advice says that itself.
         return None

@@ -31,16 +31,18 @@ class PhaseAnalysis:
         self.standings = Standings(measurements if contest else {}, snapshot.goal, scale)
         self.entrants = self.standings.entrants
         self.winner = self.standings.winner(snapshot.recommended)
+        self.leader = self.standings.closest() if self.winner is None else self.winner
+        """The winner, or else the combo that came closest to the goal."""
         self._results: dict[Combo, ComboResult] = {}
         self.keys: dict[ComboResult, Combo] = {}
         """Of the results handed out so far."""
 
     @cached_property
     def curse(self) -> WinnersCurse:
-        leader = self.standings.closest() if self.winner is None else self.winner
         # A combo with a trial or two was in no position to win, however it did on them.
-        field = {key: self.entrants[key] for key in self.entrants if key in self.standings.established or key == leader}
-        return WinnersCurse(leader, field, self._snapshot.goal, self.scale, len(self._snapshot.datapoints))
+        contenders = {*self.standings.established, self.leader}
+        field = {key: measured for key, measured in self.entrants.items() if key in contenders}
+        return WinnersCurse(self.leader, field, self._snapshot.goal, self.scale, len(self._snapshot.datapoints))
 
     def find(self, key: Combo | None) -> ComboResult | None:
         return self.result(key) if key is not None and key in self.measurements else None
@@ -52,7 +54,7 @@ class PhaseAnalysis:
         return self._results[key]
 
     def measurements_of(self, combo: ComboResult) -> Measurements:
-        return self.measurements[self.keys[combo]]
+        return self.measurements[combo._key]
 
     def _summarise(self, key: Combo, measured: Measurements) -> ComboResult:
         combo, score, cost = self._labels(key), measured.score, measured.cost
@@ -123,18 +125,24 @@ class PhaseAnalysis:
         }
         return min(costs, key=costs.__getitem__, default=None)
 
-    def contributions(self) -> dict[str, Difference]:
-        if not isinstance(winner := self.winner, tuple):
+    def neighbours(self, combo: Combo) -> dict[str, list[Measurements]]:
+        """By role of the space, the entrants that differ from the combo in that role alone."""
+        if isinstance(combo, str):
             return {}
-        swaps: dict[int, list[Measurements]] = {}
+        found: dict[str, list[Measurements]] = {role: [] for role in self._snapshot.space.roles}
         for key, measured in self.entrants.items():
-            if isinstance(key, tuple) and len(changed := [i for i, model in enumerate(key) if model != winner[i]]) == 1:
-                swaps.setdefault(changed[0], []).append(measured)
-        best, found = self.measurements[winner], {}
-        for position, others in sorted(swaps.items()):
-            if difference := self._lead(best, others, self.curse.tail(winner)):
-                found[self._snapshot.space.roles[position]] = difference
+            if isinstance(key, tuple):
+                changed = [role for role, one, other in zip(found, key, combo, strict=True) if one != other]
+                if len(changed) == 1:
+                    found[changed[0]].append(measured)
         return found
+
+    def contributions(self) -> dict[str, Difference]:
+        if self.winner is None:
+            return {}
+        best, tail = self.measurements[self.winner], self.curse.tail(self.winner)
+        leads = {role: self._lead(best, others, tail) for role, others in self.neighbours(self.winner).items()}
+        return {role: lead for role, lead in leads.items() if lead}
 
     def _lead(self, best: Measurements, others: list[Measurements], tail: float) -> Difference | None:
         """The mean of the paired leads over `others`, each counting alike however long the search kept it."""

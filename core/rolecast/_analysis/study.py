@@ -30,7 +30,8 @@ class Analysis:
         untouched = PhaseAnalysis(snapshot, gathered["holdout"], Scale.of(searched + held), contest=False)
         self.phases: dict[Phase, PhaseAnalysis] = {"search": search, "holdout": untouched}
         self.best = search.find(search.winner)
-        self.closest = None if self.best else search.find(search.standings.closest())
+        self.leader = search.find(search.leader)
+        self.closest = None if self.best else self.leader
         self.baseline = search.find(BASELINE)
         if not snapshot.blind_spots and (flaw := no_signal(snapshot, search)):
             self.snapshot = replace(snapshot, blind_spots=[flaw])
@@ -79,7 +80,7 @@ class Analysis:
         return tally(self.snapshot, self._outcomes.values())
 
     def escalations_in(self, combo: ComboResult) -> list[EscalationRate]:
-        return tally(self.snapshot, [self._outcomes.get(self.search.keys[combo], {})])
+        return tally(self.snapshot, [self._outcomes.get(combo._key, {})])
 
     @cached_property
     def _outcomes(self) -> dict[Combo, Outcomes]:

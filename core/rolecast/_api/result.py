@@ -157,9 +157,9 @@ class Result:
     @property
     def notes(self) -> list[str]:
         """Warnings from the search, as sentences."""
-        from rolecast._report.doubts import doubt_notes
+        from rolecast._report.view import View
 
-        return [*self._snapshot.notes, *doubt_notes(self._analysis)]
+        return View(self._analysis).notes()
 
     @property
     def adaptations(self) -> dict[str, list[str]]:

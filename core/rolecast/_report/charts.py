@@ -85,7 +85,7 @@ class Charts:
         if not prices:
             return None
         frontier = set(search.standings.frontier(price))
-        kinds = {combo: self._kind(combo, on_frontier=search.keys[combo] in frontier) for combo in prices}
+        kinds = {combo: self._kind(combo, on_frontier=combo._key in frontier) for combo in prices}
         intervals = {combo: () if kinds[combo] == "thin" else combo.interval or () for combo in prices}
         x = Axis.for_prices([*prices.values()])
         y = Axis.linear([score for combo in prices for score in (combo.score or 0.0, *intervals[combo])])
@@ -100,7 +100,7 @@ class Charts:
             )
             for combo in sorted(prices, key=prices.__getitem__)
         }
-        return Scatter(x, y, [*points.values()], [points[combo] for combo in points if search.keys[combo] in frontier])
+        return Scatter(x, y, [*points.values()], [points[combo] for combo in points if combo._key in frontier])
 
     def _kind(self, combo: ComboResult, *, on_frontier: bool) -> str:
         analysis = self._analysis
@@ -126,8 +126,8 @@ class Charts:
 
     def pairs(self) -> Grid | None:
         """With two roles the combos fit in one grid, which shows how the roles interact."""
-        space, search = self._analysis.snapshot.space, self._analysis.search
-        scores = {key: combo.score for combo in self._scored if isinstance(key := search.keys[combo], tuple)}
+        space = self._analysis.snapshot.space
+        scores = {key: combo.score for combo in self._scored if isinstance(key := combo._key, tuple)}
         if len(space.roles) != 2 or min(space.shape) < 2 or not scores:
             return None
         rows, columns = (

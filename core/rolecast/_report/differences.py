@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rolecast._analysis.measurements import Measurements
 from rolecast._analysis.study import Analysis
-from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
+from rolecast._engine.domain.records import BASELINE, Datapoint, Phase, Trial
+from rolecast._engine.domain.shared_roles import roles_in
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 from rolecast._inputs.scoring.answers import final_answer
-from rolecast._report import origins
+from rolecast._report.contrast import Contrast, covering
 from rolecast._report.failures import Place, place_of
-from rolecast._report.steps import Pair, align, parting, steps_of
+from rolecast._report.steps import Pair, align, steps_of
 from rolecast._util.errors import UsageError
+from rolecast._util.text import one_line
 
 _MOST_DATAPOINTS = 200
-_MOST_LEVEL = 50
 _MOST_STEPS = 2400
 _MOST_STEPS_EACH = 60
 _QUOTED_BYTES = 5_000_000
 _LONGEST = 10_000
 MOST_TOOLS = 4
 """Shown for one step."""
+_ODDS = 3
+"""A combo is evidence against another only if it gains so many times what it loses. Luck gains as much as it loses."""
 
 
 class Side(NamedTuple):
+    """One run of a datapoint, and the mean score of its repeats."""
+
     trial: Trial
     mean: float
     repeats: int
@@ -45,13 +51,14 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A datapoint on which the two scored differently."""
+
     datapoint: Datapoint
     ours: Side
     todays: Side
     pairs: list[Pair]
-    origin: origins.Origin | None = None
-    shown: tuple[int, ...] = ()
-    """The places of the pairs that the page has room for."""
+    origins: list[str]
+    """The roles in which another model, with no other change, avoided the loss."""
 
     @property
     def gap(self) -> float:
@@ -59,93 +66,120 @@ class Disagreement:
 
     @property
     def parting(self) -> int | None:
-        return parting(self.pairs)
+        """The place of the first pair that differs."""
+        return next((place for place, pair in enumerate(self.pairs) if pair.differs), None)
+
+    @property
+    def blamed(self) -> list[int]:
+        """The places of the pairs that differ in one of `origins`."""
+        roles = [role for group in self.origins for role in roles_in(group)]
+        return [place for place, pair in enumerate(self.pairs) if pair.differs and covering(roles, pair.role)]
+
+    def nearest(self, most: int) -> list[int]:
+        """The places to show of a long run: those nearest to the marked ones, and to its end."""
+        marks = [self.parting or 0, *self.blamed[:1], len(self.pairs) - 1]
+        by_distance = sorted(range(len(self.pairs)), key=lambda place: min(abs(place - mark) for mark in marks))
+        return sorted(by_distance[:most])
 
 
-@dataclass(frozen=True)
 class Differences:
-    shared: int
-    better: int
-    worse: int
-    shown: list[Disagreement]
-    shares: list[origins.Share]
-    conclusion: str | None
-    room: int
-    """The bytes of the page that each quoted text may take."""
+    """Where a combo and today's agent differ. Losses come first, the worst at the top, and wins take the room left."""
+
+    def __init__(self, analysis: Analysis, contrast: Contrast) -> None:
+        key = contrast.combo._key
+        gaps = {
+            point: gap
+            for phase, figures in analysis.phases.items()
+            for point, gap in _gaps(analysis, phase, figures.measurements.get(key)).items()
+        }
+        losses = sorted((point for point in gaps if gaps[point] < 0), key=gaps.__getitem__)
+        wins = sorted((point for point in gaps if gaps[point] > 0), key=gaps.__getitem__, reverse=True)
+        self.shared, self.better, self.worse = len(gaps), len(wins), len(losses)
+
+        snapshot = analysis.snapshot
+        self.seeks_role = bool(losses) and len({*contrast.models, *snapshot.baseline_models}) > 1
+        origins = _origins(analysis, contrast, losses) if self.seeks_role else {}
+        self.origins = Counter(role for roles in origins.values() for role in roles).most_common()
+        """Each role, and how many losses another model in it alone avoided."""
+
+        points = {point.id: point for point in (*snapshot.datapoints, *snapshot.holdout)}
+        rows: defaultdict[tuple[Combo, str], list[TrialRow]] = defaultdict(list)
+        for row in snapshot.rows():
+            if row.score is not None and row.combo in (key, BASELINE):
+                rows[row.combo, row.datapoint].append(row)
+        self.shown = []
+        for point in [*losses, *wins][:_MOST_DATAPOINTS]:
+            ours = _side(snapshot, rows[key, point], lost=gaps[point] < 0)
+            todays = _side(snapshot, rows[BASELINE, point], lost=gaps[point] > 0)
+            self.shown.append(Disagreement(points[point], ours, todays, _pairs(ours, todays), origins.get(point, [])))
+
+        self.most_steps = min(_MOST_STEPS // max(len(self.shown), 1), _MOST_STEPS_EACH)
+        """Shown for one datapoint."""
+        texts = sum(_texts(each, self.most_steps) for each in self.shown)
+        self.room = min(_LONGEST, _QUOTED_BYTES // max(texts, 1))
+        """The bytes of the page that each quoted text may take."""
+
+    def conclusion(self) -> str:
+        if not self.origins:
+            return "The study's trials can't tell which role the losses come from."
+        (role, most), *others = self.origins
+        if 2 * most <= self.worse or (others and others[0][1] == most):
+            return "No one role is shown to cause most of the losses."
+        return f"Losses mostly come from {one_line(role)}: {most:,} of {self.worse:,}."
 
 
-class _Gap(NamedTuple):
-    gap: float
-    datapoint: Datapoint
-    rows: list[TrialRow]
-    """The scored trials of every combo on it."""
+def _gaps(analysis: Analysis, phase: Phase, ours: Measurements | None) -> dict[str, float]:
+    """By datapoint's id, a combo's score less the baseline's."""
+    figures, snapshot = analysis.phases[phase], analysis.snapshot
+    if not ours or not (todays := figures.measurements.get(BASELINE)):
+        return {}
+    datapoints, gaps = snapshot.datapoints if phase == "search" else snapshot.holdout, {}
+    for mine, theirs in zip(*ours.shared(todays), strict=True):
+        gap = float(ours.scores[mine] - todays.scores[theirs])
+        gaps[datapoints[ours.datapoints[mine]].id] = gap if abs(gap) > 1e-9 * figures.scale.span else 0.0
+    return gaps
 
 
-def differences(analysis: Analysis, key: Combo) -> Differences | None:
-    """Losses come first, the worst at the top, and wins take the room that is left."""
-    snapshot, gaps = analysis.snapshot, _gaps(analysis, key)
-    if not gaps:
-        return None
-    losses = sorted((each for each in gaps if each.gap < 0), key=lambda each: each.gap)
-    wins = sorted((each for each in gaps if each.gap > 0), key=lambda each: -each.gap)
-    shown, found = [], []
-    for place, gap in enumerate([*losses, *wins[: max(_MOST_DATAPOINTS - len(losses), 0)]]):
-        disagreement = _compare(snapshot, key, gap)
-        found += [disagreement.origin] if disagreement.origin else []
-        shown += [disagreement] if place < _MOST_DATAPOINTS else []
-    shown = [_fitted(each, min(_MOST_STEPS // len(shown), _MOST_STEPS_EACH)) for each in shown]
-    conclusion, shares = None, origins.shares(found)
-    if shares:
-        level = [_compare(snapshot, key, gap).pairs for gap in [each for each in gaps if not each.gap][:_MOST_LEVEL]]
-        conclusion = origins.conclusion(shares, len(losses), level)
-    room = min(_LONGEST, _QUOTED_BYTES // max(sum(map(_texts, shown)), 1))
-    return Differences(len(gaps), len(wins), len(losses), shown, shares, conclusion, room)
+def _origins(analysis: Analysis, contrast: Contrast, losses: list[str]) -> dict[str, list[str]]:
+    """For each lost datapoint, the changed roles in which a combo that differs in no other didn't lose.
+
+    The replies are no evidence: two models seldom word one alike, so the first that differs is often harmless.
+    """
+    if len(contrast.changed) == 1:  # Then today's agent is such a combo.
+        return dict.fromkeys(losses, contrast.changed)
+    key, origins = contrast.combo._key, defaultdict[str, list[str]](list)
+    ours = analysis.search.measurements[key]
+    for role, neighbours in analysis.search.neighbours(key).items():
+        if set(roles_in(role)).isdisjoint(contrast.changed):
+            continue
+        better = [_gaps(analysis, "search", other) for other in neighbours if _clearly_beats(other, ours)]
+        for point in losses:
+            if any(gaps.get(point, -1) >= 0 for gaps in better):
+                origins[point].append(role)
+    return origins
 
 
-def _gaps(analysis: Analysis, key: Combo) -> list[_Gap]:
-    snapshot, gaps = analysis.snapshot, dict[str, _Gap]()
-    for figures, datapoints in zip(analysis.phases.values(), (snapshot.datapoints, snapshot.holdout), strict=True):
-        if (ours := figures.measurements.get(key)) and (todays := figures.measurements.get(BASELINE)):
-            for mine, theirs in zip(*ours.shared(todays), strict=True):
-                gap, point = float(ours.scores[mine] - todays.scores[theirs]), datapoints[ours.datapoints[mine]]
-                gaps[point.id] = _Gap(gap if abs(gap) > 1e-9 * figures.scale.span else 0.0, point, [])
-    for row in snapshot.rows():
-        found = gaps.get(row.datapoint)
-        if found and row.score is not None and (found.gap < 0 or row.combo in (key, BASELINE)):
-            found.rows.append(row)
-    return list(gaps.values())
+def _clearly_beats(one: Measurements, other: Measurements) -> bool:
+    mine, theirs = one.shared(other)
+    leads = one.scores[mine] - other.scores[theirs]
+    return bool(leads[leads > 0].sum() >= -_ODDS * leads[leads < 0].sum())
 
 
-def _compare(snapshot: StudySnapshot, key: Combo, gap: _Gap) -> Disagreement:
-    """With repeats, the loser's worst run stands against the other's best."""
-    runs: defaultdict[Combo, list[tuple[float, int]]] = defaultdict(list)
-    for row in gap.rows:
-        runs[row.combo].append((row.score or 0.0, row.index))
+def _side(snapshot: StudySnapshot, repeats: list[TrialRow], *, lost: bool) -> Side:
+    """The loser's worst run stands against the other's best."""
+    scores = [row.score or 0.0 for row in repeats]
+    shown = repeats[scores.index(min(scores) if lost else max(scores))]
+    return Side(snapshot.trials[shown.index], sum(scores) / len(scores), len(scores))
 
-    def side(combo: Combo, *, lost: bool) -> Side:
-        scores = [score for score, _ in runs[combo]]
-        _, index = (min if lost else max)(runs[combo], key=lambda run: run[0])
-        return Side(snapshot.trials[index], sum(scores) / len(scores), len(scores))
 
-    ours, todays = side(key, lost=gap.gap < 0), side(BASELINE, lost=gap.gap > 0)
-    steps = steps_of(ours.trial), steps_of(todays.trial)
+def _pairs(ours: Side, todays: Side) -> list[Pair]:
     # A run may have called models and kept no excerpts, if the study was continued with another setting.
-    whole = all(taken or not each.trial.calls for taken, each in zip(steps, (ours, todays), strict=True))
-    pairs, origin = align(*steps) if whole else [], None
-    if gap.gap < 0 and pairs:
-        unbeaten = [row for row in gap.rows if row.combo != BASELINE and (row.score or 0.0) >= todays.mean]
-        origin = origins.find_origin(snapshot, ours.trial, pairs, unbeaten)
-    return Disagreement(gap.datapoint, ours, todays, pairs, origin)
+    if any(side.trial.calls and not side.trial.excerpts for side in (ours, todays)):
+        return []
+    return align(steps_of(ours.trial), steps_of(todays.trial))
 
 
-def _fitted(each: Disagreement, most: int) -> Disagreement:
-    """Of a long run, the steps nearest to those that are marked, and to its end."""
-    marks = [each.parting, each.origin and each.origin.place, len(each.pairs) - 1]
-    nearest = sorted(range(len(each.pairs)), key=lambda at: min(abs(at - mark) for mark in marks if mark is not None))
-    return replace(each, shown=tuple(sorted(nearest[:most])))
-
-
-def _texts(each: Disagreement) -> int:
+def _texts(each: Disagreement, most_steps: int) -> int:
     """An input, an expected answer, and each side's answer and output, and then those of the steps."""
-    steps = (step for place in each.shown for step in each.pairs[place] if step)
+    steps = (step for place in each.nearest(most_steps) for step in each.pairs[place] if step)
     return 6 + sum(2 + len(step.overruled) + 2 * min(len(step.tools), MOST_TOOLS) for step in steps)

@@ -80,6 +80,7 @@ def _rate(rate: EscalationRate) -> str:
 
 def _flag(suggestion: Suggestion) -> str:
     role, drafts, to = suggestion.role, suggestion.drafts, suggestion.to
+    # A label such as "gpt-5, t=0" would be split by the flag's short form, so it takes the long one.
     if re.search(r"[,=]| \+ |->", "\n".join((*drafts, to))):
         return shlex.quote(f"{role}={{drafts = {json.dumps(drafts)}, to = {json.dumps(to)}}}")
     return shlex.quote(f"{role}={' + '.join(drafts)} -> {to}")

@@ -14,7 +14,8 @@ from rolecast._engine.store.snapshot import StudySnapshot
 MOST_CAUSES = 20
 MOST_ERRORS = 10
 """Shown for one cause."""
-# Ids, counts and times tell apart two occurrences of one error. A number of three digits may be a status.
+# Ids, counts and times tell apart two occurrences of one error: "req_8f3a91c2d7e4 timed out after 30.2 s (504)" becomes
+# "# timed out after # s (504)". A number of three digits stays, as it may be a status.
 _INCIDENTAL = re.compile(r"\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b(?=\w*\d)\w{12,}\b|(?<![\w.-])(?!\d{3}\b)\d+(\.\d+)?")
 
 

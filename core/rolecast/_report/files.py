@@ -10,45 +10,41 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rolecast._analysis.study import Analysis
-from rolecast._report.doubts import doubt_notes
 from rolecast._report.prompt_cache import reuse_rows
-from rolecast._report.summary import Summary
+from rolecast._report.view import View
 from rolecast._util.errors import UsageError
 from rolecast._util.text import one_line
 
 VERSION = 1
-_FIGURES = ("best", "closest", "baseline", "versus_baseline", "bargain", "contributions", "holdout", "combos")
-_FACTS = ("spent", "unconfirmed", "overshoot", "stop_reason", "blind_spots")
+_OF_THE_ANALYSIS = (
+    *("best", "closest", "baseline", "versus_baseline", "bargain", "contributions", "holdout", "combos"),
+    *("adaptations", "escalations", "suggestions"),
+)
+_OF_THE_STUDY = (
+    *("goal", "selector", "stop_reason", "blind_spots", "unlabelled"),
+    *("budget", "spent", "unconfirmed", "overshoot", "saved", "nominal_prices"),
+)
 _MEANS = ("cost", "latency", "cost_per_success")
 _COUNTS = ("datapoints", "trials", "failures", "unavailable")
 
 
 def result_data(analysis: Analysis) -> dict[str, Any]:
-    snapshot, summary = analysis.snapshot, Summary(analysis)
+    snapshot, view = analysis.snapshot, View(analysis)
     places = {combo: place for place, combo in enumerate(analysis.combos)}
     return {
         "version": VERSION,
-        "summary": summary.opening.text(),
+        "summary": view.opening.text(),
         "verdict": analysis.advice.verdict,
         "keep_baseline": analysis.advice.keep_baseline,
         "study": snapshot.name,
-        "goal": _plain(snapshot.goal),
-        **{name: _plain(getattr(analysis, name)) for name in _FIGURES},
-        **{name: _plain(getattr(snapshot, name)) for name in _FACTS},
-        "notes": [*snapshot.notes, *doubt_notes(analysis)],
+        **{name: _plain(getattr(analysis, name)) for name in _OF_THE_ANALYSIS},
+        **{name: _plain(getattr(snapshot, name)) for name in _OF_THE_STUDY},
+        "notes": view.notes(),
         "frontier": [places[combo] for combo in analysis.frontier],
         "ties": [places[combo] for combo in analysis.ties],
         "findings": {name: [places[combo] for combo in combos] for name, combos in analysis.findings.items()},
-        "adaptations": analysis.adaptations,
-        "escalations": _plain(analysis.escalations),
-        "suggestions": _plain(analysis.suggestions),
-        "selector": snapshot.selector,
-        "budget": snapshot.budget,
         "spending": {purpose: dollars for purpose, dollars in sorted(snapshot.spending.items()) if dollars},
-        "saved": snapshot.saved,
         "prompt_cache": [row._asdict() for row in reuse_rows(snapshot)],
-        "unlabelled": snapshot.unlabelled,
-        "nominal_prices": snapshot.nominal_prices,
     }
 
 

@@ -1,4 +1,4 @@
-"""The first lines of a result: the verdict, what it rests on, and the roles that would change."""
+"""The first lines of a result: the verdict, and what it rests on."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from rolecast._analysis.case import ON_AVERAGE, SURELY, Case
 from rolecast._analysis.records import Comparison
 from rolecast._analysis.standings import FEWEST
 from rolecast._analysis.study import Analysis
-from rolecast._report.changes import Change, models_of, role_changes
+from rolecast._report.contrast import Contrast
 from rolecast._report.wording import Wording, is_short
 from rolecast._util.text import count, dollars, one_line
 
@@ -22,12 +22,17 @@ _CUT_SHORT = {
 
 
 class Opening:
+    """Words the verdict and its reasons."""
+
     def __init__(self, analysis: Analysis, words: Wording) -> None:
         self._analysis, self._snapshot, self._words = analysis, analysis.snapshot, words
         self._advice, self._score = analysis.advice, words.score
         self.proposes = self._advice.verdict in ("switch", "likely")
         self.heading = "proposed" if self.proposes else words.leader_name.removeprefix("the ")
         """What the pick is called in tables."""
+        shown = None if self._snapshot.blind_spots else analysis.leader or analysis.baseline
+        self.contrast = shown and Contrast(analysis, words, shown)
+        """Of the combo that the verdict is about."""
 
     def text(self) -> str:
         return " ".join([self.headline(), *self.remarks()])
@@ -37,10 +42,11 @@ class Opening:
 
     def verdict(self) -> str:
         """What to do, in a few words."""
-        advice, best = self._advice, self._analysis.best
-        if best and self.proposes:
+        advice = self._advice
+        if self.contrast and self.proposes:
+            best = self.contrast.combo
             action = "Use" if advice.verdict == "switch" else "Probably use"
-            changed = f"new models in {len(self.changes())} of {count(len(best.combo), 'role')}"
+            changed = f"new models in {len(self.contrast.changed)} of {count(len(best.combo), 'role')}"
             return f"{action} {self._words.name(best) if is_short(best) else changed}"
         if advice.verdict == "keep":
             return "Keep the baseline"
@@ -75,7 +81,7 @@ class Opening:
             return f"{subject} {verb} only {count(shared, 'datapoint')}. Advice takes {FEWEST}, and proof far more."
         if case.gap is None:
             return f"{subject} {words.figures(best)}."
-        return f"{subject} {self._lead(case, case.gap)} and {words.saving(case.gap)}."
+        return f"{subject} {self._lead(case, case.gap)} and {words.saving(case.gap.cost)}."
 
     def _lead(self, case: Case, gap: Comparison, datapoint: str = "datapoint") -> str:
         assert case.pair
@@ -152,18 +158,3 @@ class Opening:
         unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - case.gap.datapoints
         source = f" The dataset has {unused:,} that they haven't both run on." if unused else ""
         yield f"About {more:,} more datapoints{price} would settle it.{source}"
-
-    def changes(self) -> list[Change]:
-        """The largest saving first."""
-        best, case = self._analysis.best or self._analysis.closest, self._advice.case
-        if best is None or self._advice.ground == "blind":
-            return []
-        case = case or Case.of(self._snapshot, self._analysis.search, self._analysis.search.keys[best])
-        if case.pair is None and is_short(best):
-            return []
-        return role_changes(self._snapshot, best, case)
-
-    def legend(self, changes: list[Change]) -> str:
-        best = self._analysis.best or self._analysis.closest
-        same = len(models_of(self._snapshot, best)) - len(changes) if best else 0
-        return "Savings are per 1,000 runs." + f" No change in {count(same, 'other role')}." * bool(same)

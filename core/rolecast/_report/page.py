@@ -14,7 +14,7 @@ from rolecast._analysis.study import Analysis
 from rolecast._report import differences, escalation, failures, prompt_cache, quoting
 from rolecast._report.charts import Charts
 from rolecast._report.contrast import Contrast
-from rolecast._report.summary import Summary
+from rolecast._report.view import View
 from rolecast._report.wording import FEW, Wording
 from rolecast._util import text
 
@@ -46,26 +46,24 @@ _templates.globals.update(
 
 
 def render(analysis: Analysis) -> str:
-    summary, script, ranks = Summary(analysis), _asset("report.js"), _ranks(analysis)
-    contrasts = {combo: Contrast(analysis, summary.words, combo) for combo in ranks}
-    leader = analysis.best or analysis.closest
-    explained = leader and _explained(leader, contrasts, summary.words)
+    view, script, ranks = View(analysis), _asset("report.js"), _ranks(analysis)
+    contrasts = {combo: Contrast(analysis, view.words, combo) for combo in ranks}
+    leader = analysis.leader
+    explained = leader and _explained(leader, contrasts, view.words)
     return _templates.get_template("report.html").render(
         result=analysis,
         snapshot=analysis.snapshot,
-        summary=summary,
-        words=summary.words,
-        opening=summary.opening,
-        score=summary.score,
+        view=view,
+        words=view.words,
+        opening=view.opening,
+        score=view.score,
         leader=leader,
         ranks=ranks,
         contrasts=contrasts,
-        frontier=set(analysis.frontier),
-        ties=set(analysis.ties),
-        charts=Charts(analysis, summary.words, ranks),
+        charts=Charts(analysis, view.words, ranks),
         causes=failures.failures(analysis.snapshot),
         explained=explained,
-        differences=explained and differences.differences(analysis, analysis.search.keys[explained]),
+        differences=explained and differences.Differences(analysis, contrasts[explained]),
         reuse=prompt_cache.worth_showing(analysis.snapshot),
         style=Markup(_asset("report.css")),
         script=Markup(script),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._report.changes import covering
+from rolecast._report.contrast import covering
 from rolecast._report.wording import first_few
 from rolecast._util.text import one_line, per_thousand
 

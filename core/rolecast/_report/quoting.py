@@ -10,8 +10,10 @@ from markupsafe import Markup, escape
 from rolecast._util.text import printable, shorten
 
 _RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+# A phrase is a run of words that each start in such a script, as the model's name in "planner=קטן מאוד, solver=large".
 _WORD = rf"{_RIGHT_TO_LEFT}(?:{_RIGHT_TO_LEFT}|[\w\u200c\u200d-])*"
 _PHRASE = re.compile(rf"{_WORD}(?: {_WORD})*")
+# A browser may break a line after the hyphen of "-$1.00" or of an escaped "->".
 _SIGNED = re.compile(r"-\$\d|-&gt;")
 
 

@@ -99,11 +99,6 @@ class Pair(NamedTuple):
         return ours if ours == todays else None
 
     @property
-    def same_prompt(self) -> bool:
-        ours, todays = (step.excerpt.prompt_digest if step and step.excerpt else None for step in self)
-        return bool(ours) and ours == todays
-
-    @property
     def same_tool_calls(self) -> bool:
         ours, todays = (sorted(step.excerpt.tool_calls) if step and step.excerpt else None for step in self)
         return bool(ours) and ours == todays
@@ -182,8 +177,3 @@ def align(ours: list[Step], todays: list[Step]) -> list[Pair]:
             pairs.insert(at, Pair(None, step))
         at = 1 + next(place for place, pair in enumerate(pairs) if pair.todays is step)
     return pairs
-
-
-def parting(pairs: list[Pair], start: int = 0) -> int | None:
-    """The place of the first pair that differs, from `start` on."""
-    return next((place for place in range(start, len(pairs)) if pairs[place].differs), None)

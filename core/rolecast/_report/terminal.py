@@ -13,11 +13,9 @@ from rich.text import Text
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._analysis.text import title
-from rolecast._report.changes import Change
-from rolecast._report.opening import Opening
-from rolecast._report.summary import Summary
-from rolecast._report.wording import FEW, Wording
-from rolecast._util.text import one_line, per_thousand, seconds
+from rolecast._report.view import View
+from rolecast._report.wording import FEW, Wording, is_short
+from rolecast._util.text import count, one_line
 
 _TOP = 10
 _TOP_OF_MANY_ROLES = 5
@@ -30,22 +28,18 @@ def plain_text(analysis: Analysis) -> str:
 
 
 def renderable(analysis: Analysis) -> Group:
-    summary = Summary(analysis)
+    view = View(analysis)
     evidence = Table.grid(padding=(0, 2))
     evidence.add_column(style="bold", max_width=20, overflow="fold")
     evidence.add_column(overflow="fold")
-    for topic, sentence in summary.evidence():
+    for topic, sentence in view.evidence():
         evidence.add_row(Text(topic), Text(sentence))
-    for caution in summary.cautions():
+    for caution in view.cautions():
         evidence.add_row(Text("Note", style="yellow"), Text(caution))
-    evidence.add_row(Text("Study"), Text(f"{one_line(analysis.snapshot.name)}. {summary.account()}"))
-    opening = summary.opening
+    evidence.add_row(Text("Study"), Text(f"{one_line(analysis.snapshot.name)}. {view.account()}"))
+    opening = view.opening
     parts: list[RenderableType] = [Text(opening.headline(), style="bold"), *map(Text, opening.remarks()), Text()]
-    if changes := opening.changes():
-        parts += [*_changes(opening, changes), Text()]
-    if combos := _combos(analysis, summary.words):
-        parts += [*combos, Text()]
-    return Group(*parts, evidence)
+    return Group(*parts, *_changes(view), *_combos(analysis, view), evidence)
 
 
 def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
@@ -58,15 +52,21 @@ def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
     return table
 
 
-def _changes(opening: Opening, changes: list[Change]) -> tuple[Table, Text]:
-    table = _table(("role", "today", opening.heading), ("saving",))
-    for change in changes:
-        table.add_row(*map(Text, change))
-    return table, Text(opening.legend(changes), style="dim")
+def _changes(view: View) -> list[RenderableType]:
+    contrast = view.opening.contrast
+    # With nothing to compare it to, the headline has said all that there is to say of a short combo.
+    if not contrast or not contrast.changed or (contrast.case.pair is None and is_short(contrast.combo)):
+        return []
+    table = _table(("role", "today", view.opening.heading), ("saving",))
+    for change in contrast.changes():
+        table.add_row(*(Text(one_line(cell)) for cell in change))
+    same = len(contrast.models) - len(contrast.changed)
+    legend = "Savings are per 1,000 runs." + f" No change in {count(same, 'other role')}." * bool(same)
+    return [table, Text(legend, style="dim"), Text()]
 
 
-def _combos(analysis: Analysis, words: Wording) -> tuple[Table, Text] | None:
-    frontier, ties = set(analysis.frontier), set(analysis.ties)
+def _combos(analysis: Analysis, view: View) -> list[RenderableType]:
+    words, frontier, ties = view.words, view.frontier, view.ties
     roles = analysis.snapshot.space._agent_roles
     many = len(roles) > FEW
     top = _TOP_OF_MANY_ROLES if many else _TOP
@@ -77,7 +77,7 @@ def _combos(analysis: Analysis, words: Wording) -> tuple[Table, Text] | None:
     ]
     rows = [*shown, analysis.baseline] if analysis.baseline and words.is_comparable(analysis.baseline) else shown
     if not rows or (many and len(rows) == 1):  # A combo of many roles, alone, is described in full around the table.
-        return None
+        return []
     counts = [name for name in ("failures", "unavailable") if any(getattr(combo, name) for combo in rows)]
     paired = ["vs best"] * (not all(map(words.is_comparable, rows)))
 
@@ -85,16 +85,13 @@ def _combos(analysis: Analysis, words: Wording) -> tuple[Table, Text] | None:
     table = _table(("", *names), (words.measure, "95% interval", *paired, "$/1,000", "latency", "n", *counts))
     for combo in rows:
         mark = "*" if combo is analysis.best else "=" if combo in ties else " "
+        row = view.row(combo)
         cells = (
             mark + ("F" if combo in frontier else " "),
             *_names(combo, words, len(names)),
-            words.score(combo.score),
-            words.score.interval(combo.interval),
+            *(row[name].text for name in ("score", "interval")),
             *(_versus_best(analysis, combo, words) for _ in paired),
-            per_thousand(combo.cost) if combo.datapoints else "-",
-            seconds(combo.latency),
-            f"{combo.datapoints:,}",
-            *(f"{getattr(combo, name):,}" for name in counts),
+            *(row[name].text for name in ("cost", "latency", "datapoints", *counts)),
         )
         table.add_row(*map(Text, cells), style="bold green" if combo is analysis.best else None)
     legend = ["* best   = can't be told from the best   F on the frontier   n datapoints"]
@@ -104,7 +101,7 @@ def _combos(analysis: Analysis, words: Wording) -> tuple[Table, Text] | None:
         legend.append(f"The others are named by where they differ from {words.leader_name}.")
     if hidden := len(analysis.combos) - len(shown):
         legend.append(f"{hidden:,} more in the report and the CSV file")
-    return table, Text("\n".join(legend), style="dim")
+    return [table, Text("\n".join(legend), style="dim"), Text()]
 
 
 def _names(combo: ComboResult, words: Wording, columns: int) -> list[str]:
@@ -119,5 +116,5 @@ def _versus_best(analysis: Analysis, combo: ComboResult, words: Wording) -> str:
     search = analysis.search
     if search.winner is None or combo is analysis.best:
         return ""
-    gap = search.compare(search.keys[combo], search.winner)
+    gap = search.compare(combo._key, search.winner)
     return words.score.signed(gap.score.mean) if gap else "-"

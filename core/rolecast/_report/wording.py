@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rolecast._analysis.records import ComboResult, Comparison
+from rolecast._analysis.records import ComboResult, Difference
 from rolecast._analysis.study import Analysis
 from rolecast._analysis.text import ScoreFormat, title
 from rolecast._engine.domain.records import BASELINE
@@ -17,11 +17,13 @@ FEW = 3
 
 
 class Wording:
+    """Names one study's combos and words its figures."""
+
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._snapshot = analysis, analysis.snapshot
         self.score = ScoreFormat(analysis.search.scale.span)
         self.measure = "agreement" if self._snapshot.unlabelled else "score"
-        self._leader = analysis.best or analysis.closest or next(iter(analysis.combos), None)
+        self._leader = analysis.leader or next(iter(analysis.combos), None)
         self.leader_name = "the best combo" if analysis.best else "the closest combo"
 
     def name(self, combo: ComboResult) -> str:
@@ -42,12 +44,11 @@ class Wording:
 
     def is_worth_showing(self, combo: ComboResult) -> bool:
         """Among many roles, most combos were run a few times only to learn about their models."""
-        search = self._analysis.search
-        return is_short(combo) or combo is self._leader or search.keys[combo] not in search.standings.thin
+        return is_short(combo) or combo is self._leader or combo._key not in self._analysis.search.standings.thin
 
     def is_thin(self, combo: ComboResult) -> bool:
         """Whether it was scored on too few datapoints for its means to stand beside the others'."""
-        key, standings = self._analysis.search.keys[combo], self._analysis.search.standings
+        key, standings = combo._key, self._analysis.search.standings
         return key != BASELINE and (key in standings.thin or key not in standings.established)
 
     def is_comparable(self, combo: ComboResult) -> bool:
@@ -62,16 +63,9 @@ class Wording:
             f"{count(combo.datapoints, 'datapoint')}, at {cost} and {seconds(combo.latency)} a run"
         )
 
-    def saving(self, gap: Comparison) -> str:
-        if gap.cost is None:
-            return "differs in cost by an unknown amount"
-        if not round(gap.cost.mean, 12):
-            return "costs the same"
-        amount, sign = per_thousand(abs(gap.cost.mean)), -1 if gap.cost.mean < 0 else 1
-        low, high = (per_thousand(end) for end in sorted(sign * end for end in gap.cost.interval))
-        interval = "" if low == high else f" (95% interval {low} to {high})"
+    def saving(self, extra: Difference | None) -> str:
         nominal = " at nominal prices" if self._snapshot.nominal_prices else ""
-        return f"{f'saves {amount}' if sign < 0 else f'costs {amount} more'} per 1,000 runs{nominal}{interval}"
+        return saving(extra, f" per 1,000 runs{nominal}")
 
     def misses(self, combo: ComboResult) -> str:
         goal, search = self._snapshot.goal, self._analysis.search
@@ -82,10 +76,30 @@ class Wording:
             misses.append(f"costs {dollars(measured.cost)} a run where max_cost is {dollars(goal.max_cost)}")
         if goal.max_latency is not None and measured.latency > goal.max_latency:
             misses.append(f"takes {seconds(measured.latency)} where max_latency is {goal.max_latency:g} s")
-        if search.standings.excess_loss(key := search.keys[combo]):
-            loss = self.score(search.standings.losses[key])
+        if search.standings.excess_loss(combo._key):
+            loss = self.score(search.standings.losses[combo._key])
             misses.append(f"scores {loss} below the baseline where max_loss is {goal.max_loss:g}")
         return " and ".join(misses) or "was scored on too few of the datapoints to show that it meets the goal"
+
+
+def saving(extra: Difference | None, unit: str = "") -> str:
+    """What a combo does to the bill, from its cost less another's."""
+    if extra is None:
+        return "differs in cost by an unknown amount"
+    if not round(extra.mean, 12):
+        return "costs the same"
+    low, high = extra.interval
+    if extra.mean < 0:
+        return f"saves {per_thousand(-extra.mean)}{unit}{_interval(-high, -low, per_thousand)}"
+    return f"costs {per_thousand(extra.mean)} more{unit}{_interval(low, high, per_thousand)}"
+
+
+def delay(extra: Difference) -> str:
+    return f"{extra.mean:+z.2f} s{_interval(*extra.interval, '{:+z.2f}'.format)}"
+
+
+def _interval(low: float, high: float, shown: Callable[[float], str]) -> str:
+    return "" if shown(low) == shown(high) else f" (95% interval {shown(low)} to {shown(high)})"
 
 
 def is_short(combo: ComboResult) -> bool:

@@ -14,7 +14,7 @@ import rolecast
 from core.analysis.studies import Study, passes
 from core.report import samples
 from core.report.browsers import Chromium, Firefox
-from core.report.planted import planted
+from core.report.planted import ROLES, planted
 from rolecast import Goal
 from rolecast._cli import execute
 from rolecast._engine.domain.records import Datapoint
@@ -70,19 +70,20 @@ def test_twelve_roles_and_long_names_are_whole_on_the_first_screen(show):
 
 @pytest.fixture(scope="module")
 def mistaken():
-    return planted({"planner": [1], "solver": [2, 3, 4], "writer": [5]})
+    models = {role: ["small", "large"] for role in ROLES}
+    return planted({"planner": [1], "solver": [2, 3, 4], "writer": [5]}, models=models, goal=Goal(cost_weight=1e6))
 
 
 def test_a_mistake_planted_in_each_of_three_roles_is_marked_in_that_role(mistaken, show):
     page = show(mistaken)
-    assert page.text("#origin") == "Losses mostly begin in solver: 3 of 5."
+    assert page.text("#origin") == "Losses mostly come from solver: 3 of 5."
     assert sorted(row[:2] for row in page.rows("#origins")) == [["planner", "1"], ["solver", "3"], ["writer", "1"]]
     marked = {}
     for place, number in enumerate(page.texts(".datapoint .clipped"), 1):
         page.click(f".datapoint:nth-child({place}) summary")
         marked[number] = page.text(f".datapoint:nth-child({place}) .parting")
-    heading = "the runs part here the loss begins here Both were asked"
-    today, ours = r"Today large · \$[\d.]+ · [\d.]+ s", r"Best combo small · \$[\d.]+ · [\d.]+ s"
+    heading = "the runs part here another model here avoided the loss Both were asked"
+    today, ours = r"Today large · \$[\d.]+ · [\d.]+ s", r"Proposed small · \$[\d.]+ · [\d.]+ s"
     tool = r'Tool square · [\d.]+ s \{"number": %d\} %d'
     expected = {
         "1": f"1. planner {heading} 1 - plan how to square 1 {today} Reply Just square 1 {ours} Reply Just square 2",

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.analysis.studies import Study, passes
+from rolecast import Goal
 from rolecast._engine.domain.records import Call, Datapoint, Excerpt, Usage
 from rolecast._engine.store.snapshot import PromptReuse
 from rolecast._report.axes import Axis
@@ -73,14 +74,35 @@ def test_with_repeats_the_run_that_lost_is_shown():
     assert "scored 0.000 Repeat 2. The mean of its 3 is 0.667. ours 1" in shown
 
 
-@pytest.mark.parametrize(("read", "role"), [(False, "researcher"), (True, "lead")], ids=["delegates", "hands off"])
-def test_other_words_beside_the_same_tool_call_count_only_if_the_next_role_reads_them(read, role):
-    study = Study("a", datapoints=1)
-    for combo in ("a", "baseline"):
-        passing = Excerpt(0, "Question", f"Words of {combo}", (("pass_on", "{}"),), combo, 0, "first")
-        finding = Excerpt(1, "Task", f"Found by {combo}", (), combo, 0, combo if read else "second")
-        study.add(combo, [combo == "baseline"], calls=(call("lead"), call("researcher")), excerpts=(passing, finding))
-    assert f"The one loss begins in {role}." in words_of(study.result(), 'id="differences"', "</section>")
+def origins_in(study):
+    result = study.result(Goal(cost_weight=1e6), baseline_models={"planner": "c", "solver": "c", "writer": "c"})
+    return words_of(result, 'id="origin">', "</b>")
+
+
+def losing_five():
+    """The cheapest combo changes two roles, and loses the first five datapoints."""
+    study = Study("abc", ("planner", "solver", "writer")).add("baseline", [1] * 40)
+    return study.add(("a", "a", "c"), [0] * 5 + [1] * 35, cost=0.001)
+
+
+@pytest.mark.parametrize(
+    ("other", "scores", "said"),
+    [
+        (("a", "b", "c"), [1] * 40, "Losses mostly come from solver: 5 of 5."),
+        (("a", "b", "c"), [0] * 3 + [1] * 37, "No one role is shown"),
+        (("a", "b", "c"), [1] * 35 + [0] * 5, "can't tell"),
+        (("b", "b", "c"), [1] * 40, "can't tell"),
+        (("a", "a", "b"), [1] * 40, "can't tell"),
+    ],
+    ids=["one role differs", "it avoids few", "it loses others", "two roles differ", "a role that stays as today"],
+)
+def test_a_role_is_named_only_if_another_model_in_it_alone_avoids_the_losses(other, scores, said):
+    assert said in origins_in(losing_five().add(other, scores))
+
+
+def test_of_two_roles_that_each_avoid_the_losses_neither_is_singled_out():
+    study = losing_five().add(("a", "b", "c"), [1] * 40).add(("b", "a", "c"), [1] * 40)
+    assert "No one role is shown" in origins_in(study)
 
 
 @pytest.mark.parametrize(

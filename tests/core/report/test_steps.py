@@ -19,18 +19,19 @@ def differences_in(result):
 def test_other_combos_show_that_a_planners_own_wording_is_not_where_losses_begin(role):
     models = {each: ["small", "large"] for each in ROLES}
     shown = differences_in(planted({role: [1, 2]}, questions=3, own_words=True, models=models, goal=CHEAPEST))
-    assert f"Losses mostly begin in {role}: 2 of 2." in shown and "only a hint" not in shown
+    assert f"Losses mostly come from {role}: 2 of 2." in shown
     assert re.findall(r"(\w+) the runs part here", shown) == ["planner"] * 2
-    assert re.findall(r"\d\. (\w+) (?:the runs part here )?the loss begins here", shown) == [role] * 2
+    assert set(re.findall(r"\d\. (\w+) (?:the runs part here )?another model here avoided the loss", shown)) == {role}
 
 
-def test_with_no_other_combo_to_tell_by_a_difference_in_wording_is_only_a_hint():
-    assert "That is only a hint" in differences_in(planted({"writer": [1]}, questions=3, own_words=True))
+def test_with_no_other_combo_to_tell_by_no_role_is_named():
+    shown = differences_in(planted({"writer": [1]}, questions=3, own_words=True))
+    assert "can't tell which role" in shown and "avoided" not in shown
 
 
 def test_without_excerpts_the_report_says_why_it_has_no_steps():
     shown = differences_in(planted({"writer": [1]}, questions=2, excerpts=False))
-    assert "kept no excerpts" in shown and "begin" not in shown and "Proposed" not in shown
+    assert "kept no excerpts" in shown and "part here" not in shown and "Proposed" not in shown
 
 
 def test_an_escalations_calls_make_one_step():
@@ -59,4 +60,4 @@ def test_an_escalation_names_its_models_and_says_how_often_and_why_it_escalated(
 def test_where_todays_agent_is_best_the_losses_of_a_cheaper_combo_are_explained():
     shown = differences_in(planted({"writer": [1, 2]}, questions=5, models={"writer": ["small", "large"]}))
     assert "this is the best of the cheaper ones: writer=small." in shown
-    assert "combo 2 scored higher on 0 and lower on 2. Losses mostly begin in writer: 2 of 2." in shown
+    assert "combo 2 scored higher on 0 and lower on 2. Losses mostly come from writer: 2 of 2." in shown
