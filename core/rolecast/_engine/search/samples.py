@@ -6,6 +6,7 @@ the stored answers, so nothing is bought and the agent has no cause to ask anyth
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 import time
@@ -14,19 +15,14 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rolecast._engine.calls.exchange import Request
-from rolecast._engine.calls.prompt_text import messages_of
 from rolecast._engine.calls.volatile import NAMED_DATE, PLACEHOLDER, TIME_OR_UUID
-from rolecast._engine.domain.records import BASELINE, Trial, Usage, Verdict
+from rolecast._engine.domain.records import BASELINE, Trial, Usage
 from rolecast._engine.search.continuing import note_or_refuse
-from rolecast._engine.search.executor import Job, Report
+from rolecast._engine.search.executor import HARNESS, Job, Prompt, Report
 from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.volatile_watch import HARNESS, Prompt
 from rolecast._engine.store.design import Sample, SampledRequest
 from rolecast._engine.store.study import Study
 from rolecast._util.errors import StoreError, UsageError
-
-OUT_OF_ANSWERS = Verdict("unavailable", "out of answers", "The run was only to see the agent's requests.")
 
 _DATAPOINTS = 5
 _MOST_SAMPLES = 20  # Beyond those datapoints, a trial is kept only if it shows another role.
@@ -101,8 +97,9 @@ class Samples:
         with self._study.cache_as_of(sample["taken"]):
             requests = [self._without_lost_key(request) for request in sample["requests"]]
             point = self._points[sample["datapoint"]]
-            job = Job(point, sample["labels"], sample["name"], sample["repeat"], watched=True, sample=requests)
             for _ in range(_RUNS):
+                answers = functools.partial(take_answer, list(requests))
+                job = Job(point, sample["labels"], sample["name"], sample["repeat"], watched=True, answers=answers)
                 found = set(self._differences(requests, await self._run(job)))
                 lasting = found if lasting is None else lasting & found
                 if not lasting:
@@ -139,12 +136,6 @@ class Samples:
         return (
             len(setups) == 1 and len({request["results"] for request in everywhere if request["setup"] in setups}) > 1
         )
-
-
-def setup_of(request: Request) -> str:
-    """A request's tools and system prompt."""
-    said = (message for message in messages_of(request) if isinstance(message, dict))
-    return repr([request.tools, [message for message in said if message.get("role") in ("system", "developer")]])
 
 
 def take_answer(unanswered: list[SampledRequest], prompt: Prompt) -> bytes | None:

@@ -1,0 +1,35 @@
+"""Makes an agent ready for trials."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from rolecast import UsageError
+from rolecast.plugin import Agent
+from rolecast_autogen import _clients, _running, _tools
+from rolecast_autogen._conversation import converse
+from rolecast_autogen._factories import as_factory
+
+
+def adapt(target: Any, **options: Any) -> Agent | None:
+    factory = as_factory(target)
+    if factory is None or (survey := factory.survey()) is None:
+        return None
+    if options:
+        raise UsageError(f"A team takes only its task, not {', '.join(options)}. Set that in its factory.")
+
+    def check_input(input: Any) -> None:
+        survey.check_unattended()  # Only a search checks inputs, and a deployment may well have a person to ask.
+        _running.as_task(input)
+
+    return Agent(
+        run=_running.runner(factory),
+        check_roles=survey.check_roles,
+        check_model=_clients.check_model,
+        check_input=check_input,
+        converse=functools.partial(converse, factory),
+        check_turn=_running.as_task,
+        sources=[factory.build, *survey.sources()],
+        tools=lambda: filter(None, map(_tools.describe, survey.parts)),
+    )
