@@ -22,7 +22,7 @@ class harness:
         scope = current_scope()
         if scope is not None and not scope.scoring:
             self._stack.enter_context(_off_the_clock(scope))
-            unswapped = scope._replace(swapping=False, scoring=True, outer=None, patterns=NO_PATTERNS)
+            unswapped = scope._replace(swapping=False, scoring=True, outer=None, choice=None, patterns=NO_PATTERNS)
             self._stack.enter_context(entered(unswapped))
 
     def __exit__(self, *_: object) -> None:

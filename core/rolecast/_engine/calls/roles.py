@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from rolecast._engine.calls.scope import VISIT, Visit, current_scope
+from rolecast._engine.calls.scope import VISIT, Visit, current_scope, own_scope, set_visit
 from rolecast._engine.domain.callers import Caller
 from rolecast._util.errors import UsageError
 
@@ -44,22 +44,23 @@ class role:
 
     def __enter__(self) -> None:
         visit = self._begin()
-        VISIT.set(visit)
         if visit.activity:
             visit.activity.attach()
+        set_visit(visit)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        scope = own_scope()  # First, as this gives a resumed generator its visit back.
         visit = VISIT.get()
         if visit is None or visit.role != self._name:  # A generator's block, closed from another context.
             return
-        VISIT.set(visit.parent)
-        if isinstance(error, Exception) and (scope := current_scope()) and scope.run.is_trial:
+        if isinstance(error, Exception) and scope and scope.run.is_trial:
             vars(error).setdefault(_RAISED_IN, scope.resolve(self._name)[0])
         if visit.activity:
             visit.activity.detach()
             visit.activity.end(error)
+        set_visit(visit.parent)
 
     def __call__(self, function: F) -> F:
         if isinstance(function, type) or not callable(function):

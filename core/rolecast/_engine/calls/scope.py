@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
+import inspect
+import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, replace
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from rolecast._engine.calls.listener import Activity
+from rolecast._engine.calls.choice import Choice
+from rolecast._engine.calls.listener import Activity, Listener
+from rolecast._engine.calls.run import Meter, Run
 from rolecast._engine.domain.callers import Caller
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Escalation
+from rolecast._engine.domain.role_patterns import DEFAULT_ROLE as DEFAULT_ROLE
 from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
+from rolecast._util.errors import RolecastWarning
 
 if TYPE_CHECKING:
     from rolecast._engine.calls.attempt import Attempt
-    from rolecast._engine.calls.run import Run
 
-DEFAULT_ROLE = "agent"
+T = TypeVar("T")
+Variables: TypeAlias = dict[ContextVar[Any], Any]
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_POOL_THREAD = "DummyProcess"  # A worker of `multiprocessing.pool.ThreadPool`, whose jobs we don't follow.
+_NO_RUN = (
+    "rolecast can't tell whose some model calls are, so they belong to no run, and no run's combo or budget applies. "
+    "They come from a thread or task that outlived its run, from a shared ThreadPool, or from outside the generator "
+    "that holds a run open. Make each call inside its run, or give the job to a ThreadPoolExecutor."
+)
 
 
 class Route:
@@ -71,6 +90,8 @@ class Scope(NamedTuple):
     scoring: bool = False
     outer: Attempt | None = None
     """The framework's exchange that is being sent."""
+    choice: Choice | None = None
+    """Set while a framework's client makes a call whose model has been chosen."""
     every_role: Route | None = None
     """For roles that `routes` doesn't name."""
     escalation: Escalation | None = None
@@ -115,37 +136,241 @@ class Visit(NamedTuple):
     caller: Caller | None = None
 
 
+@dataclass(eq=False)
+class Block:
+    """One `with` block of a deployment, which may be a run."""
+
+    scope: Scope
+    owner: object
+    is_run: bool
+    in_generator: bool
+    variables: Variables
+    """What a generator gets back if it is resumed in a context that lacks them."""
+    closed: bool = False
+    warned: bool = False
+
+
+class _Entry(NamedTuple):
+    """A block, as one context entered it. Threads and tasks that start there inherit it."""
+
+    block: Block
+    host: object
+    """The task or thread that entered it."""
+    before: Scope | None
+    parent: _Entry | None
+
+
+class _NoRun(Meter):
+    """Warns, once for each block, of calls that may or may not be its work."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def begin_call(self, *, scoring: bool) -> None:
+        if not self._block.warned:
+            self._block.warned = True
+            warnings.warn(_NO_RUN, RolecastWarning, stacklevel=1)
+
+
 SCOPE: ContextVar[Scope | None] = ContextVar("rolecast_scope", default=None)
 VISIT: ContextVar[Visit | None] = ContextVar("rolecast_visit", default=None)
-POOL_JOB: ContextVar[object] = ContextVar("rolecast_strand", default=None)
+POOL_JOB: ContextVar[object] = ContextVar("rolecast_job", default=None)
 """Tells apart the jobs that one pool thread runs."""
+_ENTRY: ContextVar[_Entry | None] = ContextVar("rolecast_entry", default=None)
 
 process_scopes: list[Scope] = []
 """Deployments installed for the whole process. The last applies where the context has no scope."""
 stray_listeners: list[set[str]] = []
 """One set per running search, of the model calls seen outside any trial."""
-
-
-def has_context() -> bool:
-    """Whether there is something to carry to another thread. Under a deployment for the process, it is only a role."""
-    return SCOPE.get() is not None or VISIT.get() is not None
+_open_blocks: dict[Block, FrameType | None] = {}
+"""Each has the frame of the generator that it is written in, if any."""
+_frames: dict[FrameType, list[Block]] = {}
+"""A context can't follow a generator: Starlette resumes one in a fresh context each time, and whatever a generator
+sets stays set for its consumer. So a block in a generator applies while the generator's frame is on the stack."""
 
 
 def current_scope() -> Scope | None:
-    scope = SCOPE.get()
+    """The scope that a model call made here falls under."""
+    if not _open_blocks and _ENTRY.get() is None and (scope := SCOPE.get()) is not None:
+        return scope
+    scope, _, doubtful = _resolve()
     if scope is None:
         for installed in reversed(process_scopes):
-            return installed
-    return scope
+            scope = installed
+            break
+    if doubtful is None:
+        return scope
+    scope = scope or Scope(Run("", doubtful.scope.run.prices, Listener(), {}, ()), {})
+    return scope._replace(run=replace(scope.run, meters=(*scope.run.meters, _NoRun(doubtful))))
+
+
+def own_scope() -> Scope | None:
+    """That of the trial, run or block that this code is in. What is installed for the whole process doesn't count."""
+    return _resolve()[0]
 
 
 @contextmanager
 def entered(scope: Scope | None) -> Iterator[None]:
-    before = SCOPE.get()
-    SCOPE.set(scope)
+    entry = _resolve()[1]
+    before, entry_before = SCOPE.get(), _ENTRY.get()
+    _set(scope, entry)
     try:
         yield
     finally:
         # Not `reset`: a generator's block may be closed from another context.
         if SCOPE.get() is scope:
-            SCOPE.set(before)
+            _set(before, entry_before)
+
+
+def enter_trial(scope: Scope) -> None:
+    """Make the current context a trial's, whatever blocks and roles the search was started in."""
+    _set(scope, None)
+    VISIT.set(None)
+
+
+@contextmanager
+def running(scope: Scope) -> Iterator[None]:
+    """A run in production. Once it has ended, the threads and tasks that it started belong to it no longer."""
+    block = open_block(scope, None, is_run=True)
+    try:
+        yield
+    finally:
+        _close(block)
+
+
+def open_block(scope: Scope, owner: object, *, is_run: bool = False) -> Block:
+    """Put `scope` in force, from an `__enter__` or a context manager's generator."""
+    before, parent, _ = _resolve()
+    generator = _generator_around(sys._getframe(1))
+    block = Block(scope, owner, is_run, generator is not None, own_variables() if generator else {})
+    _open_blocks[block] = generator
+    if generator:
+        _frames.setdefault(generator, []).append(block)
+    _set(scope, _Entry(block, _host(), before, parent))
+    return block
+
+
+def close_block(owner: object) -> bool:
+    """Leave the innermost block that `owner` opened. False if this context is in none."""
+    for entry in _chain(_resolve()[1]):
+        if entry.block.owner is owner:
+            _close(entry.block)
+            return True
+    return False
+
+
+def set_visit(visit: Visit | None) -> None:
+    """Enter or leave a role, in a way that lasts across the yields of a generator that has a block open."""
+    VISIT.set(visit)
+    if (entry := _ENTRY.get()) and entry.block.in_generator and entry.host is _host():
+        entry.block.variables = own_variables()
+
+
+def own_variables() -> Variables:
+    """The context variables of rolecast and its integrations, which go by their names. Others are never copied."""
+    return {variable: value for variable, value in copy_context().items() if variable.name.startswith("rolecast_")}
+
+
+def call_in(variables: Variables, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `function` with variables that `own_variables` gave in another thread."""
+    tokens = [variable.set(value) for variable, value in variables.items()]
+    here, entry = sys._getframe(), _ENTRY.get()
+    if entry and entry.block.in_generator:  # The job may switch to a copy of a context that has lost the block.
+        _frames[here] = [entry.block]
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _frames.pop(here, None)
+        del here  # A frame that refers to itself would keep the job's arguments until the collector runs.
+        for token in tokens:
+            token.var.reset(token)
+
+
+def _resolve() -> tuple[Scope | None, _Entry | None, Block | None]:
+    """The scope and the entry in force, and the block, if any, that a call made here may wrongly be missing."""
+    scope, entry, doubtful = SCOPE.get(), _ENTRY.get(), None
+    on_stack = _blocks_on_stack() if _frames else []
+    while entry and _has_left(entry, on_stack):
+        # Whoever consumed a generator that has ended is plainly outside its run.
+        if not (entry.block.closed and entry.host is _host()):
+            doubtful = entry.block
+        scope, entry = entry.before, entry.parent
+    if on_stack and all(each.block is not on_stack[0] for each in _chain(entry)):
+        block = on_stack[0]
+        if block.scope.run.is_trial or not (scope and scope.run.is_trial):  # A search's loop may run inside a block.
+            return block.scope, _resume(block, scope, entry), None
+    if scope is None and _open_blocks and not doubtful and type(threading.current_thread()).__name__ == _POOL_THREAD:
+        doubtful = next(iter(_open_blocks.copy()), None)
+    in_a_run = doubtful and scope and (scope.run.is_trial or any(each.block.is_run for each in _chain(entry)))
+    return scope, entry, None if in_a_run else doubtful
+
+
+def _has_left(entry: _Entry, on_stack: list[Block]) -> bool:
+    block = entry.block
+    if block.in_generator and entry.host is _host():
+        # A plain block reaches the generator's consumer while it is open, as a pytest fixture needs.
+        return block.closed or (block.is_run and block not in on_stack)
+    return block.closed and block.is_run
+
+
+def _resume(block: Block, before: Scope | None, parent: _Entry | None) -> _Entry:
+    """Enter a generator's block again, so that the tasks which it starts from here on inherit it."""
+    for variable, value in block.variables.items():
+        if variable.get(None) is None:
+            variable.set(value)
+    entry = _Entry(block, _host(), before, parent)
+    _set(block.scope, entry)
+    return entry
+
+
+def _close(block: Block) -> None:
+    block.closed = True
+    if generator := _open_blocks.pop(block, None):
+        _frames[generator].remove(block)
+        if not _frames[generator]:
+            del _frames[generator]
+    for entry in _chain(_ENTRY.get()):
+        if entry.block is block:
+            _set(entry.before, entry.parent)
+
+
+def _blocks_on_stack() -> list[Block]:
+    """Those of the generators that led to this call, innermost first."""
+    blocks: list[Block] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if found := _frames.get(frame):
+            blocks += (block for block in found[::-1] if not block.closed)
+        frame = frame.f_back
+    return blocks
+
+
+def _generator_around(frame: FrameType) -> FrameType | None:
+    """The frame with the `with` statement, if it is a generator's. Context managers in between are passed over."""
+    while frame.f_back and (_is_entering(frame) or (frame.f_code.co_flags & _GENERATOR and _is_entering(frame.f_back))):
+        frame = frame.f_back
+    return frame if frame.f_code.co_flags & _GENERATOR else None
+
+
+def _is_entering(frame: FrameType) -> bool:
+    return frame.f_code.co_name in ("__enter__", "__aenter__", "enter_context", "enter_async_context")
+
+
+def _chain(entry: _Entry | None) -> Iterator[_Entry]:
+    while entry:
+        yield entry
+        entry = entry.parent
+
+
+def _host() -> object:
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return task or threading.current_thread()
+
+
+def _set(scope: Scope | None, entry: _Entry | None) -> None:
+    SCOPE.set(scope)
+    _ENTRY.set(entry)
+
+
+def has_context() -> bool:
+    return SCOPE.get() is not None or VISIT.get() is not None

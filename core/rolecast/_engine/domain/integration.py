@@ -22,7 +22,7 @@ class Agent:
     """Raises `UsageError` for a name that can't be a role, before any call."""
     check_model: Callable[[Model], None] = lambda model: None
     """Raises `UsageError` or `MissingExtra` for a candidate that this framework can't use."""
-    sources: Sequence[object] = ()
+    sources: Iterable[object] = ()
     """Functions, classes and strings that define its behaviour. A study notices when they change."""
     check_input: Callable[[Any], object] = lambda input: None
     """Raises `UsageError` for an input that it can't run."""

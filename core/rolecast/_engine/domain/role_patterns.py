@@ -14,6 +14,7 @@ from rolecast._util.plain_data import as_list
 PatternsData: TypeAlias = dict[str, str | dict[str, str]]
 GivenPatterns: TypeAlias = Mapping[str, str | re.Pattern[str] | Mapping[str, str | re.Pattern[str]]]
 
+DEFAULT_ROLE = "agent"
 _FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 

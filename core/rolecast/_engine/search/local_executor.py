@@ -18,7 +18,7 @@ from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
 from rolecast._engine.calls.run import Run
-from rolecast._engine.calls.scope import SCOPE, VISIT, Route, Scope
+from rolecast._engine.calls.scope import Route, Scope, enter_trial
 from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
 from rolecast._engine.calls.tools.permission import Guard, guards
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
@@ -230,8 +230,7 @@ class _RunningTrial:
         return step
 
     def _enter(self, scope: Scope) -> None:
-        SCOPE.set(scope)
-        VISIT.set(None)
+        enter_trial(scope)
         if self._activity:
             self._activity.attach()
 
