@@ -5,52 +5,36 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.role_patterns import RolePatterns
 from rolecast._engine.search.lineup import Lineup
+from rolecast._serving import combo_file
+from rolecast._serving.combo_file import ComboFile
 from rolecast._util.errors import UsageError, located
 
-if TYPE_CHECKING:
-    from rolecast._serving.combo_file import ComboFile
 
-
-def build_lineup(models: Any, contenders: Any) -> Lineup:
-    files = _files(contenders)
-    others = {name: each for name, each in contenders.items() if name not in files} if files else contenders
-    lineup = Lineup([AS_WRITTEN] if models is None else models, others)
+def build_lineup(models: Any, contenders: Any, roles: object) -> tuple[Lineup, RolePatterns]:
+    """The patterns are the search's own and then its combo files', whose roles would otherwise name no call."""
+    if not isinstance(contenders, Mapping):
+        raise UsageError(f"contenders must map a name to a combo or a cascade, not {contenders!r}.")
+    files = {name: path for name, path in contenders.items() if isinstance(path, (str, os.PathLike))}
+    others = {name: contender for name, contender in contenders.items() if name not in files}
+    lineup, patterns = Lineup([AS_WRITTEN] if models is None else models, others), RolePatterns.given(roles)
     lineup.proposing = models is None
     for name, path in files.items():
         with located(f"Contender {name!r}"):
-            lineup.add_contender(name, _read(path, lineup.models))
-    return lineup
-
-
-def with_patterns_of(contenders: Any, roles: object) -> RolePatterns:
-    """The search's own patterns and those of its combo files, whose roles would otherwise name no call."""
-    patterns = RolePatterns.given(roles)
-    for path in _files(contenders).values():
-        from rolecast._serving import combo_file
-
-        patterns = patterns.then(combo_file.load(path).patterns)
-    return patterns
-
-
-def _files(contenders: Any) -> dict[str, Any]:
-    given = contenders.items() if isinstance(contenders, Mapping) else ()
-    return {name: path for name, path in given if isinstance(path, (str, os.PathLike))}
-
-
-def _read(path: str | os.PathLike[str], known: Mapping[str, Model]) -> dict[str, Model]:
-    from rolecast._serving import combo_file
-
-    file = combo_file.load(path)
-    with located(path):
-        if file.cascade is not None:
-            raise UsageError(f"It only names the cascade {file.cascade!r}. Give the cascade itself as the contender.")
-        return fixed_combo(file, known)
+            file = combo_file.load(path)
+            with located(path):
+                if file.cascade is not None:
+                    raise UsageError(
+                        f"It only names the cascade {file.cascade!r}. Give the cascade itself as the contender."
+                    )
+                lineup.add_contender(name, fixed_combo(file, lineup.models))
+        patterns = patterns.then(file.patterns)
+    return lineup, patterns
 
 
 def fixed_combo(file: ComboFile, known: Mapping[str, Model]) -> dict[str, Model]:

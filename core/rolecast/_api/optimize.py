@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
-from rolecast._api.config import AGENT_OPTIONS, load_settings
-from rolecast._api.keywords import SearchKeywords, resolve_settings
+from rolecast._api.config import AGENT_OPTIONS, load_settings, resolve_settings
+from rolecast._api.keywords import SearchKeywords
 from rolecast._api.result import Result
 from rolecast._engine.domain.integration import Agent, Integration
 from rolecast._engine.search.own_loop import run_on_own_loop

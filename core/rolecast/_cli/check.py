@@ -9,7 +9,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from rolecast._api.keywords import resolve_settings
+from rolecast._api.config import resolve_settings
 from rolecast._cli.check_roles import proposed_roles
 from rolecast._cli.check_text import shown
 from rolecast._cli.check_tools import tool_notes, tools_found

@@ -11,7 +11,8 @@ from typing import Any
 
 import tomli_w
 
-from rolecast._api.config import EXAMPLES, VERSION, find_config, read_setting
+from rolecast._api.config import VERSION, find_config, read_setting
+from rolecast._api.keywords import SETTINGS
 from rolecast._cli.flags import given_settings
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output
@@ -19,7 +20,6 @@ from rolecast._engine.calls.hooks import hooked
 from rolecast._engine.calls.redaction import describe_error
 from rolecast._engine.calls.tools.permission import MODES_EXPLAINED, Guard, guards, skip_lines, tools_in_memory
 from rolecast._engine.domain.tools import OTHERS, Tool, ToolModes
-from rolecast._engine.search.settings import DEFAULT_BUDGET
 from rolecast._util import langgraph_json
 from rolecast._util.errors import UsageError
 from rolecast._util.files import write_file
@@ -33,7 +33,7 @@ _HEADING = (
 )
 _MODELS = f"""
 # Cheaper models are proposed from the providers that the agent calls today. To choose your own:
-# models = {EXAMPLES["models"]}
+# models = {SETTINGS["models"].example}
 """
 _GOAL = "\n# [goal]\n# max_loss = 0.02  # the cheapest combo within two points of today's agent\n"
 _TOOLS = "\n# A tool that may change something runs in a search only as its mode says.\n" + "".join(
@@ -53,10 +53,10 @@ def init(options: Namespace, output: Output) -> Exit:
     if "command" in given:
         guesses.pop("target", None)
     table: dict[str, Any] = {key: found[0] for key, found in guesses.items() if len(found) == 1} | given
-    table.setdefault("budget", DEFAULT_BUDGET)
+    table.setdefault("budget", SETTINGS["budget"].default)
     missing = [key for key in (*guesses, "score") if key not in table]
-    to_fill = "".join(f"# {key} = {EXAMPLES[key]}\n" for key in missing)
-    ordered = {"version": VERSION, **{key: table[key] for key in EXAMPLES if key in table}, **table}
+    to_fill = "".join(f"# {key} = {SETTINGS[key].example}\n" for key in missing)
+    ordered = {"version": VERSION, **{key: table[key] for key in SETTINGS if key in table}}
     text = _HEADING + (to_fill and f"\n# Fill these in:\n{to_fill}") + ("" if "models" in table else _MODELS)
     modes, writers = ordered.pop("tools", {}), _tools_without_a_mode(table, output)
     text += "\n" + tomli_w.dumps(ordered)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rolecast._api.config import AGENT_OPTIONS, missing_settings, read_config, read_setting
-from rolecast._api.keywords import SearchKeywords
+from rolecast._api.keywords import KEYWORDS, SETTINGS
 from rolecast._cli.flags import given_settings
 from rolecast._cli.output import Output
 from rolecast._engine.domain.integration import Agent
@@ -26,7 +26,6 @@ from rolecast._util.plain_data import as_list
 from rolecast._util.text import count
 
 LAUNCH_VERSION = 1
-_BY_FIELD = ("conversation", "goal", "limits", "prices", "roles", *AGENT_OPTIONS)
 _ONE_AGENT = {"target", "command"}
 _FLAGS = {
     "target": "app.py:graph",
@@ -39,14 +38,16 @@ _KINDS = (
 )
 
 
-class Setting(NamedTuple):
+class Written(NamedTuple):
+    """A setting's value as the config file or a flag gave it."""
+
     value: Any
     folder: Path
     """What its paths are relative to."""
     file: Path | None = None
 
 
-class Launch(dict[str, Setting]):
+class Launch(dict[str, Written]):
     """What a search is launched with, as it was written. The study keeps it, for `resume`."""
 
     @classmethod
@@ -55,11 +56,11 @@ class Launch(dict[str, Setting]):
         launch, folders = cls(), [Path.cwd()]
         if (found := read_config(options.config)) is not None:
             path, table = found
-            launch.update({key: Setting(value, path.parent, path) for key, value in table.items()})
+            launch.update({key: Written(value, path.parent, path) for key, value in table.items()})
             folders.append(path.parent)
         project = next((folder for folder in folders if (folder / langgraph_json.FILE).is_file()), None)
         if project and not launch.keys() & _ONE_AGENT:
-            launch["target"] = Setting(langgraph_json.FILE, project)
+            launch["target"] = Written(langgraph_json.FILE, project)
         return launch
 
     @classmethod
@@ -73,7 +74,7 @@ class Launch(dict[str, Setting]):
     def from_data(cls, data: Mapping[str, Any], store: Path) -> tuple[Launch, Path]:
         """Those of a stored study, and the folder that it ran in."""
         check_version("This study", data["version"], LAUNCH_VERSION)
-        kept = {key: Setting(value, store.parent / folder) for key, (value, folder) in data["settings"].items()}
+        kept = {key: Written(value, store.parent / folder) for key, (value, folder) in data["settings"].items()}
         return cls(kept), store.parent / data["folder"]
 
     def to_data(self, store: Path) -> dict[str, Any]:
@@ -92,14 +93,14 @@ class Launch(dict[str, Setting]):
                 self.pop(key, None)
         for key, value in flags.items():
             before = self.value(key)
-            if key in _BY_FIELD and isinstance(before, dict) and isinstance(value, dict):
+            if SETTINGS[key].merges and isinstance(before, dict) and isinstance(value, dict):
                 value = before | value
             elif key == "tools" and before is not None:
                 self[key] = _with_tools(self[key], value)
                 continue
             elif key == "models":
                 value = _as_defined(value, before)
-            self[key] = Setting(value, Path.cwd())
+            self[key] = Written(value, Path.cwd())
 
     def add_models(self, added: Any, roles: Sequence[str]) -> None:
         """`roles` are the study's, for when a plain list must become a list for each role."""
@@ -113,7 +114,7 @@ class Launch(dict[str, Setting]):
                 models[group] = as_list(models.get(group)) + listed
         else:
             models = as_list(before) + added
-        self["models"] = Setting(models, Path.cwd())
+        self["models"] = Written(models, Path.cwd())
 
     def drop_model(self, label: str) -> None:
         def without(listed: Any) -> list[Any]:
@@ -128,7 +129,7 @@ class Launch(dict[str, Setting]):
         )
         if not (all(left.values()) if isinstance(left, dict) else left):
             raise UsageError(f"Without {label}, a role would have no candidate. Add another with --model.")
-        self["models"] = Setting(left, Path.cwd())
+        self["models"] = Written(left, Path.cwd())
 
     def value(self, key: str) -> Any:
         return self[key].value if key in self else None
@@ -159,7 +160,7 @@ class Launch(dict[str, Setting]):
 
     def keywords(self, agent: Agent, output: Output) -> dict[str, Any]:
         """What `optimize` would be given. It says how the dataset was read."""
-        keywords = {key: self.read(key) for key in self if key in SearchKeywords.__annotations__}
+        keywords = {key: self.read(key) for key in self if key in KEYWORDS}
         path, input, expected = keywords["dataset"], self.read("input"), self.read("expected")
         keywords["dataset"] = Dataset.load(path, input=input, expected=expected)
         # One --input may mean a value or a dict with one key, and the agent tells which.
@@ -177,12 +178,12 @@ def missing_flags(keys: Sequence[str]) -> UsageError:
     return UsageError(f"{missing_settings(keys)}\n\nOn the command line: {' '.join(_FLAGS[key] for key in keys)}")
 
 
-def _with_tools(before: Setting, flags: Mapping[str, str]) -> Setting:
+def _with_tools(before: Written, flags: Mapping[str, str]) -> Written:
     """A flag for one tool, or for all the others, must not drop a stand-in."""
     table = before.value if isinstance(before.value, dict) else {OTHERS: before.value}
     if before.folder != Path.cwd():
         flags = {name: read_setting("target", mode, Path.cwd()) for name, mode in flags.items()}
-    return Setting({**table, **flags}, before.folder, before.file)
+    return Written({**table, **flags}, before.folder, before.file)
 
 
 def _as_defined(models: Any, before: Any) -> Any:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn, TextIO
 
-from rolecast._cli.flags import add_goal_flags, add_search_flags, number, share, whole
+from rolecast._cli.flags import add_setting_flags, number, share, whole
 from rolecast._util.errors import UsageError, did_you_mean
 
 _EXAMPLE = """\
@@ -18,6 +18,7 @@ example:
   rolecast report
 """
 _LATEST = "a study's name (default: the latest)"
+_TARGET = "a graph, factory, Agent or function, as app.py:graph, package.module:name or langgraph.json[:GRAPH]"
 _FROM_CONFIG = "What you leave out comes from rolecast.toml, or [tool.rolecast] in pyproject.toml."
 
 _VERIFY_FLAGS = """
@@ -25,6 +26,13 @@ _VERIFY_FLAGS = """
     --repeats --budget --price --max-trials --trial-seconds --trial-calls --trial-dollars --concurrency --executor
     --progress --context --configurable --conversation --user --max-turns --on-interrupt --tool --volatile
 """
+# Whether each command takes a setting's flag. The target is an argument, except where it has to replace a stored one.
+_TAKES: dict[str, Callable[[str, str], bool]] = {
+    **dict.fromkeys(("init", "check", "run"), lambda setting, flag: setting != "target"),
+    "resume": lambda setting, flag: setting not in ("study", "store"),
+    "verify": lambda setting, flag: flag in _VERIFY_FLAGS.split(),
+    "replay": lambda setting, flag: setting == "goal",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,6 +57,8 @@ def parse(arguments: Sequence[str], stdout: TextIO) -> argparse.Namespace | None
                 parser.parse_args(arguments or ["--help"])
                 parser.error("the command comes first")
             command = commands[arguments[0]]
+            if takes := _TAKES.get(arguments[0]):
+                add_setting_flags(command, takes)
             options, unknown = command.parse_known_intermixed_args(arguments[1:])
     except SystemExit:
         stdout.flush()
@@ -88,37 +98,34 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
             added.add_argument("--store", metavar="FOLDER", help="where studies are kept (default: .rolecast)")
         if usage.startswith("[STUDY]"):
             added.add_argument("study", nargs="?", metavar="STUDY", help=_LATEST)
+        if usage.startswith("COMBO_FILE"):
+            added.add_argument("file", metavar="COMBO_FILE", help="as from: rolecast export")
+        if usage.endswith("[FILE:NAME]"):
+            added.add_argument("target", nargs="?", metavar="FILE:NAME", help=_TARGET)
         return added
 
     init = command("init", "init:init", "write rolecast.toml", "[FILE:NAME]")
     init.add_argument("--force", action="store_true", help="replace the settings that this folder has")
-    add_search_flags(init)
 
     about = "try the agent and each model, and show what a search could save and cost"
     check = command("check", "check:check", about, "[FILE:NAME]", _FROM_CONFIG)
     check.add_argument("--datapoints", type=whole, default=2, metavar="N", help="how many to run (default: 2)")
     check.add_argument("--check-budget", type=number, metavar="DOLLARS", help="the most it may spend (default: 1)")
-    add_search_flags(check)
 
     run = command("run", "run:run", "search for each role's best model", "[FILE:NAME]", _FROM_CONFIG)
     _add_outcome_flags(run)
-    add_search_flags(run)
 
     more = "It keeps the study's settings. --model adds to its models, and other flags replace a setting."
     resume = command("resume", "run:resume", "continue a study", "[STUDY]", more)
     resume.add_argument("--add-budget", type=number, metavar="DOLLARS", help="raise the budget by this much")
     resume.add_argument("--drop-model", action="append", metavar="NAME", help="leave a candidate out from now on")
     _add_outcome_flags(resume)
-    add_search_flags(resume, resuming=True)
 
     about = "measure a combo file's combo afresh, against its evidence"
     more = f"It exits with 0 if the score holds, 6 if it is worse, and 7 if it can't tell. {_FROM_CONFIG}"
     verify = command("verify", "verify:verify", about, "COMBO_FILE [FILE:NAME]", more)
-    verify.add_argument("file", metavar="COMBO_FILE", help="as from: rolecast export")
     about = "the drop in score to rule out (default: the file's max_loss)"
     verify.add_argument("--margin", type=share, metavar="SCORE", help=about)
-    verify.set_defaults(only_flags=_VERIFY_FLAGS.split())
-    add_search_flags(verify)
 
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result", "[STUDY]")
@@ -162,4 +169,3 @@ def _add_replay_flags(parser: _Parser) -> None:
     add("--concurrency", type=whole, default=20, metavar="N", help="trials in flight (default: 20)")
     add("--prices", metavar="FILE", help="a CSV file of the models' list prices")
     add("--weighted", action="store_true", help="weigh cost so that the dearest combo pays ten points")
-    add_goal_flags(parser)

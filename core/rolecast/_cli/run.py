@@ -8,12 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from rolecast._api.keywords import resolve_settings
+from rolecast._api.config import resolve_settings
 from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import REPORT, Result, analysis_of
 from rolecast._api.store import DEFAULT_STORE, Store
 from rolecast._cli.flags import given_settings
-from rolecast._cli.launch import Launch, Setting, missing_flags
+from rolecast._cli.launch import Launch, Written, missing_flags
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import destination, find_store
 from rolecast._serving import combo_file
@@ -46,7 +46,7 @@ def resume(options: Namespace, output: Output) -> Exit:
         )
     flags = given_settings(options)
     if "models" not in launch and study.design.roles and ("models" in flags or options.drop_model):
-        launch["models"] = Setting(study.design.roles, folder)  # Those that were proposed.
+        launch["models"] = Written(study.design.roles, folder)  # Those that were proposed.
     if "models" in flags:
         launch.add_models(flags.pop("models"), list(study.design.roles))
     for label in options.drop_model or ():
@@ -58,7 +58,7 @@ def resume(options: Namespace, output: Output) -> Exit:
         used = sum(study.spending().values()) + study.unconfirmed()
         flags["budget"] = max(study.design.budget or 0.0, used) + options.add_budget
     launch.overlay(flags)
-    launch.update(study=Setting(study.name, folder), store=Setting(str(store), folder))
+    launch.update(study=Written(study.name, folder), store=Written(str(store), folder))
     return _search(launch, folder, options, output)
 
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rolecast._analysis.verification import Finding, Recorded, Verifier
+from rolecast._api.config import resolve_settings
 from rolecast._api.contenders import fixed_combo
-from rolecast._api.keywords import resolve_settings
 from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import Result, analysis_of
 from rolecast._api.store import Store

@@ -94,7 +94,7 @@ def test_what_the_caller_passed_is_not_loaded():
         ("[goal]\ntolerence = 0.1", "Did you mean 'tolerance'"),
         ("[goal]\ntolerance = 0.1\nbudget = 5", r"Move it above \[goal\]"),
         ('[models]\nplanner = ["openai:gpt-5"]\nbudget = 5', r"after \[models\]"),
-        ('budget = "$5"', "budget must be a number"),
+        ('budget = "$5"', "budget, in dollars, must be a finite number"),
         ('cache = "false"', "true or false"),
         ("repeats = 1.5", "whole number"),
         ('models = ["opnai:gpt-5"]', "Did you mean 'openai:gpt-5'"),

@@ -16,7 +16,9 @@ from rolecast._util.errors import UsageError
 
 
 class Lineup:
-    def __init__(self, models: Any, contenders: Any) -> None:
+    """The candidates of each role, and the contenders. `models` is a list for every role, or one for each."""
+
+    def __init__(self, models: Any, contenders: Mapping[str, Any]) -> None:
         self.models: dict[str, Model] = {}
         self.roles: dict[str, list[str]] = {}
         """Role to labels. Empty until the roles of a plain list are found."""
@@ -34,8 +36,6 @@ class Lineup:
             raise UsageError("models is empty. Give a list of models, or a list for each role.")
         else:
             self.set_roles(models)
-        if not isinstance(contenders, Mapping):
-            raise UsageError(f"contenders must map a name to a combo or a cascade, not {contenders!r}.")
         for name, contender in contenders.items():
             self.add_contender(name, contender)
 

@@ -133,7 +133,7 @@ def test_copies_with_other_labels_are_counted_in_the_note():
 
 
 def test_copies_in_a_stored_study_are_repeats(monkeypatch):
-    monkeypatch.setattr("rolecast._api.keywords.without_copies", lambda dataset: (list(dataset), None))
+    monkeypatch.setattr("rolecast._api.config.without_copies", lambda dataset: (list(dataset), None))
     with serve(lambda request: request.prompt.split()[-1]) as provider:
         result = run(provider, NUMBERS[:5] * 30, selector="brute_force")
     assert (result.best.trials, result.best.datapoints, result.verdict) == (150, 5, "likely")
