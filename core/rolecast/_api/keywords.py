@@ -308,7 +308,7 @@ _AGENT = {
 }
 _COLUMNS = {
     "input": Setting(
-        Flag("--input COLUMN", "a column or a '{a} {b}' template; several make a dict", repeats=True), written=_Columns
+        Flag("--input COLUMN", "the input's column, or a '{a} {b}' template", repeats=True), written=_Columns
     ),
     "expected": Setting(
         Flag("--expected COLUMN", "the expected answer's column", repeats=True),

@@ -120,13 +120,14 @@ def _prepare(
 
 def wire_search(target: Target, agent: Agent, settings: Settings) -> Search:
     # Integrations import this module through `rolecast.plugin`, and serving needs none of these.
+    from rolecast._api.extensions import EXTENSIONS
     from rolecast._engine.search.search import Search
     from rolecast._report.progress import Progress
     from rolecast._serving.escalation.doubt import read_call
     from rolecast._tracing import Spans
 
     target, agent = target.in_conversation(agent, settings.conversation)
-    return Search(target, agent, settings, Spans(), Progress(settings.progress), read_call)
+    return Search(target, agent, settings, Spans(), Progress(settings.progress), read_call, EXTENSIONS)
 
 
 def run_search(prepared: Search) -> Result:

@@ -26,6 +26,10 @@ class _ModelData(Table):
     replicas: list[StrictStr] = Field(default=[], strict=False)
 
 
+MODEL_OPTIONS = tuple(_ModelData.model_fields)[1:]
+"""What a model's table may hold beside its name, wherever it is written."""
+
+
 def model_to_data(model: Model) -> dict[str, Any]:
     """The arguments that were given. A framework's model object is only named: `object` is true."""
     if isinstance(model, Composite):
@@ -68,8 +72,8 @@ def model_from_data(data: object) -> Model:
     if isinstance(data, str):
         return Model(data)
     if not isinstance(data, Mapping) or not isinstance(data.get("name"), str):
-        _, *others = _ModelData.model_fields
-        raise UsageError(f"A model is a name or a table with a name and any of {', '.join(others)}; not {shown(data)}.")
+        options = ", ".join(MODEL_OPTIONS)
+        raise UsageError(f"A model is a name or a table with a name and any of {options}; not {shown(data)}.")
     with located(f"Model {data['name']}"):
         given = validate(_ModelData, dict(data))
         price = None if given.price is None else price_from_data(given.price)
@@ -78,6 +82,8 @@ def model_from_data(data: object) -> Model:
 
 def price_from_data(data: object) -> Price:
     """`Price` checks the values."""
+    if isinstance(data, Price):
+        return data
     names = [field.name for field in dataclasses.fields(Price)]
     check_keys(data if isinstance(data, Mapping) else (), names)
     if not isinstance(data, Mapping) or not {"input", "output"} <= data.keys():

@@ -20,7 +20,6 @@ from rolecast._engine.domain.scorer import Scorer
 from rolecast._engine.domain.selector import Observation, Selector
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._engine.search.lineup import Lineup
-from rolecast._engine.search.priors import Prior
 from rolecast._util.errors import UsageError
 
 
@@ -40,7 +39,7 @@ class Settings:
     conversation: ConversationSetting | None
     selector: Selector
     prior: Any
-    priors: Sequence[Prior] = ()
+    priors: Sequence[Any] = ()
     seed: int
     repeats: int
     holdout: float
