@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from autogen_core.tools import BaseTool
 
-from rolecast import UsageError
 from rolecast.plugin import Agent, Integration, Patches, Tool
-from rolecast_autogen import _client_hooks, _clients, _running, _tools, _visits
-from rolecast_autogen._conversation import converse
-from rolecast_autogen._factories import as_factory
+from rolecast_autogen import _adapting, _client_hooks, _running, _tools, _visits
 
 
 class AutoGen(Integration):
@@ -31,27 +27,7 @@ class AutoGen(Integration):
         return _tools.describe(value)
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
-        factory = as_factory(target)
-        if factory is None or (survey := factory.survey()) is None:
-            return None
-        if options:
-            raise UsageError(f"A team takes only its task, not {', '.join(options)}. Set that in its factory.")
-
-        def check_input(input: Any) -> None:
-            survey.check_unattended()  # Only a search checks inputs, and a deployment may well have a person to ask.
-            _running.as_task(input)
-
-        return Agent(
-            run=_running.runner(factory),
-            check_roles=survey.check_roles,
-            check_model=_clients.check_model,
-            check_input=check_input,
-            converse=functools.partial(converse, factory),
-            check_turn=_running.as_task,
-            sources=[factory.build, *survey.sources()],
-            more_sources=survey.code(),
-            tools=lambda: filter(None, map(_tools.describe, survey.parts)),
-        )
+        return _adapting.adapt(target, **options)
 
 
 integration = AutoGen()
