@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
-from rolecast._engine.calls.drivers import Sender, adrive, drive
 from rolecast._engine.calls.latency import replay_hold
-from rolecast._engine.calls.path import Steps
+from rolecast._engine.calls.steps import Sender, Steps, adrive, drive, send, sleep
 
 Answers: TypeAlias = dict[tuple[bytes, int], tuple[object, float]]
 """By a request's digest and occurrence, its saved response and the seconds that it took."""
@@ -38,10 +37,10 @@ class Fetches:
         self._occurrences: Counter[bytes] = Counter()
 
     def perform(self, fetch: Fetch) -> Any:
-        return drive(self._steps(fetch), fetch)
+        return drive(self._steps(fetch))
 
     async def aperform(self, fetch: Fetch) -> Any:
-        return await adrive(self._steps(fetch), fetch)
+        return await adrive(self._steps(fetch))
 
     def _steps(self, fetch: Fetch) -> Steps[Any]:
         digest, started = hashlib.sha256(fetch.fingerprint()).digest(), self._clock()
@@ -50,10 +49,10 @@ class Fetches:
             key = digest, self._occurrences[digest]
         if key in self.answers:
             saved, seconds = self.answers[key]
-            yield replay_hold(seconds)
+            yield sleep(replay_hold(seconds))
             self._took(started, seconds)
             return fetch.load(saved)
-        response = yield None
+        response = yield send(fetch)
         if (saved := fetch.save(response)) is not None:
             self.answers[key] = saved, self._clock() - started
         return response

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from rolecast._engine.calls.drivers import adrive, drive
 from rolecast._engine.calls.inside import current_role, stop_search
-from rolecast._engine.calls.path import Steps
 from rolecast._engine.calls.redaction import short_line
-from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope
+from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope, entered
+from rolecast._engine.calls.steps import Step, Steps, adrive, drive
 from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Fetches
@@ -47,13 +46,13 @@ def tool_fetches() -> Fetches | None:
 def run_tool(exchange: ToolExchange) -> Any:
     """Run, replay or stand in for the tool call that `exchange` describes, and record it."""
     path = _path(exchange)
-    return exchange.run() if path is None else drive(path.steps(blocking=True), path)
+    return exchange.run() if path is None else drive(path.steps(blocking=True))
 
 
 async def arun_tool(exchange: ToolExchange) -> Any:
     """`run_tool` on the running event loop."""
     path = _path(exchange)
-    return await (exchange.run() if path is None else adrive(path.steps(blocking=False), path))
+    return await (exchange.run() if path is None else adrive(path.steps(blocking=False)))
 
 
 def _path(exchange: ToolExchange) -> _ToolPath | None:
@@ -83,15 +82,17 @@ class _ToolPath:
         self.parent = self._outer[0] if self._outer and not self._outer[0].called_a_model else None
         """The tool whose own code makes this call, rather than an agent inside it."""
 
-    def send(self) -> Any:
-        if self._stand_in is None:
-            return self._exchange.run()
-        return self._exchange.from_stand_in(calling.wait_for(self._stand_in()))
+    def _run(self, inside: Scope) -> Any:
+        with entered(inside):
+            if self._stand_in is None:
+                return self._exchange.run()
+            return self._exchange.from_stand_in(calling.wait_for(self._stand_in()))
 
-    async def asend(self) -> Any:
-        if self._stand_in is None:
-            return await self._exchange.run()
-        return self._exchange.from_stand_in(await calling.acall(self._stand_in))
+    async def _arun(self, inside: Scope) -> Any:
+        with entered(inside):
+            if self._stand_in is None:
+                return await self._exchange.run()
+            return self._exchange.from_stand_in(await calling.acall(self._stand_in))
 
     def steps(self, *, blocking: bool) -> Steps[Any]:
         exchange, tools, scope = self._exchange, self._tools, self._scope
@@ -102,7 +103,7 @@ class _ToolPath:
         started = self._supervisor.clock()
 
         def send() -> Steps[Any]:
-            return (yield inside)
+            return (yield Step(lambda: self._run(inside), lambda: self._arun(inside)))
 
         try:
             result = yield from replay.steps(send, blocking=blocking) if replay else send()

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from rolecast._engine.calls.broker import Busy, CachedCall, KeptResult, ResultAsk
 from rolecast._engine.calls.latency import Timing, replay_hold, true_latency
-from rolecast._engine.calls.path import Steps, TimedWait, this_thread
 from rolecast._engine.calls.scope import POOL_JOB, Scope
+from rolecast._engine.calls.steps import Steps, result_of, sleep, this_thread, wait_for
 from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.tools.exchange import ToolExchange
 from rolecast._engine.calls.tools.fetches import Answers, Fetches
@@ -49,7 +49,7 @@ class Replay:
                 self._ran_live(f"has a stored result that can't be read ({error})")
             else:
                 if not isinstance(unpacked, dict):
-                    yield replay_hold(answer.entry.latency)
+                    yield sleep(replay_hold(answer.entry.latency))
                     return self._put_back(answer.entry.latency, *unpacked)
                 self._ran_live(_FETCHES_REPLAYED)
                 self._running.fetches = Fetches(unpacked, self._supervisor.clock, self._took)
@@ -68,7 +68,7 @@ class Replay:
 
     def _result_of(self, future: Future[T]) -> Steps[T]:
         while not future.done():
-            yield TimedWait(future)
+            yield wait_for(future)
             self._supervisor.check_open()
         return future.result()
 
@@ -89,7 +89,7 @@ class Replay:
         finally:
             stored = self._broker.keep_result(ask, outcome, self._supervisor.purpose)
         if stored:
-            yield stored
+            yield result_of(stored)
         return result
 
     def _keep_fetches(self, ask: ResultAsk, answers: Answers) -> None:
