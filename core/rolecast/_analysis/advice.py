@@ -22,6 +22,8 @@ _MOST_TO_SETTLE = 20_000
 
 @dataclass(frozen=True)
 class Advice:
+    """A verdict, and what it rests on."""
+
     verdict: Verdict
     ground: Ground
     keep_baseline: bool

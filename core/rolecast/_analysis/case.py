@@ -29,6 +29,8 @@ _NOTICEABLE = 0.05
 
 @dataclass(frozen=True)
 class Case:
+    """A combo's measurements beside the baseline's."""
+
     goal: Goal
     unlabelled: bool
     phase: PhaseAnalysis

@@ -105,6 +105,11 @@ def role_costs(roles: Iterable[str], measured: Measurements) -> dict[str, float 
     return costs
 
 
+def covering(roles: Iterable[str], called: str) -> str | None:
+    """The role whose model serves calls under this name, as `research` does for `research/model`."""
+    return max((role for role in roles if f"{called}/".startswith(f"{role}/")), key=len, default=None)
+
+
 def _mean(values: Floats) -> float:
     return math.fsum(values.tolist()) / len(values) if len(values) else math.nan
 

@@ -23,6 +23,8 @@ _NEARLY = 0.03
 
 
 class PhaseAnalysis:
+    """Ranks and compares the combos of the search, or of the holdout."""
+
     def __init__(
         self, snapshot: StudySnapshot, measurements: Mapping[Combo, Measurements], scale: Scale, *, contest: bool = True
     ) -> None:

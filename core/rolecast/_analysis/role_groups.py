@@ -17,7 +17,8 @@ _PHRASE_WORDS = range(8, 2, -1)
 _SHARED_OPENING = 8
 _SHARED_PAIRS = 0.6
 _WORD = re.compile(r"\w{1,24}")  # A script without spaces is read in pieces.
-_CLAUSE = re.compile(r"\w+(?:[ -]\w+)*")  # Nothing in it needs escaping, in a pattern or in a shell's quotes.
+# "You are a fact-checker. Be brief" has two clauses. Nothing in one needs escaping, in a pattern or a shell's quotes.
+_CLAUSE = re.compile(r"\w+(?:[ -]\w+)*")
 _FILLER = frozenset(
     re.findall(
         r"\w+",
@@ -35,6 +36,8 @@ class Seen(NamedTuple):
 
 
 class ProposedRole(NamedTuple):
+    """A name for a group of calls, and the pattern that matches them."""
+
     name: str
     pattern: dict[str, str]
     """By part of the instructions."""
@@ -83,6 +86,7 @@ def _grouped(seen: Iterable[Seen]) -> list[_Group]:
             group.inputs.add(input)
             group.members.append(instructions)
     groups = list(exact.values())
+    # Words with digits all read as 0, so that "Today is 2026-05-01" is "Today is 2026-05-02".
     words = {
         group: _WORD.findall(re.sub(r"\w*\d\w*", "0", group.texts[0][:_LONGEST_READ]))
         for group in groups

@@ -21,7 +21,7 @@ _ROUNDING = 1e-9
 
 
 class Standings:
-    """Combos are compared by a cautious score, which keeps one that was lucky on a few datapoints from the top.
+    """Ranks combos by a cautious score, which keeps one that was lucky on a few datapoints from the top.
 
     It is the plain mean for a combo with at least half as many datapoints as the most tried. For the others it is the
     least that they would likely have scored on that many.

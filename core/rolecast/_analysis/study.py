@@ -21,7 +21,7 @@ from rolecast._engine.store.snapshot import StudySnapshot
 
 
 class Analysis:
-    """Its figures are those of `Result`, which says what each means."""
+    """The figures of a study. They are those of `Result`, which says what each means."""
 
     def __init__(self, snapshot: StudySnapshot) -> None:
         self.snapshot, gathered = snapshot, gather(snapshot)
@@ -89,11 +89,7 @@ class Analysis:
     @cached_property
     def suggestions(self) -> list[Suggestion]:
         leader = self.baseline if self.advice.verdict == "keep" else self.best
-        if leader is None or self.snapshot.blind_spots:
-            return []
-        max_loss, lost = self.snapshot.goal.max_loss, self.search.standings.losses.get(leader._key, 0.0)
-        allowance = None if max_loss is None else max(max_loss - max(lost, 0.0), 0.0)
-        return suggest(self.snapshot, self.search.measurements, leader, allowance)
+        return [] if leader is None or self.snapshot.blind_spots else suggest(self.snapshot, self.search, leader)
 
     @property
     def findings(self) -> dict[str, list[ComboResult]]:
@@ -104,10 +100,8 @@ class Analysis:
         return {label: list(dict.fromkeys(map(str, made))) for label, made in sorted(self.snapshot.adaptations.items())}
 
     def _versus_baseline(self, phase: PhaseAnalysis) -> Comparison | None:
-        winner = self.search.winner
-        if winner is None or winner not in phase.measurements:
-            return None
-        return Case.of(self.snapshot, phase, winner).gap
+        best = phase.find(self.search.winner)
+        return Case.of(self.snapshot, phase, best._key).gap if best else None
 
     def _results(self, keys: Iterable[Combo]) -> list[ComboResult]:
         return [self.search.result(key) for key in keys if key in self.search.measurements]

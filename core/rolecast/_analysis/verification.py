@@ -51,6 +51,8 @@ class Recorded:
 
 
 class Finding(NamedTuple):
+    """What a verification concludes."""
+
     verdict: Literal["holds", "worse", "cant_tell"]
     change: float | None = None
     """The score now, minus the estimate then."""

@@ -25,6 +25,8 @@ _LOOKS = 3
 
 
 class WinnersCurse:
+    """Widens the intervals of the winner and its rivals, and marks down their scores, for the luck in the pick."""
+
     def __init__(
         self, winner: Combo | None, entrants: Mapping[Combo, Measurements], goal: Goal, scale: Scale, datapoints: int
     ) -> None:

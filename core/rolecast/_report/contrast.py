@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rolecast._analysis.advice import changed_roles
 from rolecast._analysis.case import Case
-from rolecast._analysis.measurements import role_costs
+from rolecast._analysis.measurements import covering, role_costs
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._analysis.text import title
@@ -156,8 +156,3 @@ def _spelt_out(snapshot: StudySnapshot, label: str) -> str:
     *drafts, to = map(label_in, members_data(data))
     models = f"{' + '.join(drafts)} -> {to}"
     return label if models in label else f"{label} ({models})"
-
-
-def covering(roles: list[str], called: str) -> str | None:
-    """The role whose model serves calls under this name, as `research` does for `research/model`."""
-    return max((role for role in roles if f"{called}/".startswith(f"{role}/")), key=len, default=None)

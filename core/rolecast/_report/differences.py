@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rolecast._analysis.measurements import Measurements
+from rolecast._analysis.measurements import Measurements, covering
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE, Datapoint, Phase, Trial
 from rolecast._engine.domain.shared_roles import roles_in
 from rolecast._engine.domain.space import Combo
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 from rolecast._inputs.scoring.answers import final_answer
-from rolecast._report.contrast import Contrast, covering
+from rolecast._report.contrast import Contrast
 from rolecast._report.failures import Place, place_of
 from rolecast._report.steps import Pair, align, steps_of
 from rolecast._util.errors import UsageError

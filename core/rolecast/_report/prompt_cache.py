@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rolecast._analysis.measurements import covering
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._report.contrast import covering
 from rolecast._report.wording import first_few
 from rolecast._util.text import one_line, per_thousand
 

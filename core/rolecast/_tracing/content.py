@@ -11,6 +11,7 @@ from rolecast._engine.calls.redaction import redact
 from rolecast._util.plain_data import as_list
 
 _OPTED_IN = ("true", "span_only", "span_and_event")
+# Such as gen_ai.input.messages, tool_response, input.value and llm.input_messages.0.message.role.
 _CONTENT = re.compile(
     r"""(^|[._])(message|messages|messages_events|content|prompt|completion|instructions|arguments|stacktrace)$
     | ^(final_result|tool_response|gen_ai\.tool\.call\.result|(input|output)\.value)$

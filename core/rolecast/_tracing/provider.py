@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextvars
+import functools
 import logging
 import os
 import threading
@@ -26,23 +27,23 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 
 _lock = threading.RLock()
 _own: Export | None = None
-_current: tuple[trace.TracerProvider | None, trace.Tracer | None] = (None, None)
 _stuck_flush: threading.Thread | None = None
 
 
 def tracer() -> trace.Tracer | None:
     """None when nothing is traced. It is asked each time, as an application may set its provider at any point."""
-    global _current
-    if (provider := _provider()) is None:
-        return None
-    if provider is not _current[0]:
-        from rolecast._tracing.sdk import stamp_spans_of
+    provider = _provider()
+    return None if provider is None else _tracer_of(provider)
 
-        with _lock:
-            stamp_spans_of(provider)
-            found = provider.get_tracer("rolecast")
-            _current = (provider, None if isinstance(found, trace.NoOpTracer) else found)
-    return _current[1]
+
+@functools.cache
+def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
+    from rolecast._tracing.sdk import Stamp
+
+    if hasattr(provider, "add_span_processor"):
+        provider.add_span_processor(Stamp())
+    found = provider.get_tracer("rolecast")
+    return None if isinstance(found, trace.NoOpTracer) else found
 
 
 def start_export(*, production: bool = False) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-import weakref
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 from typing import Any
@@ -25,22 +24,14 @@ _BATCH_WITH_CONTENT = 64  # Collectors refuse gRPC messages over 4 MB.
 _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http", "http/json": "otlp_json_http"}
 _GRPC_PORT = ":4317"
 
-_stamped: weakref.WeakSet[Any] = weakref.WeakSet()
 
-
-class _Stamp(SpanProcessor):
+class Stamp(SpanProcessor):
     """Puts a run's attributes on the spans that frameworks and the agent's own code start inside it."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if (scope := SCOPE.get()) is not None:
             own = span.attributes or {}
             span.set_attributes({name: value for name, value in scope.run.attributes.items() if name not in own})
-
-
-def stamp_spans_of(provider: trace.TracerProvider) -> None:
-    if hasattr(provider, "add_span_processor") and provider not in _stamped:
-        _stamped.add(provider)
-        provider.add_span_processor(_Stamp())
 
 
 class Export:
@@ -71,6 +62,8 @@ class Export:
 
 
 class _Outlet(SpanExporter):
+    """Cleans spans on their way to an exporter, and notes whether they arrived."""
+
     def __init__(self, exporter: SpanExporter, export: Export) -> None:
         self._exporter, self._export = exporter, export
 

@@ -1,12 +1,14 @@
-"""The spans themselves. Each function does next to nothing when tracing is off."""
+"""The spans, in the words of the GenAI conventions where they have one. With tracing off, they cost next to nothing."""
 
 from __future__ import annotations
 
 import functools
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
 
@@ -14,17 +16,29 @@ from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.listener import CallEnded, Listener
 from rolecast._engine.calls.scope import VISIT
 from rolecast._engine.domain.records import Call, Trial, Verdict
-from rolecast._tracing.attributes import of_call, of_trial, role_of
-from rolecast._tracing.content import content_wanted, encodable
+from rolecast._tracing.content import as_json, as_messages, content_wanted, encodable
 from rolecast._tracing.provider import flush, start_export, tracer
 
 _UNTRACED = nullcontext()
+_OPEN: ContextVar[trace.Span | None] = ContextVar("rolecast_span", default=None)
+"""Our innermost span. Unlike OpenTelemetry's context, it follows a run into its threads."""
+
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 
 
 class OpenSpan:
+    """A span that has begun, and that can be made the current one for a while."""
+
     def __init__(self, span: trace.Span) -> None:
         self._span = span
         self._before = context.Context()
+        self._outer: trace.Span | None = None
 
     @property
     def link(self) -> trace.SpanContext:
@@ -36,20 +50,22 @@ class OpenSpan:
         return trace.format_trace_id(self.link.trace_id) if self.link.trace_flags.sampled else None
 
     def attach(self) -> None:
-        self._before = context.get_current()
+        self._before, self._outer = context.get_current(), _OPEN.get()
+        _OPEN.set(self._span)
         context.attach(trace.set_span_in_context(self._span))
 
     def detach(self) -> None:
+        _OPEN.set(self._outer)
         context.attach(self._before)  # Not `context.detach`: a generator may be closed from another context.
 
     def end(self, error: BaseException | None = None) -> None:
         if isinstance(error, Exception):
-            _mark_failed(self._span, type(error).__name__, str(error) if content_wanted() else None)
+            _mark_failed(self._span, type(error).__name__, str(error))
         self._span.end()
 
     def end_trial(self, trial: Trial | None, verdict: Verdict | None = None) -> None:
         span = self._span
-        span.set_attributes(of_trial(trial) if trial else {"rolecast.status": verdict.kind if verdict else "cut_off"})
+        span.set_attributes(_of_trial(trial) if trial else {"rolecast.status": verdict.kind if verdict else "cut_off"})
         if trial is not None and trial.score is not None:
             evaluation = {"gen_ai.evaluation.name": "score", "gen_ai.evaluation.score.value": float(trial.score)}
             span.add_event("gen_ai.evaluation.result", evaluation)  # type: ignore[arg-type]
@@ -59,6 +75,8 @@ class OpenSpan:
 
 
 class Spans(Listener):
+    """Listens to a search or a deployment, and records what it does as spans."""
+
     @contextmanager
     def searching(self, study: str) -> Iterator[trace.SpanContext | None]:
         """Starts export and flushes at the end. Yields what trials link to."""
@@ -81,20 +99,28 @@ class Spans(Listener):
     def role_entered(self, attributes: Mapping[str, Any], role: str) -> OpenSpan | None:
         if (found := tracer()) is None:
             return None
-        return OpenSpan(found.start_span(f"role {role}", attributes={**attributes, "rolecast.role": role}))
+        return OpenSpan(found.start_span(f"role {role}", _parent(), attributes={**attributes, "rolecast.role": role}))
 
     def call_began(self, attributes: Mapping[str, Any], *, in_trial: bool) -> CallEnded | None:
         if (found := tracer()) is None:
             return None
         # A trial's call outside any marked role gets a role's span of its own, so that all trials look alike.
         lacks_visit = in_trial and VISIT.get() is None
-        return functools.partial(_record_call, found, context.get_current(), attributes, lacks_visit)
+        return functools.partial(_record_call, found, _parent(), attributes, lacks_visit)
 
 
 def run_span(attributes: Mapping[str, Any]) -> AbstractContextManager[object]:
     """For one run in production, inside whatever trace the application has open."""
     found = tracer()
     return _UNTRACED if found is None else _current(found.start_span("run", attributes=attributes))
+
+
+def _parent() -> context.Context:
+    """The current span, or in a thread that has none, ours from where the thread was started."""
+    here, ours = context.get_current(), _OPEN.get()
+    if ours is None or trace.get_current_span(here).get_span_context().is_valid:
+        return here
+    return trace.set_span_in_context(ours, here)
 
 
 def _record_call(
@@ -113,10 +139,10 @@ def _record_call(
     started = ended - int((seconds if call.cached else call.latency) * 1e9)
     visit = None
     if lacks_visit:
-        of_role = {**of_run, "rolecast.role": role_of(call)}
-        visit = found.start_span(f"role {role_of(call)}", under, attributes=of_role, start_time=started)
+        of_role = {**of_run, "rolecast.role": _role_of(call)}
+        visit = found.start_span(f"role {_role_of(call)}", under, attributes=of_role, start_time=started)
         under = trace.set_span_in_context(visit, under)
-    attributes = {**of_run, **of_call(call, request, answer)}
+    attributes = {**of_run, **_of_call(call, request, answer)}
     name = f"{attributes['gen_ai.operation.name']} {request.model}"
     span = found.start_span(name, under, trace.SpanKind.CLIENT, attributes, start_time=started)
     if error_type is not None:
@@ -144,3 +170,66 @@ def _mark_failed(span: trace.Span, kind: str, message: str | None) -> None:
     """Errors quote prompts and answers, so their text is content too."""
     span.set_attribute("error.type", kind)
     span.set_status(trace.StatusCode.ERROR, encodable(message) if message and content_wanted() else kind)
+
+
+def _of_call(call: Call, request: Request, answer: Answer | None) -> dict[str, Any]:
+    usage, host, port = call.usage, None, None
+    with suppress(ValueError):  # A framework's endpoint need not be a URL.
+        endpoint = urlsplit(request.endpoint)
+        host, port = endpoint.hostname, endpoint.port
+    attributes = {
+        "gen_ai.operation.name": "embeddings" if call.kind == "embedding" else "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(request.provider or "", request.provider) or host or "unknown",
+        "gen_ai.request.model": request.model,
+        "gen_ai.response.model": answer.model if answer else None,
+        "gen_ai.agent.name": None if call.scoring else call.role,
+        "server.address": host,
+        "server.port": port,
+        "rolecast.role": _role_of(call),
+        "rolecast.model": call.model,
+        "rolecast.cost": call.cost,
+        "rolecast.spent": call.spent,
+        "rolecast.cache_hit": call.cached,
+        "rolecast.latency": call.latency,
+        "rolecast.escalation": call.escalation and (call.escalation.reason or "draft"),
+        "rolecast.estimated": call.estimated or None,
+    }
+    if call.error is None or any(usage):
+        attributes |= {
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read or None,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write or None,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
+        }
+    if content_wanted():
+        with suppress(Exception):  # A message that can't be shown mustn't cost the agent its answer.
+            if request.messages:
+                attributes["gen_ai.input.messages"] = as_messages(request.messages(), "user")
+            if answer and answer.messages:
+                attributes["gen_ai.output.messages"] = as_messages(answer.messages(), "assistant")
+    return _known(attributes)
+
+
+def _role_of(call: Call) -> str:
+    return "scorer" if call.scoring else call.role
+
+
+def _of_trial(trial: Trial) -> dict[str, Any]:
+    return _known(
+        {
+            "rolecast.status": trial.status,
+            "rolecast.score": trial.score,
+            "rolecast.cost": trial.cost,
+            "rolecast.spent": trial.spent,
+            "rolecast.latency": trial.latency,
+            "rolecast.repeat": trial.repeat,
+            "rolecast.phase": trial.phase,
+            "rolecast.output": as_json(trial.output) if content_wanted() else None,
+            **{f"rolecast.models.{role}": label for role, label in trial.combo.items()},
+        }
+    )
+
+
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

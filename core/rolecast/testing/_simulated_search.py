@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rolecast._analysis.replay.play import holds
+from rolecast._analysis.replay.measure import holds
 from rolecast._engine.domain.goal import Means
 from rolecast._engine.domain.selector import Observation, Problem, Proposal, Selector
 from rolecast._engine.domain.space import Candidate, Combo, Space

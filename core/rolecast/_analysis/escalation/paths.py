@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rolecast._analysis.measurements import Floats, Ints
+from rolecast._analysis.measurements import Floats, Ints, covering
 from rolecast._engine.domain.records import Call, Trial
 from rolecast._engine.domain.shared_roles import roles_in
 
@@ -46,7 +46,7 @@ _Cells: TypeAlias = dict[str, list[_Run]]
 
 
 class Outcome(NamedTuple):
-    """By datapoint. NaN where one of the models has no trial."""
+    """What a model or an escalation would score and cost, by datapoint. NaN where one of the models has no trial."""
 
     scores: Floats
     costs: Floats
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Paths:
-    """The arrays go by model, datapoint and step."""
+    """What each model did in one role. The arrays go by model, datapoint and step."""
 
     labels: list[str]
     scores: Floats
@@ -73,13 +73,14 @@ class Paths:
             calls = [call for call in each.trial.calls if call.kind == "chat" and not call.scoring]
             if any(call.cost is None or not (call.reading or call.error or call.escalation) for call in calls):
                 continue
-            own = [at for at, call in enumerate(calls) if _is_of(call, roles)]
+            own = [at for at, call in enumerate(calls) if covering(roles, call.role)]
             # An attempt that was retried is no step, and one that ended the trial is.
             steps = [calls[at] for at in own if calls[at].reading or at == len(calls) - 1]
             earlier = calls[: min(own, default=len(calls))]
             # The earlier roles' part in the score shows in this role's replies, so it mustn't be taken off again.
+            began = [call.role for call in earlier]
             later = (
-                gain for other, gain in each.added.items() if not any(_is_of(call, roles_in(other)) for call in earlier)
+                gain for other, gain in each.added.items() if not any(covering(roles_in(other), role) for role in began)
             )
             run = _Run((each.trial.score or 0.0) - sum(later), steps, each.leads, len(own) == len(calls))
             before = frozenset((call.role, call.reading.action) for call in earlier if call.reading)
@@ -139,10 +140,6 @@ class Paths:
         costs = drafts_cost + doubted * (at_doubt + later * (rate + relative))
         scores = np.where(doubted, self.scores[to], self.scores[drafts[0]])
         return Outcome(np.where(known, scores, np.nan), np.where(known, costs, np.nan), rate)
-
-
-def _is_of(call: Call, roles: Iterable[str]) -> bool:
-    return any(f"{call.role}/".startswith(f"{role}/") for role in roles)
 
 
 def _was_reached(cells: _Cells) -> bool:

@@ -17,7 +17,8 @@ import numpy as np
 from rolecast._analysis.effects import model_effects
 from rolecast._analysis.escalation.paths import Outcome, Paths, Played
 from rolecast._analysis.intervals import Scale
-from rolecast._analysis.measurements import Floats, Measurements
+from rolecast._analysis.measurements import Floats, covering
+from rolecast._analysis.phase import PhaseAnalysis
 from rolecast._analysis.records import ComboResult, Difference
 from rolecast._engine.domain.model_data import label_in
 from rolecast._engine.domain.models import AS_WRITTEN
@@ -68,11 +69,11 @@ class _Option(NamedTuple):
     outcome: Outcome
 
 
-def suggest(
-    snapshot: StudySnapshot, measurements: Mapping[Combo, Measurements], leader: ComboResult, allowance: float | None
-) -> list[Suggestion]:
-    """`allowance` is what is left of the goal's `max_loss`, once `leader` has had its share."""
-    space = snapshot.space
+def suggest(snapshot: StudySnapshot, search: PhaseAnalysis, leader: ComboResult) -> list[Suggestion]:
+    """The escalations that are worth measuring as part of `leader`."""
+    space, max_loss, lost = snapshot.space, snapshot.goal.max_loss, search.standings.losses.get(leader._key, 0.0)
+    # What is left of the goal's `max_loss`, once the leader has had its share.
+    allowance = None if max_loss is None else max(max_loss - max(lost, 0.0), 0.0)
     tried = {each.label for candidates in space.candidates for each in candidates}
     plain = {label for label in tried if "drafts" not in snapshot.models.get(label, {})} | {AS_WRITTEN.label}
     chosen = _labels(snapshot, leader._key)
@@ -80,8 +81,7 @@ def suggest(
         return []
 
     def cost(group: str) -> float:
-        prefixes = tuple(f"{role}/" for role in roles_in(group))
-        return sum(spent or 0.0 for role, spent in leader.role_costs.items() if f"{role}/".startswith(prefixes))
+        return sum(spent or 0.0 for called, spent in leader.role_costs.items() if covering(roles_in(group), called))
 
     dearest = [role for role in sorted(space.roles, key=cost, reverse=True)[:_ROLES] if chosen[role] in plain]
     most = min(_MOST_DATAPOINTS, len(snapshot.datapoints) * _MOST_TRIALS // max(len(snapshot.trials), 1))
@@ -93,8 +93,8 @@ def suggest(
         if (labels := _labels(snapshot, row.combo))
     ][:_MOST_TRIALS]
     trials = [snapshot.trials[row.index] for row, _ in rows]
-    effects = model_effects(space, measurements) if len(space.roles) > 1 else {}
-    scale, found = Scale.of([measured.scores for measured in measurements.values()]), []
+    effects = model_effects(space, search.measurements) if len(space.roles) > 1 else {}
+    found = []
     for role in dearest:
         played = (
             Played(labels[role], trial, _added(effects, labels, but=role), row.combo == leader._key)
@@ -104,7 +104,7 @@ def suggest(
         paths = Paths.of(played, roles_in(role))
         if chosen[role] in paths.labels:
             versus = paths.labels.index(chosen[role])
-            found.append(_best(role, paths, versus, scale, snapshot.goal.cost_weight, allowance))
+            found.append(_best(role, paths, versus, search.scale, snapshot.goal.cost_weight, allowance))
     lacking = [
         role
         for role, candidates in zip(space.roles, space.candidates, strict=True)
