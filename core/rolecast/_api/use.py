@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +17,8 @@ from rolecast._engine.domain.strategy import Strategy
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
 from rolecast._serving.deployment import Deployment
-from rolecast._serving.failover import RECHECK
-from rolecast._serving.loaded import Reading
-from rolecast._serving.policy import Binder, Policy
-from rolecast._serving.routing.policy import RouterPolicy
+from rolecast._serving.policy import RECHECK, Options, Policy, Routing
+from rolecast._serving.revision import Listener, Revision, policy_for
 from rolecast._util.checks import check_number
 from rolecast._util.errors import RolecastWarning, UsageError, did_you_mean
 from rolecast._util.file_watcher import FileWatcher
@@ -29,7 +26,6 @@ from rolecast._util.file_watcher import FileWatcher
 if TYPE_CHECKING:
     from rolecast._api.router import Router
     from rolecast._serving.feedback.feedback import Feedback
-    from rolecast._serving.sample import Sample
 
 
 def use(
@@ -76,14 +72,16 @@ def use(
         raise UsageError(f"prices must map model names to rolecast.Price(input, output), not {prices!r}.")
     if not isinstance(share_prefixes, bool):
         raise UsageError(f"share_prefixes must be True or False, not {share_prefixes!r}.")
-    binder = Binder(models or {}, prices, recheck, share_prefixes=share_prefixes)
-    binder.patterns = RolePatterns.given(roles)
+    options = Options(dict(models or {}), prices, recheck, RolePatterns.given(roles), share_prefixes)
     path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else None
     watcher = None if reload_every is None else _watcher(path, reload_every)
-    reading = _read(source, combo, binder, feedback)
-    read_again = functools.partial(_read, path, None, binder, feedback) if path else None
-    kept = None if sample is None else _sample(sample, sample_size)
-    deployment = Deployment(reading, kept, read_again, share_prefixes=share_prefixes)
+    listeners: list[Listener] = []
+    if sample is not None:
+        from rolecast._serving.sample import Sample
+
+        listeners.append(Sample(sample, sample_size))
+    read = functools.partial(_read, combo=combo, options=options, feedback=feedback, listeners=listeners)
+    deployment = Deployment(read(source), functools.partial(read, path) if path else None)
     if watcher:
         watcher.start(deployment.reload)
     return deployment
@@ -95,31 +93,27 @@ def _watcher(path: str | None, every: float) -> FileWatcher:
     return FileWatcher(path, check_number("reload_every, in seconds,", every, above=0))
 
 
-def _sample(path: str | os.PathLike[str], size: int) -> Sample:
-    from rolecast._serving.sample import Sample
-
-    return Sample(path, size)
-
-
-def _read(source: object, combo: Any, binder: Binder, feedback: Feedback | None) -> Reading:
-    binder = copy.copy(binder)  # What this reading adds to it must not reach the next.
+def _read(
+    source: object, combo: Any, options: Options, feedback: Feedback | None, listeners: Sequence[Listener]
+) -> Revision:
+    router = _as_router(source)
+    if combo is not None and (router or isinstance(source, (Strategy, str, os.PathLike, Mapping))):
+        raise UsageError("combo= picks one of a result's combos. Pass the result, or leave combo out.")
+    file, objects = (router._saved.as_combo_file(), router._live) if router else _read_source(source, combo)
+    _check_labels(file, options.models)
+    options = options._replace(models={**objects, **options.models}, patterns=options.patterns.then(file.patterns))
     policy: Policy
-    if router := _as_router(source):
-        if combo is not None:
-            raise UsageError("combo= picks one of a result's combos, and a router picks its own. Leave it out.")
-        binder.models = {**router._live, **binder.models}
-        binder.patterns = binder.patterns.then(RolePatterns.given(router._saved.patterns))
-        policy = RouterPolicy(router._saved, router._pick, binder)
-        file = policy.file
+    if router:
+        entries = router._saved.entries()[: None if router.report.helps else 1]
+        policy = Routing([policy_for(entry, options) for entry in entries], router._pick)
     else:
-        file = _read_source(source, combo, binder)
-        binder.patterns = binder.patterns.then(file.patterns)
-        policy = Policy(binder.plan(file.chosen))
+        policy = policy_for(file, options)
     if feedback is not None:
-        from rolecast._serving.feedback.policy import FeedbackPolicy
+        from rolecast._serving.feedback.policy import RunLogger
 
-        policy = FeedbackPolicy(policy, file, binder, feedback)
-    return policy, binder.prices, file.study.get("name"), file.measured
+        logger = RunLogger(feedback, policy, file, options)
+        policy, listeners = logger.policy, [logger, *listeners]
+    return Revision(policy, listeners, file, options)
 
 
 def _as_router(source: object) -> Router | None:
@@ -140,14 +134,10 @@ def _is_router_file(path: str | os.PathLike[str]) -> bool:
     return False
 
 
-def _read_source(source: object, combo: Any, binder: Binder) -> ComboFile:
-    """What `use` was given, as a combo file would hold it."""
-    if combo is not None and isinstance(source, (Strategy, str, os.PathLike, Mapping)):
-        raise UsageError("combo= picks one of a result's combos. Pass the result, or export that combo to a file.")
+def _read_source(source: object, combo: Any) -> tuple[ComboFile, Mapping[str, Any]]:
+    """What `use` was given, as a combo file would hold it, and the objects that such a file could only name."""
     if isinstance(source, Strategy):
-        binder.models["cascade"] = source
-        return ComboFile(cascade="cascade")
-    given = list(binder.models)
+        return ComboFile(cascade="cascade"), {"cascade": source}
     if isinstance(source, (str, os.PathLike)):
         file = combo_file.load(source)
         if (verdict := file.study.get("verdict")) in ("keep", "none"):
@@ -157,16 +147,11 @@ def _read_source(source: object, combo: Any, binder: Binder) -> ComboFile:
                 RolecastWarning,
                 stacklevel=4,
             )
-    elif isinstance(source, Mapping):
+        return file, {}
+    if isinstance(source, Mapping):
         whole_file = isinstance(source.get("version"), int)
-        file = combo_file.from_data(dict(source) if whole_file else {"version": combo_file.VERSION, "roles": source})
-    else:
-        file = _from_result(source, combo, binder)
-    _check_labels(file, given)
-    return file
-
-
-def _from_result(source: object, combo: Any, binder: Binder) -> ComboFile:
+        data = dict(source) if whole_file else {"version": combo_file.VERSION, "roles": source}
+        return combo_file.from_data(data), {}
     if isinstance(source, ComboResult):
         raise UsageError("A combo's result holds only labels. Pass its result too: use(result, combo=that_combo).")
     if not isinstance(source, Result):
@@ -177,19 +162,16 @@ def _from_result(source: object, combo: Any, binder: Binder) -> ComboFile:
     from rolecast._serving.export import served_data
 
     analysis = analysis_of(source)
-    binder.models = {**analysis.snapshot.live, **binder.models}
-    return combo_file.from_data(served_data(analysis, combo, stacklevel=6))
+    return combo_file.from_data(served_data(analysis, combo, stacklevel=5)), analysis.snapshot.live
 
 
-def _check_labels(file: ComboFile, given: Sequence[str]) -> None:
-    if not given:
-        return
-    entries = (file.chosen, *file.rivals)
+def _check_labels(file: ComboFile, given: Iterable[str]) -> None:
+    entries = (file, *file.rivals)
     labels = {model.label for entry in entries for choice in entry.roles.values() for model in choice.models}
     labels.update(entry.cascade for entry in entries if entry.cascade)
     # Spare labels are fine, so that one `models=` serves whichever combo the next search exports.
     for label in given:
-        if label not in labels and label in file.chosen.roles:
+        if label not in labels and label in file.roles:
             raise UsageError(
                 f"models= goes by a model's label, and {label!r} is a role.{did_you_mean(label, labels)} "
                 f"Labels: {', '.join(sorted(labels))}."

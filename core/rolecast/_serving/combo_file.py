@@ -90,10 +90,6 @@ class ComboFile(ComboEntry):
     proposal: Annotated[ComboFile | None, BeforeValidator(_read_proposal)] = None
     """A best guess that isn't proven, and so isn't served. It has the sections of a whole file."""
 
-    @property
-    def chosen(self) -> ComboEntry:
-        return self
-
 
 def load(path: str | os.PathLike[str]) -> ComboFile:
     text = read_text(path)

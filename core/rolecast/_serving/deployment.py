@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from rolecast import _tracing
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
@@ -21,19 +21,15 @@ from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import SCOPE, Scope, entered, process_scopes
-from rolecast._engine.domain.strategy import Strategy
-from rolecast._serving.loaded import Loaded, Reading
 from rolecast._serving.measured import MeasuredAgent
-from rolecast._serving.policy import Plan
+from rolecast._serving.policy import Options, Policy
+from rolecast._serving.revision import Revision
 from rolecast._serving.runs import BlockMeter, NestedMeter, RunMeter, RunResult, nested
 from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
 from rolecast._util import calling
 from rolecast._util.checks import check_number
 from rolecast._util.errors import UsageError
-
-if TYPE_CHECKING:
-    from rolecast._serving.sample import Sample
 
 _SPANS = _tracing.Spans()
 _COLD_PREFIXES = ColdPrefixes(patience=5.0)  # For the whole process, as a server may call `use` for each request.
@@ -65,40 +61,32 @@ class Deployment:
     may enter at once, and of nested blocks the innermost applies alone. Or `install` it, or `run` an agent under it.
     """
 
-    def __init__(
-        self,
-        reading: Reading,
-        sample: Sample | None = None,
-        read_again: Callable[[], Reading] | None = None,
-        *,
-        share_prefixes: bool = False,
-    ) -> None:
-        self._loaded, self._read_again, self._sample = Loaded(*reading), read_again, sample
-        self._watches = weakref.WeakSet([self._loaded.checks.watch])
+    def __init__(self, revision: Revision, read_again: Callable[[], Revision] | None = None) -> None:
+        self._revision, self._read_again = revision, read_again
+        self._watches = weakref.WeakSet([revision.watch])
         self._serves_blocks = self._serves_start = False
         self._refusal: str | None = None
-        self._cold_prefixes = _COLD_PREFIXES if share_prefixes else None
+        self._cold_prefixes = _COLD_PREFIXES if revision.share_prefixes else None
         _tracing.start_export(production=True)
         self._answers = RecentAnswers()
 
     @property
     def combo(self) -> dict[str, str]:
         """Role to label. Empty for a cascade, and for a router the combo that it falls back on."""
-        plan = self._loaded.policy.default
-        return dict(plan.labels) if isinstance(plan, ServedCombo) else {}
+        return dict(self._revision.policy.default.labels)
 
     def __enter__(self) -> Self:
-        loaded, before = self._loaded, SCOPE.get()
-        served = _fixed(loaded)
+        revision, before = self._revision, SCOPE.get()
+        served = _fixed(revision)
         if before is None or type(before.run.meters[0]) is BlockMeter:
-            scope = self._own_scope(loaded)
+            scope = self._own_scope(revision)
         elif isinstance(meter := before.run.meters[0], RunMeter) and meter.watch in self._watches:
             scope = before  # One of our own runs, which keeps its combo.
         else:
             scope = served.scope(before.run, before, sticky=True)
         catch_up()
         self._serves_blocks = True
-        _BLOCK.set(_Block(self, loaded.checks.watch, before, _BLOCK.get()))
+        _BLOCK.set(_Block(self, revision.watch, before, _BLOCK.get()))
         SCOPE.set(scope)
         return self
 
@@ -117,7 +105,7 @@ class Deployment:
         """
         with _switching:
             if self not in _installed:
-                _installed[self] = self._process_scope(self._loaded)
+                _installed[self] = self._process_scope(self._revision)
                 process_scopes.append(_installed[self])
         return self
 
@@ -127,7 +115,7 @@ class Deployment:
             if self not in _installed:
                 return
             process_scopes.remove(_installed.pop(self))
-        self._loaded.checks.watch.review()
+        self._revision.watch.review()
 
     def reload(self) -> bool:
         """Read the file again, and say whether it was taken. If it is bad, log why and keep the old combo.
@@ -138,7 +126,7 @@ class Deployment:
             raise UsageError("Only a deployment of a file can be reloaded. Export the combo, and pass its path to use.")
         with _switching:
             try:
-                self._switch_to(Loaded(*self._read_again()))
+                self._switch_to(self._read_again())
             except Exception as error:  # Whatever is wrong with the file, the server must go on.
                 if str(error) != self._refusal:
                     _log.error("The deployment keeps its old combo, as the new file can't be served. %s", error)
@@ -153,7 +141,7 @@ class Deployment:
 
         It knows what the framework shows before a run, and can't see into a plain function.
         """
-        self._loaded.checks.check(agent, options)
+        self._revision.check(agent, options)
 
     def run(
         self,
@@ -176,10 +164,11 @@ class Deployment:
             tag: Groups runs for `Feedback`.
             **options: The framework's own, such as a graph's `config`.
         """
-        loaded = self._loaded
-        function = loaded.checks.runnable(agent, options).run
-        with self._running(loaded, loaded.policy.pick(input), input, budget, id, tag) as (result, plan):
-            result.output = calling.wait_for(calling.call(_under(plan, function), input))
+        revision = self._revision
+        function = revision.runnable(agent, options).run
+        picked = revision.policy.pick(input)
+        with self._running(revision, picked, input, budget, id, tag) as result:
+            result.output = calling.wait_for(calling.call(picked.wrap(function), input))
         return result
 
     async def arun(
@@ -193,13 +182,14 @@ class Deployment:
         **options: Any,
     ) -> RunResult:
         """`run` on the running event loop. A sync agent goes to a thread."""
-        loaded = self._loaded
-        ready = loaded.checks.runnable(agent, options)
+        revision = self._revision
+        ready = revision.runnable(agent, options)
         function = ready.arun or ready.run
-        with self._running(loaded, loaded.policy.pick(input), input, budget, id, tag) as (result, plan):
+        picked = revision.policy.pick(input)
+        with self._running(revision, picked, input, budget, id, tag) as result:
             if ready.arun and (scope := SCOPE.get()) and not scope.run.is_trial:
                 scope.run.supervisor.threads = calling.threads()  # For a graph's sync nodes.
-            result.output = await calling.acall(_under(plan, function), input)
+            result.output = await calling.acall(picked.wrap(function), input)
         return result
 
     @contextmanager
@@ -210,40 +200,37 @@ class Deployment:
 
         The arguments are as for `run`. If the agent raises, the run is still there to show what it cost.
         """
-        loaded = self._loaded
-        plan = loaded.policy.pick(input)
-        if isinstance(plan, Strategy):
+        revision = self._revision
+        picked = revision.policy.pick(input)
+        if picked.runs_the_agent:
             raise _needs_a_run()
         self._serves_start = True
-        with self._running(loaded, plan, input, budget, id, tag) as (result, _):
+        with self._running(revision, picked, input, budget, id, tag) as result:
             yield result
 
     def to_litellm(self, path: str | os.PathLike[str]) -> Path:
         """Write a LiteLLM proxy config to `path`, with an alias for each role, and its endpoints and fallbacks."""
         from rolecast._serving.litellm import write_choices
 
-        return write_choices(path, _fixed(self._loaded).choices)
+        return write_choices(path, _fixed(self._revision).choices)
 
     def __repr__(self) -> str:
-        return f"Deployment({self.combo or self._loaded.policy.default!r})"
+        return f"Deployment({self.combo or self._revision.policy.default!r})"
 
     @contextmanager
     def _running(
-        self, loaded: Loaded, plan: Plan, input: Any, budget: float | None, id: str | None, tag: str | None
-    ) -> Iterator[tuple[RunResult, Plan]]:
+        self, revision: Revision, picked: Policy, input: Any, budget: float | None, id: str | None, tag: str | None
+    ) -> Iterator[RunResult]:
         if not isinstance(id, str | None) or id == "":
             raise UsageError(f"A run's id must be text, not {id!r}.")
         if not isinstance(tag, str | None):
             raise UsageError(f"A run's tag must be text, such as 'billing'; not {tag!r}.")
-        served = plan if isinstance(plan, ServedCombo) else _AS_WRITTEN
+        served = picked if isinstance(picked, ServedCombo) else _AS_WRITTEN
         result = RunResult(id or uuid.uuid4().hex, {})
-        name = served.name if served is plan else "cascade"
-        attributes = {**loaded.attributes, "rolecast.combo": name, "rolecast.run": result.id}
-        watch, broker = loaded.checks.watch, self._broker(loaded, budget)
+        attributes = {**revision.attributes, "rolecast.combo": picked.name, "rolecast.run": result.id}
+        watch, broker = revision.watch, self._broker(revision, budget)
         meter = RunMeter(watch, result, broker)
-        run = Run(
-            result.id, loaded.checks.prices, _SPANS, attributes, (meter,), broker, needs_prices=broker is not None
-        )
+        run = Run(result.id, revision.prices, _SPANS, attributes, (meter,), broker, needs_prices=broker is not None)
         run.cold_prefixes = self._cold_prefixes
         outer = SCOPE.get()
         own = run.supervisor  # A run inside another goes by the outer one's.
@@ -251,77 +238,78 @@ class Deployment:
             meter = NestedMeter(watch, result, budget)
             run = nested(run, meter, outer.run)
         meter.serve(served)
-        if not run.is_trial:
-            loaded.policy.began(result, plan, input, tag)
-        sampled = self._sample.copy(input) if self._sample and not run.is_trial else None  # The agent may change it.
+        listeners = () if run.is_trial else revision.listeners
+        endings = [_tell(listener.began, result, picked, input, tag) for listener in listeners]
         started, failure = time.monotonic(), None
         catch_up()
         try:
             with entered(served.scope(run, outer, sticky=True)), _tracing.run_span(run.attributes):
-                yield result, plan
+                yield result
         except BaseException as error:
             failure = error
             raise
         finally:
             result.latency, own.agent_done = time.monotonic() - started, True
             meter.account_for_unseen()
-            if not run.is_trial:
-                loaded.policy.ended(result, plan, input, failure)
-        if self._sample and sampled is not None:
-            self._sample.offer(sampled)
-        loaded.checks.watch.review()
+            for ended in filter(None, endings):
+                _tell(ended, failure)
+        revision.watch.review()
 
-    def _broker(self, loaded: Loaded, budget: float | None) -> LocalBroker | None:
+    def _broker(self, revision: Revision, budget: float | None) -> LocalBroker | None:
         if budget is None:
             return None
         check_number("A run's budget", budget, least=0)
-        loaded.checks.check_prices()
+        revision.check_prices()
         return LocalBroker(float(budget), seen=self._answers)
 
-    def _switch_to(self, loaded: Loaded) -> None:
+    def _switch_to(self, revision: Revision) -> None:
         """Unless it would fail in one of the ways in which this deployment is being used."""
-        loaded.checks.repeat(self._loaded.checks)
-        needs_fixed = self._serves_blocks or self in _installed
-        if (needs_fixed and loaded.policy.fixed is None) or (self._serves_start and loaded.runs_the_agent):
+        revision.repeat(self._revision)
+        if self._serves_blocks or self in _installed:
+            _fixed(revision)
+        if self._serves_start and revision.policy.runs_the_agent:
             raise _needs_a_run()
-        self._watches.add(loaded.checks.watch)
+        self._watches.add(revision.watch)
         if self in _installed:
             place = process_scopes.index(_installed[self])
-            process_scopes[place] = _installed[self] = self._process_scope(loaded)
-        self._loaded = loaded
+            process_scopes[place] = _installed[self] = self._process_scope(revision)
+        self._revision = revision
 
-    def _process_scope(self, loaded: Loaded) -> Scope:
-        scope = self._own_scope(loaded)
-        if not (loaded.measured and scope.routes):
+    def _process_scope(self, revision: Revision) -> Scope:
+        scope = self._own_scope(revision)
+        if not (revision.measured and scope.routes):
             return scope
-        return scope._replace(measured=MeasuredAgent(loaded.measured, scope, loaded.checks.watch))
+        return scope._replace(measured=MeasuredAgent(revision.measured, scope, revision.watch))
 
-    def _own_scope(self, loaded: Loaded) -> Scope:
-        if self._sample:
-            raise UsageError(
-                "A sample needs each run's input, which `with deployment:` and install() never see. "
-                "Use `with deployment.start(input):`, or deployment.run(agent, input)."
-            )
-        if loaded.block_scope is None:
-            served = _fixed(loaded)
-            attributes = {**loaded.attributes, "rolecast.combo": served.name}
-            run = Run("use", loaded.checks.prices, _SPANS, attributes, (BlockMeter(loaded.checks.watch),))
+    def _own_scope(self, revision: Revision) -> Scope:
+        if revision.block_scope is None:
+            for listener in revision.listeners:
+                if listener.refuses_blocks:
+                    raise UsageError(listener.refuses_blocks)
+            served = _fixed(revision)
+            attributes = {**revision.attributes, "rolecast.combo": served.name}
+            run = Run("use", revision.prices, _SPANS, attributes, (BlockMeter(revision.watch),))
             run.cold_prefixes = self._cold_prefixes
-            loaded.block_scope = served.scope(run, None, sticky=False)
-        return loaded.block_scope
+            revision.block_scope = served.scope(run, None, sticky=False)
+        return revision.block_scope
 
 
-_AS_WRITTEN = ServedCombo({})
+_AS_WRITTEN = ServedCombo({}, Options())
 
 
-def _fixed(loaded: Loaded) -> ServedCombo:
-    if (served := loaded.policy.fixed) is None:
+def _fixed(revision: Revision) -> ServedCombo:
+    """The combo for a block, which has no input to choose by."""
+    if not isinstance(revision.policy, ServedCombo):
         raise _needs_a_run()
-    return served
+    return revision.policy
 
 
-def _under(plan: Plan, function: Any) -> Any:
-    return plan._wrap(function) if isinstance(plan, Strategy) else function
+def _tell(listen: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return listen(*arguments)
+    except Exception as error:  # Our own trouble never fails a request.
+        _log.error("A run was served without feedback or sampling. %s", error)
+        return None
 
 
 def _needs_a_run() -> UsageError:

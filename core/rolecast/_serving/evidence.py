@@ -79,7 +79,7 @@ def details(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
     """The models that answered for a combo, and its score on each datapoint, as `id=score` words."""
     snapshot, measured = analysis.snapshot, analysis.search.measurements_of(combo)
     scores = dict(zip(measured.datapoints.tolist(), measured.scores.tolist(), strict=True))
-    if held := analysis.phases["holdout"].measurements.get(analysis.search.keys[combo]):
+    if held := analysis.phases["holdout"].measurements.get(combo._key):
         scores |= zip(held.datapoints.tolist(), held.scores.tolist(), strict=True)
     kept = itertools.islice(scores.items(), _MOST_SCORES)
     own = [snapshot.trials[index] for index in measured.first_trials[-_TRIALS_READ:].tolist()]

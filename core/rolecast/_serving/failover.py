@@ -7,12 +7,11 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from rolecast._engine.calls.scope import Route, by_affinity
 from rolecast._engine.domain.models import Model
 
-RECHECK = 10.0
 _FAILURES_TO_BE_DOWN = 3  # Healthy providers drop a call now and then.
 _log = logging.getLogger("rolecast")
 _lock = threading.Lock()
@@ -24,22 +23,24 @@ _failures: Counter[Hashable] = Counter()
 
 
 class Failover(Route):
-    """`models` come in order of preference. One that is down gets one call every `recheck` seconds.
+    """A route over models in order of preference. One that is down gets one call every `recheck` seconds.
 
-    The first `equals` of them are ordered by each call's prompt.
+    The first `equals` of them cost the same, and are ordered by each call's prompt.
     """
-
-    _meanwhile = "Calls go to its role's next endpoint"
 
     def __init__(self, models: Sequence[Model], recheck: float, equals: int = 1) -> None:
         first = Route(models[0])
         self.composite, self._order = first.composite, (first.current(), *models[1:])
         self._places = {id(model): _place(model) for model in self._order}
-        self._equals = equals
-        self._recheck = recheck
+        self._equals, self._recheck = equals, recheck
+        self._sticky = False
+        self._settled: Model | None = None
 
-    def models(self) -> Sequence[Model]:
-        return self._ranked(recheck=True)
+    def for_run(self) -> Failover:
+        """A copy that stays on the first choice that answers it, to keep that provider's prompt cache warm."""
+        route = copy.copy(self)
+        route._sticky = True
+        return route
 
     def for_prompt(self, opening: Callable[[], bytes]) -> Route:
         if self._equals == 1:
@@ -48,8 +49,19 @@ class Failover(Route):
         route._order = (*by_affinity(self._order[: self._equals], opening()), *self._order[self._equals :])
         return route
 
+    def models(self) -> Sequence[Model]:
+        settled = self._settled
+        up = self._up(recheck=settled is None)
+        # Those that are down come last rather than never: they may be all that is left.
+        return sorted(self._order, key=lambda model: (model is not settled, id(model) not in up))
+
     def current(self) -> Model:
-        return self._ranked(recheck=False)[0]
+        up = self._up(recheck=False)
+        return self._settled or next((model for model in self._order if id(model) in up), self._order[0])
+
+    def claim_call(self) -> bool:
+        """Whether a draft is worth a call. While its only endpoint is down, calls shouldn't wait for it to fail."""
+        return len(self._order) > 1 or bool(self._up(recheck=True))
 
     def report(self, model: Model, *, healthy: bool) -> None:
         place = self._places[id(model)]
@@ -57,88 +69,44 @@ class Failover(Route):
             _failures.pop(place, None)
             if _down.pop(place, None) is not None:
                 _log.info("%s is answering again.", _describe(model))
+            if self._sticky and model is self.current():
+                self._settled = model
             return
+        if model is self._settled:
+            self._settled = None
         with _lock:
             _failures[place] += 1
             if _failures[place] < _FAILURES_TO_BE_DOWN:
                 return
             known, _down[place] = place in _down, time.monotonic()
         if not known:
-            _log.warning("%s is failing. %s until it recovers.", _describe(model), self._meanwhile)
+            instead = "its role's next endpoint" if len(self._order) > 1 else "the strong model"
+            _log.warning("%s is failing. Calls go to %s until it recovers.", _describe(model), instead)
 
-    def _ranked(self, *, recheck: bool) -> Sequence[Model]:
-        """Those that are down come last rather than never: they may be all that is left."""
+    def _up(self, *, recheck: bool) -> Collection[int]:
+        """The ids of the models that are up. With `recheck`, a better one that is due for a try is claimed as well."""
         if not _down:
-            return self._order
-        first: list[Model] = []
-        last: list[Model] = []
+            return self._places
+        up: list[int] = []
         with _lock:
             now = time.monotonic()
             for model in self._order:
                 place = self._places[id(model)]
                 tried = _down.get(place)
                 if tried is None:
-                    first.append(model)
-                elif recheck and not first and now - tried >= self._recheck:
+                    up.append(id(model))
+                elif recheck and not up and now - tried >= self._recheck:
                     _down[place] = now
-                    first.append(model)
-                else:
-                    last.append(model)
-        return first + last
+                    up.append(id(model))
+        return up
 
 
-class DraftRoute(Failover):
-    """An escalation's draft, which has no other endpoint. While it is down, calls shouldn't wait for it to fail."""
-
-    _meanwhile = "Calls that it would draft go to the strong model"
-
-    def __init__(self, model: Model, recheck: float) -> None:
-        super().__init__([model], recheck)
-
-    def models(self) -> Sequence[Model]:
-        return self._order
-
-    def claim_call(self) -> bool:
-        """Whether it is up, or this is the one call that finds out."""
-        (place,) = self._places.values()
-        with _lock:
-            if (tried := _down.get(place)) is None:
-                return True
-            if due := time.monotonic() - tried >= self._recheck:
-                _down[place] = time.monotonic()
-            return due
+DraftRoute = Failover
 
 
 def draft_route(model: Model, recheck: float) -> Failover:
     replicas = model._at_each_replica()
-    return DraftRoute(model, recheck) if len(replicas) == 1 else Failover(replicas, recheck, len(replicas))
-
-
-class Sticky(Route):
-    """One run's view of a `Failover`: it stays on the first choice that answered it, to keep that prompt cache warm."""
-
-    def __init__(self, shared: Failover) -> None:
-        self._shared, self.composite = shared, shared.composite
-        self._settled: Model | None = None
-
-    def models(self) -> Sequence[Model]:
-        if (settled := self._settled) is None:
-            return self._shared.models()
-        return [settled, *(model for model in self._shared._ranked(recheck=False) if model is not settled)]
-
-    def for_prompt(self, opening: Callable[[], bytes]) -> Route:
-        route = self._shared.for_prompt(opening)
-        return self if route is self._shared else route
-
-    def current(self) -> Model:
-        return self._settled or self._shared.current()
-
-    def report(self, model: Model, *, healthy: bool) -> None:
-        self._shared.report(model, healthy=healthy)
-        if healthy and self._settled is None and model is self._shared.current():
-            self._settled = model
-        elif not healthy and model is self._settled:
-            self._settled = None
+    return Failover(replicas, recheck, len(replicas))
 
 
 def _place(model: Model) -> Hashable:

@@ -1,68 +1,81 @@
-"""What picks the combo of each run."""
+"""The parts of a deployment that act once for each run: its policy and its listeners.
+
+A *policy* picks a run's combo. It is a fixed combo, a cascade, a router or exploring. Within that combo, each role's
+*route* picks the model for each call. *Listeners*, such as feedback and sampling, hear of runs and decide nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from rolecast._engine.domain.models import Price
-from rolecast._engine.domain.role_patterns import NO_PATTERNS
-from rolecast._engine.domain.strategy import Strategy
-from rolecast._serving.cascade.cascade import Cascade
-from rolecast._serving.combo_file import ComboEntry
-from rolecast._serving.role_models import bind
-from rolecast._serving.served_combo import ServedCombo
-from rolecast._util.errors import UsageError
+from rolecast._engine.domain.models import Model, Price
+from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
 
-if TYPE_CHECKING:
-    from rolecast._serving.runs import RunResult
+RECHECK = 10.0
 
-Plan: TypeAlias = ServedCombo | Strategy
+
+class Options(NamedTuple):
+    """The arguments of `use` that apply to every combo of a deployment."""
+
+    models: Mapping[str, Any] = MappingProxyType({})
+    prices: Mapping[str, Price] = MappingProxyType({})
+    recheck: float = RECHECK
+    patterns: RolePatterns = NO_PATTERNS
+    share_prefixes: bool = False
 
 
 class Policy:
-    """As it stands, every run gets the one plan."""
+    """Decides which combo serves a run."""
 
-    def __init__(self, default: Plan, others: Sequence[Plan] = ()) -> None:
-        self.default = default
-        self.plans = [default, *others]
-        """All that `pick` may return, so that their keys, prices and roles are checked first."""
+    name = ""
+    """What spans call it."""
+    labels: Mapping[str, str] = MappingProxyType({})
+    """Role to label, if it is one combo."""
+
+    def __init__(self, parts: Sequence[Policy]) -> None:
+        """`parts` are all the policies that it may hand a run to, so that keys, prices and roles are checked first."""
+        self.parts = parts
+        self.roles: list[str] = list(dict.fromkeys(role for part in parts for role in part.roles))
+        self.models: list[Model] = [model for part in parts for model in part.models]
+        """Those that it may swap in."""
+        self.judges: list[Model] = [model for part in parts for model in part.judges]
+        """Those that it calls itself."""
+        self.runs_the_agent: bool = any(part.runs_the_agent for part in parts)
+        """Whether it may need `wrap`, and so can't serve an agent that the user calls."""
 
     @property
-    def fixed(self) -> ServedCombo | None:
-        """The combo for a `with` block, which has no input to choose by. None if only runs will do."""
-        return self.default if isinstance(self.default, ServedCombo) else None
+    def default(self) -> Policy:
+        """The one that serves unless there is a reason for another."""
+        return self
 
-    def pick(self, input: Any) -> Plan:
-        """Called once for each run, from any thread."""
-        return self.default
+    def pick(self, input: Any) -> Policy:
+        """The fixed combo or the cascade for one run. Any thread may call it."""
+        return self
 
-    def began(self, run: RunResult, plan: Plan, input: Any, tag: str | None) -> None:
-        """Hear of a run before its agent starts. Runs inside a search's trial are left out."""
-
-    def ended(self, run: RunResult, plan: Plan, input: Any, error: BaseException | None) -> None:
-        """Hear of a run that is over. Runs inside a search's trial are left out."""
+    def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """The function to call in the agent's place."""
+        return agent
 
 
-class Binder:
-    """Makes the entries of a combo file ready to serve, with what was passed to `use`."""
+class Routing(Policy):
+    """Sends each input to the combo that a router picks. The first is the best fixed combo."""
 
-    def __init__(
-        self, models: Mapping[str, Any], prices: Mapping[str, Price], recheck: float, *, share_prefixes: bool = False
-    ) -> None:
-        self.share_prefixes = share_prefixes
-        self.models, self.prices, self.recheck = dict(models), prices, recheck
-        self.patterns = NO_PATTERNS
+    def __init__(self, combos: Sequence[Policy], pick: Callable[[Any], int]) -> None:
+        super().__init__(combos)
+        self._pick = pick
 
-    def plan(self, entry: ComboEntry) -> Plan:
-        """Raises `UsageError` for a missing key, model object or cascade."""
-        if entry.cascade is None:
-            choices = {role: bind(choice, self.models) for role, choice in entry.roles.items()}
-            return ServedCombo(choices, self.prices, self.recheck, self.patterns, share_prefixes=self.share_prefixes)
-        cascade = self.models.get(entry.cascade)
-        if not isinstance(cascade, Cascade):
-            raise UsageError(
-                f"{entry.cascade!r} is a cascade, of which only the name was kept. "
-                f"Pass it again: rolecast.use(..., models={{{entry.cascade!r}: the_cascade}})."
+    @property
+    def default(self) -> Policy:
+        return self.parts[0]
+
+    def pick(self, input: Any) -> Policy:
+        try:
+            return self.parts[self._pick(input)]
+        except Exception:  # The user's features may call a service, and its outage mustn't lose the run.
+            logging.getLogger("rolecast").exception(
+                "The router couldn't read an input, so the run gets the best fixed combo."
             )
-        return cascade._deployed(self.prices, self.recheck, self.patterns, share_prefixes=self.share_prefixes)
+            return self.default

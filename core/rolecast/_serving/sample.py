@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import json
 import logging
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._inputs.datasets.files import read_text
@@ -22,9 +26,10 @@ from rolecast._util.plain_data import is_placeholder
 
 _FORMAT = "rolecast-sample/1"
 _KIND = FileKind("a sample", (".jsonl", ".ndjson"), lambda text: _FORMAT in text, atomic=True, private=True)
-_LARGEST_SAMPLE = 2_000  # The file is written whole, by the run that adds to it.
+_LARGEST_SAMPLE = 2_000  # The file is written whole each time.
 _LONGEST_INPUT = 100_000
-_LOCK_SECONDS = 1.0
+_LOCK_SECONDS = 10.0
+"""How long the background thread waits for the file. The process waits for that thread when it exits."""
 _log = logging.getLogger("rolecast")
 
 
@@ -33,6 +38,11 @@ class Sample:
 
     It is uniform whatever the order of arrival, so processes share it with no count of what each has seen.
     """
+
+    refuses_blocks: str | None = (
+        "A sample needs each run's input, which `with deployment:` and install() never see. "
+        "Use `with deployment.start(input):`, or deployment.run(agent, input)."
+    )
 
     def __init__(self, path: str | os.PathLike[str], size: int) -> None:
         if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in _KIND.suffixes:
@@ -43,9 +53,13 @@ class Sample:
         self._path, self._size = Path(path).expanduser().resolve(), size
         self._lock = self._path.with_name(f".{self._path.name}.lock")
         self._said: set[str] = set()
+        self._waiting: dict[str, str] = {}
+        """The lines that aren't in the file yet, by id."""
+        self._writer = threading.Thread()
         try:
-            with FileLock(self._lock):  # So that a folder that can't be written to is an error now.
-                self._ids = sorted(self._read())
+            with suppress(Timeout), FileLock(self._lock, timeout=0):
+                pass  # So that a folder that can't be written to is an error now.
+            self._ids = sorted(self._read())
         except OSError as error:
             raise UsageError(f"Can't write {path}: {error.strerror}. Name a file that you may write.") from None
         if len(self._ids) > size:
@@ -54,7 +68,16 @@ class Sample:
                 "Raise sample_size, or name another file."
             )
 
-    def copy(self, input: Any) -> Any:
+    def began(self, run: object, picked: object, input: Any, tag: object) -> Callable[[BaseException | None], None]:
+        data = self._copy(input)
+
+        def ended(error: BaseException | None) -> None:
+            if error is None and data is not None:
+                self._offer(data)
+
+        return ended
+
+    def _copy(self, input: Any) -> Any:
         """The input as the file would hold it, or None if that couldn't be run again."""
         data = as_stored(input)
         if is_resume(data) or (isinstance(data, str) and not data.strip()):
@@ -66,21 +89,47 @@ class Sample:
             return None
         return data
 
-    def offer(self, data: Any) -> None:
-        """It never raises: the run has been served."""
+    def _offer(self, data: Any) -> None:
         id, ids = content_hash(data), self._ids
         is_passed_over = id in ids or (len(ids) >= self._size and id > ids[-1])
-        if is_passed_over and os.path.exists(self._path):  # A file that was taken away is begun again.
+        if not is_passed_over or not os.path.exists(self._path):  # A file that was taken away is begun again.
+            self._waiting[id] = json.dumps({"input": data, "id": id, "source": _FORMAT}, ensure_ascii=False)
+            for surplus in sorted(self._waiting)[self._size :]:
+                self._waiting.pop(surplus, None)
+        if not self._waiting:
             return
+        if loop := asyncio._get_running_loop():  # The file may be megabytes long.
+            loop.run_in_executor(None, self._write_soon)
+        else:
+            self._write_soon()
+
+    def _write_soon(self) -> None:
+        """Now if the file is free, and otherwise from a thread that waits for it."""
+        if not self._write(timeout=0) and not self._writer.is_alive():
+            self._writer = writer = threading.Thread(target=self._keep_writing, name="rolecast-sample", daemon=False)
+            contextvars.Context().run(writer.start)  # Outside any run that the caller is in.
+
+    def _keep_writing(self) -> None:
+        while self._waiting and self._write(_LOCK_SECONDS):
+            pass
+
+    def _write(self, timeout: float) -> bool:
+        """False if the file stayed locked. The lines then wait for the next try."""
         try:
-            with FileLock(self._lock, timeout=_LOCK_SECONDS):
-                lines = self._read()
-                lines.setdefault(id, json.dumps({"input": data, "id": id, "source": _FORMAT}, ensure_ascii=False))
+            with FileLock(self._lock, timeout=timeout):
+                new = dict(self._waiting)
+                lines = new | self._read()
                 ids = sorted(lines)[: self._size]
                 write_file(self._path, "".join(f"{lines[id]}\n" for id in ids), _KIND)
                 self._ids = ids
+                for id in new:
+                    self._waiting.pop(id, None)
+        except Timeout:
+            return False
         except (UsageError, OSError) as error:
+            self._waiting.clear()
             self._say(f"An input wasn't sampled. {error}")
+        return True
 
     def _read(self) -> dict[str, str]:
         """Each line by its id. A file that holds anything else is the user's work, and mustn't be written over."""

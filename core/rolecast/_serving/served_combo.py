@@ -11,31 +11,26 @@ from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Route, Scope
 from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import AS_WRITTEN, Model, Price
+from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.records import Usage
-from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
-from rolecast._serving.failover import RECHECK, Failover, Sticky
-from rolecast._serving.role_models import RoleModels
+from rolecast._serving.failover import Failover
+from rolecast._serving.policy import Options, Policy
+from rolecast._serving.role_models import RoleModels, bind
 
 # Endpoints are ranked by the price of a call of this shape.
 _TYPICAL_CALL = Usage(input=3000, output=1000)
 
 
-class ServedCombo:
-    def __init__(
-        self,
-        choices: Mapping[str, RoleModels],
-        prices: Mapping[str, Price] | None = None,
-        recheck: float = RECHECK,
-        patterns: RolePatterns = NO_PATTERNS,
-        *,
-        share_prefixes: bool = False,
-    ) -> None:
-        self.patterns = patterns
+class ServedCombo(Policy):
+    """The policy that serves one combo to every run. It raises `UsageError` for a missing key or model object."""
+
+    def __init__(self, roles: Mapping[str, RoleModels], options: Options) -> None:
+        super().__init__(())
+        choices = {role: bind(choice, options.models) for role, choice in roles.items()}
+        self.roles, self.patterns = list(choices), options.patterns
         self.labels = {role: choice.endpoints[0].label for role, choice in choices.items()}
         self.name = ", ".join(f"{role}={label}" for role, label in self.labels.items())
-        """As a trial's spans name its combo."""
-        self.choices = {role: _ranked(choice, prices or {}, recheck) for role, choice in choices.items()}
+        self.choices = {role: _ranked(choice, options) for role, choice in choices.items()}
         self.fallbacks = {
             role: {model.label for model in choice.fallbacks} - {model.label for model in choice.endpoints}
             for role, choice in choices.items()
@@ -46,7 +41,7 @@ class ServedCombo:
             model.endpoint()  # Raises for a missing key.
         self._first = {role: Route(choice.endpoints[0]) for role, choice in self.choices.items()}
         self._failovers = {
-            role: Failover(choice.models, recheck, _equals(choice, prices or {}) if share_prefixes else 1)
+            role: Failover(choice.models, options.recheck, _equals(choice, options) if options.share_prefixes else 1)
             for role, choice in self.choices.items()
             if len(choice.models) > 1
         }
@@ -64,15 +59,18 @@ class ServedCombo:
                 patterns = outer.patterns.then(self.patterns)
                 return outer._replace(run=run, routes={**outer.routes, **routes}, patterns=patterns)
             return Scope(run, routes, scoring=outer.scoring, patterns=self.patterns)
-        failovers = {role: Sticky(route) if sticky else route for role, route in self._failovers.items()}
+        failovers = {role: route.for_run() if sticky else route for role, route in self._failovers.items()}
         return Scope(run, {**self._first, **failovers}, patterns=self.patterns)
 
 
-def _ranked(choice: RoleModels, prices: Mapping[str, Price], recheck: float) -> RoleModels:
+def _ranked(choice: RoleModels, options: Options) -> RoleModels:
+    """The choice with its prices and replicas, and its cheapest endpoint first."""
+    prices = options.prices
+
     def priced(model: Model) -> Model:
         if isinstance(model, Composite):
             served = model._with_models(priced)
-            served._recheck = recheck
+            served._recheck = options.recheck
             return served
         # On the model, a price also holds inside a search, whose price book is its own.
         if model.price is None and (price := prices.get(model.label) or prices.get(model.name) or prices.get(model.id)):
@@ -89,9 +87,9 @@ def _ranked(choice: RoleModels, prices: Mapping[str, Price], recheck: float) -> 
     return RoleModels(tuple(endpoints), tuple(everywhere(choice.fallbacks)))
 
 
-def _equals(choice: RoleModels, prices: Mapping[str, Price]) -> int:
+def _equals(choice: RoleModels, options: Options) -> int:
     """How many of the ranked endpoints cost what the first does."""
-    costs = [_cost(PriceBook(prices), model) for model in choice.endpoints]
+    costs = [_cost(PriceBook(options.prices), model) for model in choice.endpoints]
     return next((place for place, cost in enumerate(costs) if cost != costs[0]), len(costs))
 
 

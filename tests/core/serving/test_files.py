@@ -99,8 +99,7 @@ def test_version_1_is_read_as_it_always_was(frozen):
     }
     low = {"reasoning_effort": "low"}
     assert [
-        (model.name, model.base_url, model.params)
-        for model in deployment._loaded.policy.fixed.choices["planner"].models
+        (model.name, model.base_url, model.params) for model in deployment._revision.policy.choices["planner"].models
     ] == [
         ("azure:gpt-5-mini", "https://example.invalid/openai/v1", low),
         ("openai:gpt-5-mini", None, low),
@@ -108,7 +107,7 @@ def test_version_1_is_read_as_it_always_was(frozen):
         ("anthropic:claude-haiku-4-5", None, {}),
     ]
     file = combo_file.load(frozen)
-    assert file.chosen.roles["planner"].endpoints[1].price == Price(0.01, 0.02, 0.001)
+    assert file.roles["planner"].endpoints[1].price == Price(0.01, 0.02, 0.001)
     assert [(rival.name, rival.cascade, rival.evidence["score"]) for rival in file.rivals] == [
         ("cheap", None, 0.7),
         (None, "careful", 0.86),
@@ -126,7 +125,7 @@ def test_version_1_is_read_as_it_always_was(frozen):
     ],
 )
 def test_a_file_as_people_save_it_reads_the_same(text):
-    assert combo_file.load(written(text)).chosen.roles["solver"].models == (Model("strong", params={"temperature": 0}),)
+    assert combo_file.load(written(text)).roles["solver"].models == (Model("strong", params={"temperature": 0}),)
 
 
 def test_an_edit_applies_to_the_next_use():
@@ -199,7 +198,7 @@ def test_any_setting_is_read_or_refused_clearly(key, value):
     except UsageError as error:
         assert "Role 'solver'" in str(error)
     else:
-        assert file.chosen.roles["solver"].models
+        assert file.roles["solver"].models
 
 
 def test_a_litellm_config_has_an_alias_for_each_role(frozen):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from autogen_agentchat.messages import TextMessage
+from filelock import FileLock
 from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
@@ -25,6 +26,12 @@ def serve(path, inputs, **options):
     for input in inputs:
         deployment.run(str, input)
     return deployment
+
+
+def finish_writing():
+    for thread in threading.enumerate():
+        if thread.name == "rolecast-sample":
+            thread.join()
 
 
 def sampled(path):
@@ -61,15 +68,25 @@ def test_secrets_are_hidden_and_the_agent_gets_them(path, monkeypatch):
     assert sampled(path) == [{"question": "Is [key] or [key] mine?\u2028", "password": "<hidden>"}]
 
 
-def test_the_sample_is_even_and_the_same_whatever_the_order_the_repeats_and_the_writers(path, tmp_path, monkeypatch):
-    monkeypatch.setattr("rolecast._serving.sample._LOCK_SECONDS", -1)
+def test_the_sample_is_even_and_the_same_whatever_the_order_the_repeats_and_the_writers(path, tmp_path):
     serve(path, range(1000), sample_size=60)
     assert len(set(sampled(path))) == 60 and 20 <= sum(number < 500 for number in sampled(path)) <= 40
     shared = tmp_path / "shared.jsonl"
     shares = [range(999, 0, -2), range(0, 1000, 2), [7] * 100]
     with ThreadPoolExecutor() as pool:  # Each has a deployment of its own, and so shares only the file.
         list(pool.map(lambda inputs: serve(shared, inputs, sample_size=60), shares))
+    finish_writing()
     assert shared.read_text() == path.read_text()
+
+
+def test_a_locked_sample_holds_up_no_run_and_gets_its_inputs_later(path):
+    deployment = serve(path, ["a"])
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        assert deployment.run(str.upper, "b").output == "B"
+        assert asyncio.run(rolecast.use(sample=path).arun(str.upper, "c")).output == "C"
+        assert sampled(path) == ["a"]
+    finish_writing()
+    assert sorted(sampled(path)) == ["a", "b", "c"]
 
 
 def test_what_cannot_be_run_again_is_left_out_and_said_once(path, caplog):

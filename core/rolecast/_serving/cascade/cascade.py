@@ -2,41 +2,29 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from rolecast._engine.calls.roles import role
 from rolecast._engine.calls.scope import Scope, current_scope, entered
 from rolecast._engine.calls.tools.offers import WriteWatch
-from rolecast._engine.domain.models import Model, Price
-from rolecast._engine.domain.role_patterns import RolePatterns
+from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import Tool
-from rolecast._serving.cascade.verifiers import Invoke, Rerun, Verifier, as_verifier
+from rolecast._serving.cascade.verifiers import VERIFIER_ROLE as VERIFIER_ROLE
+from rolecast._serving.cascade.verifiers import Steps, Verifier, Work, as_verifier
+from rolecast._serving.policy import Options, Policy
 from rolecast._serving.role_models import bind, read_roles
 from rolecast._serving.runs import RunMeter
 from rolecast._serving.served_combo import ServedCombo
 from rolecast._util import calling
 from rolecast._util.errors import CallRefused, MissingExtra, Unavailable, UsageError
 
-VERIFIER_ROLE = "verifier"
 # A stronger model would cure none of these.
 _NOT_THE_MODELS_FAULT = (CallRefused, MissingExtra, Unavailable, UsageError)
-
-
-class _Work(NamedTuple):
-    """A function to call in a scope: the agent, or a verifier's own work."""
-
-    scope: Scope
-    function: Callable[[], Any]
-    blocks: bool
-
-
-Steps: TypeAlias = Generator[_Work, Any, Any]
 
 
 class Cascade(Strategy):
@@ -66,7 +54,6 @@ class Cascade(Strategy):
         if not isinstance(read_only, (list, tuple, set)) or not all(isinstance(name, str) for name in read_only):
             raise UsageError(f"read_only is a list of tools' names, such as ['search'], not {read_only!r:.80}.")
         self._read_only = sorted(read_only)
-        self._served: list[ServedCombo] | None = None
         self._looked_up: dict[str, Tool] = {}
         self._writers_told: set[str] = set()
 
@@ -88,98 +75,112 @@ class Cascade(Strategy):
     def _sources(self) -> Sequence[object]:
         return [*(source for verifier in self._verifiers for source in verifier.sources), *self._read_only]
 
-    def _deployed(
-        self, prices: Mapping[str, Price], recheck: float, patterns: RolePatterns, *, share_prefixes: bool
-    ) -> Cascade:
-        """A copy whose stages rank and recheck their endpoints as a deployment was told to."""
-        deployed = copy.copy(self)
-        deployed._served = [
-            ServedCombo(stage, prices, recheck, patterns, share_prefixes=share_prefixes) for stage in self._stages
-        ]
-        return deployed
-
     def _wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def run(input: Any) -> Any:
-            return _drive(self._steps(agent, input))
-
-        async def arun(input: Any) -> Any:
-            return await _adrive(self._steps(agent, input), None)
-
-        return arun if calling.is_async(agent) else run
+        return CascadePolicy(self, Options()).wrap(agent)
 
     def __repr__(self) -> str:
         return f"Cascade({self._stage_labels}, verify={self._verifiers})"
 
-    def _steps(self, agent: Callable[[Any], Any], input: Any) -> Steps:
+
+class CascadePolicy(Policy):
+    """A cascade that is ready to serve. Its keys are checked only here, so they may be set after it is defined."""
+
+    name = "cascade"
+
+    def __init__(self, cascade: Cascade, options: Options) -> None:
+        self._cascade = cascade
+        self._stages = [ServedCombo(stage, options._replace(models={})) for stage in cascade._stages]
+        super().__init__(self._stages)
+        self.judges, self.runs_the_agent = list(cascade._other_models), True
+
+    def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def run(input: Any) -> Any:
+            return _drive(_CascadeRun(self._cascade, agent, input).steps(self._stages))
+
+        async def arun(input: Any) -> Any:
+            return await _adrive(_CascadeRun(self._cascade, agent, input).steps(self._stages), None)
+
+        return arun if calling.is_async(agent) else run
+
+    def __repr__(self) -> str:
+        return repr(self._cascade)
+
+
+class _Final(Exception):
+    """Carries the output of a run that may have written. It has acted, so its words are the true ones."""
+
+
+class _CascadeRun:
+    """One input's way through the stages. It yields each function to call, so it serves sync and async agents."""
+
+    _scope: Scope
+    """The current stage's."""
+
+    def __init__(self, cascade: Cascade, agent: Callable[[Any], Any], input: Any) -> None:
         outer = current_scope()
         assert outer is not None
-        if self._served is None:  # Not sooner, so that keys may be set after the cascade is defined.
-            self._served = [ServedCombo(stage) for stage in self._stages]
-        watch = WriteWatch(self._read_only, self._looked_up)
-        run = dataclasses.replace(outer.run, meters=(*outer.run.meters, watch))
-        for served in self._served:
-            if isinstance(meter := outer.run.meters[0], RunMeter):
-                meter.serve(served)
-            scope = served.scope(run, outer, sticky=True)
-            attempt = _Work(scope, lambda: agent(calling.own_copy(input)), blocks=not calling.is_async(agent))
-            if served is self._served[-1]:
-                return (yield attempt)
-            outputs = yield from self._tried(attempt, watch)
-            if outputs and not watch.writer():
-                outputs = yield from self._verified(input, outputs[0], attempt, outer, watch)
-            if outputs:
-                return outputs[0]
+        self._cascade, self._agent, self._input, self._outer = cascade, agent, input, outer
+        self._writes = WriteWatch(cascade._read_only, cascade._looked_up)
+        self._run = dataclasses.replace(outer.run, meters=(*outer.run.meters, self._writes))
 
-    def _verified(
-        self, input: Any, output: Any, attempt: _Work, outer: Scope, watch: WriteWatch
-    ) -> Generator[_Work, Any, list[Any]]:
-        """The output to return in a list, which is empty if the next stage must run."""
-        unswapped = attempt.scope._replace(run=outer.run, routes={}, every_role=None, swapping=False)
-        for verifier in self._verifiers:
-            steps, answer = verifier.steps(input, output), None
+    def steps(self, stages: Sequence[ServedCombo]) -> Steps[Any]:
+        for stage in stages:
+            if isinstance(meter := self._outer.run.meters[0], RunMeter):
+                meter.serve(stage)
+            self._scope = stage.scope(self._run, self._outer, sticky=True)
+            if stage is stages[-1]:
+                return (yield self._agents_work())
             try:
-                while True:
-                    need: Invoke | Rerun = steps.send(answer)
-                    if isinstance(need, Rerun):
-                        answer = outputs = yield from self._tried(attempt, watch)
-                        if outputs and watch.writer():  # This sample has acted, so its words are the true ones.
-                            return outputs
-                    else:
-                        answer = yield _Work(unswapped, role(VERIFIER_ROLE)(need.function), need.blocks)
-            except StopIteration as done:
-                if done.value is not None:
-                    return [output] if done.value else []
-        return []
+                outputs = yield from self.attempt()
+                if outputs and (yield from self._accepts(outputs[0])):
+                    return outputs[0]
+            except _Final as final:
+                return final.args[0]
 
-    def _tried(self, attempt: _Work, watch: WriteWatch) -> Generator[_Work, Any, list[Any]]:
-        """The agent's output in a list, which is empty if the agent failed and may be run again."""
+    def attempt(self) -> Steps[list[Any]]:
         try:
-            output = yield attempt
+            output = yield self._agents_work()
         except _NOT_THE_MODELS_FAULT:
             raise
         except Exception:
-            if not watch.writer():
-                return []
-            self._tell(watch, attempt.scope)
-            raise
-        self._tell(watch, attempt.scope)
+            if self._has_written():
+                raise
+            return []
+        if self._has_written():
+            raise _Final(output)
         return [output]
 
-    def _tell(self, watch: WriteWatch, scope: Scope) -> None:
-        if (name := watch.writer()) is None:
-            return
+    def own_work(self, function: Callable[[], Any], *, blocks: bool) -> Work:
+        unswapped = self._scope._replace(run=self._outer.run, routes={}, every_role=None, swapping=False)
+        return Work(unswapped, role(VERIFIER_ROLE)(function), blocks)
+
+    def _agents_work(self) -> Work:
+        agent = self._agent
+        return Work(self._scope, lambda: agent(calling.own_copy(self._input)), blocks=not calling.is_async(agent))
+
+    def _accepts(self, output: Any) -> Steps[bool]:
+        for verifier in self._cascade._verifiers:
+            if (verdict := (yield from verifier.steps(self, self._input, output))) is not None:
+                return verdict
+        return False
+
+    def _has_written(self) -> bool:
+        """Whether the run has used a tool that may write. If so, the user is told."""
+        if (name := self._writes.writer()) is None:
+            return False
         message = (
             f"A cascade doesn't repeat a run that uses {name!r}, which may write. "
             f"If it is safe to repeat, pass Cascade(..., read_only=[{name!r}])."
         )
-        if scope.run.is_trial:
-            scope.run.supervisor.note(message)
-        elif name not in self._writers_told:
-            self._writers_told.add(name)
+        if self._run.is_trial:
+            self._run.supervisor.note(message)
+        elif name not in self._cascade._writers_told:
+            self._cascade._writers_told.add(name)
             logging.getLogger("rolecast").warning(message)  # Not a Python warning, which a filter may make an error.
+        return True
 
 
-def _drive(steps: Steps) -> Any:
+def _drive(steps: Steps[Any]) -> Any:
     try:
         work = next(steps)
         while True:
@@ -190,13 +191,13 @@ def _drive(steps: Steps) -> Any:
                 work = steps.throw(error)
                 continue
             if calling.is_pending(value):  # An async verifier, or an agent like `lambda input: team.run(input)`.
-                return _adrive(steps, _Work(work.scope, functools.partial(calling.finish, value), blocks=False))
+                return _adrive(steps, Work(work.scope, functools.partial(calling.finish, value), blocks=False))
             work = steps.send(value)
     except StopIteration as done:
         return done.value
 
 
-async def _adrive(steps: Steps, work: _Work | None) -> Any:
+async def _adrive(steps: Steps[Any], work: Work | None) -> Any:
     try:
         work = work or next(steps)
         while True:

@@ -7,8 +7,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from rolecast._engine.calls.scope import Scope
 from rolecast._engine.domain.models import Model
 from rolecast._inputs.scoring.answers import final_answer, plain_answer
 from rolecast._inputs.scoring.judge import Judge
@@ -16,24 +17,35 @@ from rolecast._inputs.scoring.pairs import same
 from rolecast._util.calling import is_async
 from rolecast._util.errors import CallRefused, RolecastError, UsageError
 
+VERIFIER_ROLE = "verifier"
+T = TypeVar("T")
 _log = logging.getLogger("rolecast")
 
 
-class Invoke(NamedTuple):
-    """Call this, with its model calls unswapped. The answer is what it returns."""
+class Work(NamedTuple):
+    """A function to call in a scope. Whoever yields it is sent the result."""
 
+    scope: Scope
     function: Callable[[], Any]
     blocks: bool
 
 
-class Rerun:
-    """Run the agent again under the same combo. The answer is a list of its output, empty if it failed."""
+Steps: TypeAlias = Generator[Work, Any, T]
 
 
-Steps: TypeAlias = Generator[Invoke | Rerun, Any, bool | None]
+class Stage(Protocol):
+    """What a verifier may ask of the stage whose output it checks."""
+
+    def attempt(self) -> Steps[list[Any]]:
+        """Run the agent under this stage. It gives a list of the output, which is empty if the agent failed."""
+
+    def own_work(self, function: Callable[[], Any], *, blocks: bool) -> Work:
+        """A call of the verifier's own, whose model calls aren't swapped."""
 
 
 class Verifier(ABC):
+    """Accepts a stage's output, escalates it, or leaves it to the next verifier."""
+
     @property
     def models(self) -> Sequence[Model]:
         return ()
@@ -43,10 +55,12 @@ class Verifier(ABC):
         return (repr(self),)
 
     @abstractmethod
-    def steps(self, input: Any, output: Any) -> Steps: ...
+    def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]: ...
 
 
 class Rule(Verifier):
+    """The user's own function of the output."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
@@ -69,9 +83,9 @@ class Rule(Verifier):
     def sources(self) -> Sequence[object]:
         return (self._function,)
 
-    def steps(self, input: Any, output: Any) -> Steps:
+    def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
         keywords = {"input": input} if self._wants_input else {}
-        verdict = yield Invoke(lambda: self._function(output, **keywords), blocks=not is_async(self._function))
+        verdict = yield stage.own_work(lambda: self._function(output, **keywords), blocks=not is_async(self._function))
         if verdict is None or isinstance(verdict, bool):
             return verdict
         if type(verdict).__name__ in ("bool", "bool_"):  # NumPy's.
@@ -95,16 +109,16 @@ class Agreement(Verifier):
     def sources(self) -> Sequence[object]:
         return (repr(self), self.same)
 
-    def steps(self, input: Any, output: Any) -> Steps:
+    def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
         for _ in range(self.samples - 1):
-            others = yield Rerun()
-            if not others or not (yield from self._agree(output, others[0])):
+            others = yield from stage.attempt()
+            if not others or not (yield from self._agree(stage, output, others[0])):
                 return None
         return True
 
-    def _agree(self, output: Any, other: Any) -> Generator[Invoke, Any, bool]:
+    def _agree(self, stage: Stage, output: Any, other: Any) -> Steps[bool]:
         if (compare := self.same) is not None:
-            return bool((yield Invoke(lambda: compare(output, other), blocks=not is_async(compare))))
+            return bool((yield stage.own_work(lambda: compare(output, other), blocks=not is_async(compare))))
         one, two = (plain_answer(final_answer(each, self.key)) for each in (output, other))
         # Two runs that give no answer agree on nothing.
         return one not in (None, "") and (one == two or same(one, two))
@@ -123,8 +137,8 @@ class Judged(Verifier):
     def models(self) -> Sequence[Model]:
         return self.judge.models
 
-    def steps(self, input: Any, output: Any) -> Steps:
-        score = yield Invoke(lambda: self._score(input, output), blocks=True)
+    def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
+        score = yield stage.own_work(lambda: self._score(input, output), blocks=True)
         if score is None or self.reject < score < self.accept:
             return None
         return bool(score >= self.accept)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import logging
 import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -18,7 +19,6 @@ import numpy as np
 
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.goal import Goal
-from rolecast._serving.feedback import outcomes
 from rolecast._serving.feedback.log import Log
 from rolecast._serving.feedback.outcomes import Alert
 from rolecast._util.checks import check_count
@@ -63,7 +63,7 @@ class Feedback:
             deployed combo left of `max_loss` in the study serves as a `tolerance`.
         reference: The success to expect. `"study"` is the study's score together with earlier runs. `"live"` is earlier
             runs alone, for when production is rated differently. A rate is taken as exact.
-        on_drift: Called with each alert, in the process whose outcome raised it.
+        on_drift: Called with each alert, in the process that enters the outcome which raised it.
         count_errors: Whether a run that raises has failed. Turn it off if you rate only a sample of runs, or errors
             will weigh too much.
         keep: How many of the latest runs can still get an outcome.
@@ -97,13 +97,15 @@ class Feedback:
         check_count("keep", keep)
         if seed is not None:
             check_count("seed", seed, least=0)
-        self._explore, self._goal, self._reference, self._on_drift = float(explore), goal, reference, on_drift
+        self._explore, self._goal, self._reference = float(explore), goal, reference
         self._count_errors, self._keep, self._keep_inputs, self._seed = count_errors, int(keep), keep_inputs, seed
         self._generators: dict[int, np.random.Generator] = {}
-        self._log = Log(None if log is None else Path(log).expanduser())
+        self._log = Log(None if log is None else Path(log).expanduser(), functools.partial(_announce, on_drift))
 
     def record(self, run_id: str, score: bool | float | None = None, *, correction: Any = None) -> list[Alert]:
         """Say how a run went, and get the drift alerts that this raises. A later call replaces an earlier one.
+
+        If the log is locked, the outcome is queued and no alert is returned. `on_drift` hears of any later.
 
         Args:
             run_id: The run's `id`. If several runs share it, it means the latest.
@@ -122,34 +124,25 @@ class Feedback:
         expected = None if correction is None else as_stored(correction)
         if correction is not None and not _is_usable(expected):
             raise UsageError(f"A correction is the right answer, as text or JSON data; not {correction!r:.200}.")
-        with self._log.transaction() as log:
-            if (number := outcomes.find_run(log, storable(run_id))) is None:
-                raise UsageError(
-                    f"There is no run {run_id!r:.200}. A run is known if its deployment was given this Feedback, or "
-                    "one with the same log file, and it is among the latest that keep= allows."
-                )
-            if expected is not None:
-                outcomes.add_correction(log, number, json.dumps(expected))
-            alerts = outcomes.add_score(log, number, float(score or 0.0))
-        self._announce(alerts)
-        return alerts
+        text = None if expected is None else json.dumps(expected)
+        return self._log.enter("outcome", id=storable(run_id), score=float(score or 0.0), expected=text)
 
     @property
     def alerts(self) -> list[Alert]:
         """Every drift alert in the log, oldest first."""
-        return [Alert(*row) for row in self._log.query("SELECT * FROM alerts ORDER BY rowid")]
+        return [Alert(*row) for row in self._log.read("SELECT * FROM alerts ORDER BY rowid")]
 
     @property
     def standings(self) -> list[Standing]:
         """What each combo has done in production."""
         columns = "combo, runs, outcomes, successes / outcomes, dollars / priced, seconds / runs"  # NULL if by 0.
-        return [Standing(*row) for row in self._log.query(f"SELECT {columns} FROM combos ORDER BY rowid")]
+        return [Standing(*row) for row in self._log.read(f"SELECT {columns} FROM combos ORDER BY rowid")]
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write each corrected input and its latest correction to `path`, as JSON Lines for `Dataset.load`."""
         if Path(path).suffix.lower() not in _CORRECTIONS.suffixes:
             raise UsageError(f"Corrections are written as JSON Lines, so the name must end in .jsonl; not {path}.")
-        rows = self._log.query("SELECT id, tag, input, expected FROM corrections ORDER BY number")
+        rows = self._log.read("SELECT id, tag, input, expected FROM corrections ORDER BY number")
         lines, left_out = {}, 0
         for id, tag, text, expected in rows:
             if _is_usable(input := json.loads(text or "null")):
@@ -174,14 +167,14 @@ class Feedback:
             self._generators[process] = np.random.default_rng(self._seed)
         return self._generators[process]
 
-    def _announce(self, alerts: Sequence[Alert]) -> None:
-        for alert in alerts:
-            _log.warning("%s", alert)
-            try:
-                if self._on_drift:
-                    self._on_drift(alert)
-            except Exception:
-                _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
+
+def _announce(on_drift: Callable[[Alert], object] | None, alert: Alert) -> None:
+    _log.warning("%s", alert)
+    try:
+        if on_drift:
+            on_drift(alert)
+    except Exception:
+        _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
 
 
 def storable(text: str) -> str:

@@ -1,14 +1,18 @@
-"""Enters runs and their outcomes in the log. Each function is one step of a transaction."""
+"""Enters runs and their outcomes in the log. `ENTRIES` has the function for each kind of entry."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from sqlite3 import Connection
 
 from rolecast._serving.feedback.drift import WINDOW, find_fall
-from rolecast._serving.feedback.log import OVERALL
+from rolecast._util.errors import UsageError
 from rolecast._util.text import count, one_line
+
+OVERALL = ""
+"""The tag of the stream that every run belongs to."""
 
 
 @dataclass(frozen=True)
@@ -33,28 +37,60 @@ class Alert:
         )
 
 
-def add_run(log: Connection, id: str, combo: str, tag: str, exploring: bool, input: str | None, keep: int) -> int:
-    row = (id, combo, tag, exploring)
-    number = log.execute("INSERT INTO runs (id, combo, tag, exploring) VALUES (?, ?, ?, ?)", row).lastrowid or 0
+def _start(
+    log: Connection, id: str, token: str, combo: str, tag: str, exploring: bool, input: str | None, keep: int
+) -> None:
+    """The `token` tells apart runs that share an id, as retries may."""
+    insert = "INSERT INTO runs (id, token, combo, tag, exploring) VALUES (?, ?, ?, ?, ?)"
+    number = log.execute(insert, (id, token, combo, tag, exploring)).lastrowid or 0
     if input is not None:
         log.execute("INSERT INTO inputs VALUES (?, ?)", (number, input))
     log.execute("INSERT OR IGNORE INTO combos (combo) VALUES (?)", (combo,))
     if number > keep:
         log.execute("DELETE FROM runs WHERE number <= ?", (number - keep,))
         log.execute("DELETE FROM inputs WHERE number <= ?", (number - keep,))
-    return number
 
 
-def add_bill(log: Connection, combo: str, cost: float | None, latency: float) -> None:
-    log.execute(
-        """UPDATE combos SET runs = runs + 1, seconds = seconds + :s, seconds_squared = seconds_squared + :s * :s,
-           priced = priced + :priced, dollars = dollars + :d, dollars_squared = dollars_squared + :d * :d
-           WHERE combo = :combo""",
-        {"combo": combo, "s": latency, "priced": cost is not None, "d": cost or 0.0},
-    )
+def _end(
+    log: Connection,
+    id: str,
+    token: str,
+    combo: str,
+    served_by: str,
+    bill: tuple[float | None, float] | None,
+    failed: bool,
+) -> list[Alert]:
+    (number,) = log.execute("SELECT max(number) FROM runs WHERE id = ? AND token = ?", (id, token)).fetchone()
+    if served_by != combo:
+        _move_run(log, number, served_by)
+    if bill:
+        cost, latency = bill
+        log.execute(
+            """UPDATE combos SET runs = runs + 1, seconds = seconds + :s, seconds_squared = seconds_squared + :s * :s,
+               priced = priced + :priced, dollars = dollars + :d, dollars_squared = dollars_squared + :d * :d
+               WHERE combo = :combo""",
+            {"combo": served_by, "s": latency, "priced": cost is not None, "d": cost or 0.0},
+        )
+    return _add_score(log, number, 0.0) if failed and number else []
 
 
-def set_reference(log: Connection, combo: str, rate: float, weight: float) -> None:
+def _outcome(log: Connection, id: str, score: float, expected: str | None) -> list[Alert]:
+    (number,) = log.execute("SELECT max(number) FROM runs WHERE id = ?", (id,)).fetchone()
+    if number is None:
+        raise UsageError(
+            f"There is no run {id!r:.200}. A run is known if its deployment was given this Feedback, or "
+            "one with the same log file, and it is among the latest that keep= allows."
+        )
+    if expected is not None:
+        log.execute(
+            """INSERT OR REPLACE INTO corrections
+               SELECT number, id, tag, input, ? FROM runs LEFT JOIN inputs USING (number) WHERE number = ?""",
+            (expected, number),
+        )
+    return _add_score(log, number, score)
+
+
+def _reference(log: Connection, combo: str, rate: float, weight: float) -> None:
     """It doesn't come back after an alert, or each restart would report the same fall."""
     log.execute("INSERT OR IGNORE INTO streams (combo, tag) VALUES (?, ?)", (combo, OVERALL))
     log.execute(
@@ -64,33 +100,26 @@ def set_reference(log: Connection, combo: str, rate: float, weight: float) -> No
     )
 
 
-def find_run(log: Connection, id: str) -> int | None:
-    """Of runs that share an id, as retries may, the latest."""
-    number: int | None = log.execute("SELECT max(number) FROM runs WHERE id = ?", (id,)).fetchone()[0]
-    return number
+ENTRIES: dict[str, Callable[..., list[Alert] | None]] = {
+    "reference": _reference,
+    "start": _start,
+    "end": _end,
+    "outcome": _outcome,
+}
+"""An entry may wait on disk, so these names and the functions' parameters are part of the log's format."""
 
 
-def add_correction(log: Connection, number: int, expected: str) -> None:
-    log.execute(
-        """INSERT OR REPLACE INTO corrections
-           SELECT number, id, tag, input, ? FROM runs LEFT JOIN inputs USING (number) WHERE number = ?""",
-        (expected, number),
-    )
-
-
-def add_score(log: Connection, number: int, score: float) -> list[Alert]:
+def _add_score(log: Connection, number: int, score: float) -> list[Alert]:
     """A second score for a run replaces the first."""
-    run = log.execute("SELECT combo, tag, exploring, score FROM runs WHERE number = ?", (number,)).fetchone()
-    if run is None:
-        return []
-    combo, own_tag, exploring, earlier = run
+    select = "SELECT combo, tag, exploring, score FROM runs WHERE number = ?"
+    combo, own_tag, exploring, earlier = log.execute(select, (number,)).fetchone()
     log.execute("UPDATE runs SET score = ? WHERE number = ?", (score, number))
     _tally(log, number, combo, own_tag, earlier is None, score - (earlier or 0.0))
     tags = dict.fromkeys((OVERALL, own_tag)) if score < 1 and not exploring else ()
     return [alert for tag in tags if (alert := _check(log, combo, tag))]
 
 
-def move_run(log: Connection, number: int, combo: str) -> None:
+def _move_run(log: Connection, number: int, combo: str) -> None:
     """Book a run to what really served it, with any score that it has. Like an exploring run, it raises no alert."""
     log.execute("INSERT OR IGNORE INTO combos (combo) VALUES (?)", (combo,))
     scored = "SELECT combo, tag, score FROM runs WHERE number = ? AND score IS NOT NULL"

@@ -1,4 +1,4 @@
-"""A deployment's policy with feedback: it logs each run, and may explore."""
+"""Feedback in a deployment: the listener that logs each run, and the policy that explores."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ import dataclasses
 import json
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rolecast._engine.calls.inside import in_trial
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.goal import Goal, Means
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.feedback import bandit, outcomes
+from rolecast._serving.feedback import bandit
 from rolecast._serving.feedback.feedback import Feedback, storable
-from rolecast._serving.feedback.log import OVERALL
-from rolecast._serving.policy import Binder, Plan, Policy
+from rolecast._serving.feedback.outcomes import OVERALL
+from rolecast._serving.policy import Options, Policy
+from rolecast._serving.revision import policy_for
 from rolecast._serving.runs import RunResult
-from rolecast._serving.served_combo import ServedCombo
 from rolecast._util.errors import StoreError, Unavailable, UsageError
 from rolecast._util.text import one_line
 
@@ -28,120 +29,126 @@ _KNOWN = 1e9
 """How many outcomes a stated rate counts for."""
 
 
-class FeedbackPolicy(Policy):
-    def __init__(self, inner: Policy, file: ComboFile, binder: Binder, feedback: Feedback) -> None:
+class RunLogger:
+    """The listener that enters each run in the feedback log. Serve its `policy`, which explores if it was asked to."""
+
+    refuses_blocks: str | None = None
+
+    def __init__(self, feedback: Feedback, policy: Policy, file: ComboFile, options: Options) -> None:
         if not isinstance(feedback, Feedback):
             raise UsageError(
                 f"feedback takes a rolecast.Feedback, as in Feedback('feedback.sqlite'); not {feedback!r}."
             )
-        self._inner, self._feedback = inner, feedback
-        self._chosen = self._leader = _name(file.chosen, inner.default)
-        self._arms, entries = {self._chosen: inner.default}, {self._chosen: file.chosen}
-        if feedback._explore:
-            for entry in file.rivals:
-                plan = binder.plan(entry)
-                if (name := _name(entry, plan)) not in entries:
-                    self._arms[name], entries[name] = plan, entry
-            if len(entries) == 1:
-                raise UsageError(
-                    "explore needs rivals: a result with several combos on its frontier, or a combo file with "
-                    "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
-                )
-            self._goal = _without_max_loss(feedback._goal or _goal(file), file)
-        super().__init__(inner.default, [*inner.plans[1:], *list(self._arms.values())[1:]])
-        self._names = {id(plan): name for name, plan in self._arms.items()}
+        self._feedback, self._chosen = feedback, _name(file, policy)
+        policies, entries = {self._chosen: policy}, dict[str, ComboEntry]({self._chosen: file})
+        for entry in file.rivals if feedback._explore else ():
+            rival = policy_for(entry, options)
+            if (name := _name(entry, rival)) not in entries:
+                policies[name], entries[name] = rival, entry
+        self.policy = Exploring(feedback, policies, entries, file) if feedback._explore else policy
+        self._names = {policy: name for name, policy in policies.items()}
+        for name, entry in entries.items():
+            rate, weight = _reference(feedback, entry, file)
+            feedback._log.enter("reference", combo=name, rate=rate, weight=weight)
+
+    def began(
+        self, run: RunResult, picked: Policy, input: Any, tag: str | None
+    ) -> Callable[[BaseException | None], None]:
+        feedback, combo = self._feedback, self._names.get(picked, self._chosen)  # A router's combos count as one.
+        keys = {"id": storable(run.id), "token": uuid.uuid4().hex, "combo": combo}
+        feedback._log.enter(
+            "start",
+            **keys,
+            tag=storable(tag or OVERALL),
+            exploring=picked in self._names and picked is not self.policy.default,
+            input=json.dumps(as_stored(input)) if feedback._keep_inputs else None,
+            keep=feedback._keep,
+        )
+
+        def ended(error: BaseException | None) -> None:
+            fallbacks = ", ".join(f"{role}={label}" for role, label in sorted(run.fallbacks.items()))
+            # A run that was cancelled, or that the agent called unmeasurable, says nothing about its combo.
+            counts = isinstance(error, Exception | None) and not isinstance(error, Unavailable)
+            feedback._log.enter(
+                "end",
+                **keys,
+                served_by=storable(f"{combo} (fell back to {fallbacks})") if fallbacks else combo,
+                bill=(run.cost, run.latency) if counts else None,
+                failed=counts and error is not None and bool(feedback._count_errors),
+            )
+
+        return ended
+
+
+class Exploring(Policy):
+    """Gives most runs to the leader, at first the file's own combo, and a share to its rivals."""
+
+    def __init__(
+        self, feedback: Feedback, policies: Mapping[str, Policy], entries: Mapping[str, ComboEntry], file: ComboFile
+    ) -> None:
+        if len(policies) == 1:
+            raise UsageError(
+                "explore needs rivals: a result with several combos on its frontier, or a combo file with "
+                "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
+            )
+        super().__init__(list(policies.values()))
+        self._feedback, self._policies = feedback, policies
+        self._chosen = self._leader = next(iter(policies))
+        self._goal = _without_max_loss(feedback._goal or _goal(file), file)
         self._studied = {
             name: Means(0.0, _figure(entry, "cost"), _figure(entry, "latency") or 0.0)
             for name, entry in entries.items()
         }
-        self._open: dict[int, int] = {}
-        with feedback._log.transaction() as log:
-            for name, entry in entries.items():
-                outcomes.set_reference(log, name, *self._reference(entry, file))
-        if feedback._explore:
+        with suppress(StoreError):  # Each run looks again.
             self._follow_leader()
 
     @property
-    def fixed(self) -> ServedCombo | None:
-        return None if self._feedback._explore else self._inner.fixed
+    def default(self) -> Policy:
+        return self._policies[self._leader]
 
-    def pick(self, input: Any) -> Plan:
-        feedback = self._feedback
-        if not feedback._explore or in_trial():
-            return self._inner.pick(input)
-        with _serving_on():
-            self._follow_leader()
-            if feedback._random.random() < feedback._explore:
-                return self._arms[self._explore()]
+    def pick(self, input: Any) -> Policy:
+        if in_trial():  # A search measures the file's own combo.
+            return self._policies[self._chosen]
+        if not self._feedback._log.is_behind:
+            with suppress(StoreError):  # Entering the run will say what is wrong.
+                self._follow_leader()
+                if self._feedback._random.random() < self._feedback._explore:
+                    return self._policies[self._rival()]
         return self.default
-
-    def began(self, run: RunResult, plan: Plan, input: Any, tag: str | None) -> None:
-        feedback, name = self._feedback, self._names.get(id(plan), self._chosen)
-        kept = json.dumps(as_stored(input)) if feedback._keep_inputs else None  # Now, before the agent can change it.
-        with _serving_on(), feedback._log.transaction() as log:
-            self._open[id(run)] = outcomes.add_run(
-                log, storable(run.id), name, storable(tag or OVERALL), name != self._leader, kept, feedback._keep
-            )
-
-    def ended(self, run: RunResult, plan: Plan, input: Any, error: BaseException | None) -> None:
-        number = self._open.pop(id(run), None)
-        if number is None:
-            return
-        name = self._names.get(id(plan), self._chosen)
-        with _serving_on():
-            with self._feedback._log.transaction() as log:
-                if fallbacks := ", ".join(f"{role}={label}" for role, label in sorted(run.fallbacks.items())):
-                    name = storable(f"{name} (fell back to {fallbacks})")
-                    outcomes.move_run(log, number, name)
-                # A run that was cancelled, or that the agent called unmeasurable, says nothing about its combo.
-                if not isinstance(error, Exception | None) or isinstance(error, Unavailable):
-                    return
-                outcomes.add_bill(log, name, run.cost, run.latency)
-                failed = error is not None and self._feedback._count_errors
-                alerts = outcomes.add_score(log, number, 0.0) if failed else []
-            self._feedback._announce(alerts)
 
     def _follow_leader(self) -> None:
         """Another process may have moved the traffic."""
-        with self._feedback._log.reading() as log:
-            row = log.execute("SELECT leader FROM leaders WHERE chosen = ?", (self._chosen,)).fetchone()
-            self._leader = row[0] if row and row[0] in self._arms else self._chosen
-            self.default = self._arms[self._leader]
+        rows = self._feedback._log.query("SELECT leader FROM leaders WHERE chosen = ?", (self._chosen,))
+        self._leader = rows[0][0] if rows and rows[0][0] in self._policies else self._chosen
 
-    def _explore(self) -> str:
-        random = self._feedback._random
-        with self._feedback._log.reading() as log:
-            known, leader = bandit.read_arms(log), self._leader
-        arms = {name: known.get(name, bandit.UNTRIED) for name in self._arms}
+    def _rival(self) -> str:
+        """The combo to try. On the way, one that has earned it becomes the leader."""
+        log, random, leader = self._feedback._log, self._feedback._random, self._leader
+        with log.reading() as connection:
+            known = bandit.read_arms(connection)
+        arms = {name: known.get(name, bandit.UNTRIED) for name in self._policies}
         if better := bandit.successor(leader, arms, self._goal, random):
-            self._feedback._log.query("INSERT OR REPLACE INTO leaders VALUES (?, ?)", (self._chosen, better))
-            self._follow_leader()
+            log.query("INSERT OR REPLACE INTO leaders VALUES (?, ?)", (self._chosen, better))
+            self._leader = better
             _log.warning("Traffic moves from %s to %s.", *(_described(name, arms[name]) for name in (leader, better)))
         del arms[better or leader]
         return bandit.next_rival(arms, self._studied, self._goal, random) or self._leader
 
-    def _reference(self, entry: ComboEntry, file: ComboFile) -> tuple[float, float]:
-        """The success rate to expect, and how many outcomes that is worth."""
-        reference = self._feedback._reference
-        if not isinstance(reference, str):
-            return (float(reference), _KNOWN) if entry is file.chosen else (0.0, 0.0)
-        rate = _figure(entry, "estimate")
-        rate = _figure(entry, "score") if rate is None else rate
-        if reference == "live" or file.study.get("unlabelled") or rate is None or not _has_unit_scores(file):
-            return 0.0, 0.0
-        return rate, _figure(entry, "datapoints") or 0.0
+
+def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[float, float]:
+    """The success rate to expect, and how many outcomes that is worth."""
+    reference = feedback._reference
+    if not isinstance(reference, str):
+        return (float(reference), _KNOWN) if entry is file else (0.0, 0.0)
+    rate = _figure(entry, "estimate")
+    rate = _figure(entry, "score") if rate is None else rate
+    if reference == "live" or file.study.get("unlabelled") or rate is None or not _has_unit_scores(file):
+        return 0.0, 0.0
+    return rate, _figure(entry, "datapoints") or 0.0
 
 
-@contextmanager
-def _serving_on() -> Iterator[None]:
-    try:
-        yield
-    except StoreError as error:
-        _log.error("A run was served without feedback. %s", error)
-
-
-def _name(entry: ComboEntry, plan: Plan) -> str:
-    return storable(entry.name or (plan.name if isinstance(plan, ServedCombo) else entry.cascade) or "")
+def _name(entry: ComboEntry, policy: Policy) -> str:
+    return storable(entry.name or entry.cascade or policy.name)
 
 
 def _described(name: str, arm: bandit.Arm) -> str:
@@ -155,7 +162,7 @@ def _figure(entry: ComboEntry, name: str) -> float | None:
 
 
 def _has_unit_scores(file: ComboFile) -> bool:
-    scores = (entry.evidence.get(name) for entry in (file.chosen, *file.rivals) for name in ("score", "estimate"))
+    scores = (entry.evidence.get(name) for entry in (file, *file.rivals) for name in ("score", "estimate"))
     return all(0 <= score <= 1 for score in scores if isinstance(score, (int, float)))
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rolecast._engine.domain.goal import Goal
 from rolecast._engine.domain.role_patterns import PatternsData, RolePatterns
-from rolecast._serving.combo_file import ComboEntry
+from rolecast._serving.combo_file import ComboEntry, ComboFile
 from rolecast._serving.routing.features import Encoder
 from rolecast._serving.routing.report import RouterReport
 from rolecast._serving.routing.rule import Rule, TradeOff
@@ -129,6 +129,14 @@ class SavedRouter(_Saved):
 
     def entries(self) -> list[ComboEntry]:
         return [combo.read_entry() for combo in self.combos]
+
+    def as_combo_file(self) -> ComboFile:
+        """The router as one combo, which is how feedback sees it."""
+        means = self.report.routed if self.report.helps else self.report.fixed
+        evidence = {"score": means.score, "datapoints": self.report.datapoints}
+        study = {"name": self.study, "unlabelled": self.unlabelled}
+        patterns = RolePatterns.given(self.patterns)
+        return ComboFile(roles={}, name="router", evidence=evidence, study=study, patterns=patterns)
 
     def text(self) -> str:
         """The part that people may read is indented, and the weights are not."""

@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -109,7 +109,7 @@ FORKING = """
 import os, sys, rolecast
 feedback = rolecast.Feedback(sys.argv[1] or None)
 with feedback._log.transaction() as log:
-    log.execute("INSERT INTO runs VALUES (1, 'before', '', '', 0, NULL)")
+    log.execute("INSERT INTO runs VALUES (1, 'before', '', '', 0, NULL, NULL)")
     log.execute("INSERT INTO combos (combo) VALUES ('')")
 if not os.fork():
     try:
@@ -127,13 +127,90 @@ def test_a_forked_worker_shares_only_a_file(log, shared):
     assert subprocess.check_output([sys.executable, "-c", FORKING, log], text=True).strip() == shared
 
 
-def test_a_log_that_cannot_be_written_loses_no_run(caplog):
+@contextmanager
+def locked():
+    with closing(sqlite3.connect("feedback.sqlite", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def unwritable(feedback):
+    feedback._log.query("PRAGMA query_only = 1")
+    yield
+    feedback._log.query("PRAGMA query_only = 0")
+
+
+@pytest.mark.parametrize("trouble", [lambda feedback: locked(), unwritable], ids=["locked", "broken"])
+def test_a_log_that_cannot_be_written_holds_up_no_run_and_loses_no_outcome(trouble, caplog):
+    heard = []
+    feedback = Feedback("feedback.sqlite", reference=0.95, on_drift=heard.append)
+    with trouble(feedback):
+        deployment = rolecast.use(combo_file(), feedback=feedback)
+        for number in range(120):  # Several batches.
+            feedback.record(asyncio.run(deployment.arun(agent, "a")).id, number < 60)
+        with pytest.raises(ZeroDivisionError):
+            deployment.run(lambda input: 1 / 0, "failed")
+        feedback.record("mistyped", True)
+        feedback.record(deployment.run(agent, "last").id, correction="x")
+        assert Path("feedback.sqlite-queue").stat().st_mode & 0o077 == 0
+    assert tally(feedback) == (122, 122, pytest.approx(60 / 122))
+    assert pairs(feedback.export("next.jsonl")) == [("last", "x")]
+    feedback._log._retrying.join()
+    assert heard and sorted(heard, key=lambda alert: alert.time) == feedback.alerts
+    assert "no run 'mistyped'" in caplog.text and not os.listdir("feedback.sqlite-queue")
+
+
+def test_exploring_goes_on_serving_while_the_log_is_locked():
+    feedback = Feedback("feedback.sqlite", explore=0.5)
+    deployment = rolecast.use(combo_file(rivals=["weak"]), feedback=feedback)
+    with locked():
+        serve(deployment, feedback, 20, 1.0)
+    assert sum(standing.outcomes for standing in feedback.standings) == 20
+
+
+KILLED_WORKERS = """
+import os, signal, rolecast
+deployment = rolecast.use({}, feedback=rolecast.Feedback("feedback.sqlite"))
+for worker in range(3):
+    if not os.fork():
+        for number in range(5):
+            deployment.run(str, "a", id=f"{worker}-{number}")
+        os.kill(os.getpid(), signal.SIGKILL)
+for worker in range(3):
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_runs_of_workers_that_were_killed_while_the_log_was_locked_are_found_by_another_process():
+    feedback = Feedback("feedback.sqlite")
+    with locked():
+        subprocess.run([sys.executable, "-c", KILLED_WORKERS], check=True)
+    for worker in range(3):
+        for number in range(5):
+            feedback.record(f"{worker}-{number}", True)
+    assert tally(feedback) == (15, 15, 1.0)
+
+
+def test_a_queued_entry_counts_once_though_its_file_outlives_a_crash_and_a_damaged_one_is_dropped(caplog):
     deployment, feedback = deploy("feedback.sqlite")
-    with feedback._log.reading() as log:
-        log.execute("PRAGMA query_only = 1")
-    assert deployment.run(agent, "a").output == "middle" and "without feedback" in caplog.text
-    with pytest.raises(StoreError, match="can't be used"):
-        feedback.record("any", True)
+    with locked():
+        feedback.record(deployment.run(agent, "a").id, True)
+        files = {file: file.read_bytes() for file in Path("feedback.sqlite-queue").iterdir()}
+    feedback._log._retrying.join()
+    for file, content in {**files, Path("feedback.sqlite-queue/0"): b'["sta'}.items():
+        file.write_bytes(content)
+    assert tally(feedback) == (1, 1, 1.0) and caplog.text.count("was dropped") == 1
+
+
+def test_if_the_queue_cannot_be_written_either_runs_are_served_and_record_raises(caplog):
+    deployment, feedback = deploy("feedback.sqlite")
+    Path("feedback.sqlite-queue").touch()
+    with locked():
+        assert deployment.run(agent, "a").output == "middle" and "without feedback" in caplog.text
+        with pytest.raises(StoreError, match="can't be used"):
+            feedback.record("any", True)
 
 
 def restore_first_version():
