@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,20 +17,6 @@ if TYPE_CHECKING:
     from rolecast_selectors.matrix_ucb import MatrixUCB
     from rolecast_selectors.random_search import RandomSearch
     from rolecast_selectors.threshold import Threshold
-
-# Loaded on first use, so that no selector pays for another's imports.
-_MODULES = {
-    "ArmElimination": "arm_elimination",
-    "Auto": "auto",
-    "Bayesian": "bayesian",
-    "BruteForce": "brute_force",
-    "EpsilonLUCB": "epsilon_lucb",
-    "HillClimbing": "hill_climbing",
-    "LMProposal": "lm_proposal",
-    "MatrixUCB": "matrix_ucb",
-    "RandomSearch": "random_search",
-    "Threshold": "threshold",
-}
 
 __all__ = [
     "ArmElimination",
@@ -52,6 +39,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
+        # Loaded on first use, so that no selector pays for another's imports.
+        if name not in __all__:
             raise AttributeError(f"module 'rolecast_selectors' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"rolecast_selectors.{_MODULES[name]}"), name)
+        module = "_".join(re.findall(r"[A-Z][a-z]+|[A-Z]+(?![a-z])", name)).lower()  # LMProposal is in lm_proposal.
+        return getattr(importlib.import_module(f"rolecast_selectors.{module}"), name)

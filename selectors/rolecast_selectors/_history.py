@@ -16,6 +16,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 
+_AHEAD = 0.1  # Of the trials that are in.
+
 
 @dataclass(eq=False, slots=True)
 class Arm:
@@ -44,7 +46,7 @@ class Rows:
 
 
 class History:
-    """Holds only the combos that were touched. Recording and proposing take constant time."""
+    """The trials proposed and told, for the combos that were touched. Recording and proposing take constant time."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -109,3 +111,11 @@ def _mark_used(arm: Arm, datapoint: int) -> None:
 
 def _or_nan(value: float | None) -> float:
     return math.nan if value is None else value
+
+
+def is_too_far_ahead(problem: Problem, in_flight: int, told: int) -> bool:
+    """Whether a selector that learns from its trials should wait for their results.
+
+    A search sets aside the trials of a rate-limited model and asks for more, which would all be chosen blind.
+    """
+    return in_flight >= problem.concurrency + int(_AHEAD * told)

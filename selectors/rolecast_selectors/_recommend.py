@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from rolecast.plugin import Combo
-from rolecast_selectors._figures import Figures
 from rolecast_selectors._history import Floats, History, Rows, can_win, totals
+from rolecast_selectors._sums import Figures
 
 _SWEEPS = 4
 _USUAL_LENGTH = 0.1  # The weight, in trials, of the guess that a datapoint is of the usual length.

@@ -8,9 +8,8 @@ import math
 import numpy as np
 
 from rolecast.plugin import check_count, check_number
-from rolecast_selectors._figures import ROUNDING
 from rolecast_selectors._planned import Plan, PlannedSelector, check_share
-from rolecast_selectors._sums import Sums
+from rolecast_selectors._sums import ROUNDING, Sums
 
 _LEAST_BATCH = 4
 

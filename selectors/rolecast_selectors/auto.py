@@ -25,7 +25,7 @@ from rolecast_selectors._auto.scores import Fit
 from rolecast_selectors._auto.shortlist import Shortlist
 from rolecast_selectors._auto.stopping import confirming_trials, owed_trials, settled
 from rolecast_selectors._auto.winner import winner
-from rolecast_selectors._pace import is_too_far_ahead
+from rolecast_selectors._history import is_too_far_ahead
 
 _BATCH_SHARE = 0.1  # Batches grow with the search, so the time spent fitting stays level per trial.
 _LEAST_BATCH = 4

@@ -16,6 +16,7 @@ from rolecast.plugin import Combo, Problem, Space, check_count
 from rolecast_selectors._planned import Plan, PlannedSelector
 from rolecast_selectors._sums import Sums
 
+# An object with no other inside it, though its strings may hold braces: {"planner": "a{1}"}.
 _FLAT_OBJECT = re.compile(r'\{(?:[^{}"]|"(?:[^"\\]|\\.)*+")*+\}')
 _LONGEST_REPLY = 20_000
 _LONGEST_EXAMPLE = 500

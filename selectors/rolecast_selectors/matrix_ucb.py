@@ -9,11 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rolecast.plugin import Proposal, check_count, check_number
-from rolecast_selectors._figures import ROUNDING
-from rolecast_selectors._history import Floats
-from rolecast_selectors._pace import is_too_far_ahead
+from rolecast_selectors._history import Floats, is_too_far_ahead
 from rolecast_selectors._planned import Plan, PlannedSelector, check_share
-from rolecast_selectors._sums import Sums
+from rolecast_selectors._sums import ROUNDING, Sums
 
 _UNTRIED = 1e-30  # Stands for no trials, and so puts a combo ahead of all that have some.
 

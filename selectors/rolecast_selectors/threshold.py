@@ -8,10 +8,9 @@ import math
 import numpy as np
 
 from rolecast.plugin import Combo, Problem, check_count, check_number
-from rolecast_selectors._figures import ROUNDING
 from rolecast_selectors._history import Arm
 from rolecast_selectors._planned import Plan, PlannedSelector
-from rolecast_selectors._sums import Sums
+from rolecast_selectors._sums import ROUNDING, Sums
 
 _FIRST_BATCH = 10
 _GROWTH = 1.5

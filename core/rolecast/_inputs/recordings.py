@@ -13,6 +13,7 @@ from rolecast._inputs.datasets.tables import Row, column_key, read_table
 from rolecast._util.errors import UsageError, did_you_mean
 
 _ROLE = "role."
+# Our own CSV files write the label @cf/llama as '@cf/llama, so that a spreadsheet doesn't run it.
 _ESCAPED_FORMULA = re.compile(r"^'(?=\s*[=+\-@])")
 _BOOLEANS = {"true": "1", "false": "0"}
 _LARGEST = 1e100  # Squares of anything larger would overflow when summed.

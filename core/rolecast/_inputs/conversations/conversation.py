@@ -13,9 +13,7 @@ from rolecast._engine.domain.conversation import User
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.model_data import model_to_data
 from rolecast._engine.domain.models import Model, as_model
-from rolecast._inputs.conversations.script import Script, read_script
-from rolecast._inputs.conversations.simulated_user import next_turn
-from rolecast._inputs.conversations.user import PlayedUser, in_turn, text_of
+from rolecast._inputs.conversations.user import PlayedUser, Script, in_turn, next_turn, read_script, text_of
 from rolecast._inputs.scoring.transcript import Transcript
 from rolecast._util.checks import check_count, check_parameters
 from rolecast._util.errors import UsageError, located

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import difflib
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from rolecast._inputs.datasets.files import Source, check_distinct, warn
 from rolecast._inputs.datasets.picks import Pick, fields_in
 from rolecast._inputs.datasets.tables import column_key
-from rolecast._util.errors import RolecastWarning, UsageError, did_you_mean
-
-if TYPE_CHECKING:
-    from rolecast._inputs.datasets.sources import Source
+from rolecast._util.errors import UsageError, did_you_mean
 
 Rows: TypeAlias = Sequence[Mapping[Any, Any]]
 InputColumns: TypeAlias = str | Sequence[str] | None
@@ -37,6 +34,7 @@ _EXPECTED_KEYS = [set(map(column_key, group.split())) for group in _EXPECTED]
 USUAL_NAMES = frozenset(" ".join([*_INPUTS, *_EXPECTED]).split())
 _USUAL_KEYS = frozenset(map(column_key, USUAL_NAMES))
 _ANSWER_KEYS = set[str]().union(*_EXPECTED_KEYS)
+# Most of these match a name's `column_key`: "Unnamed: 0" is unnamed0, "Created at" createdat.
 _ROW_ID = re.compile(
     r"id|uuid|idx|index|no\.?|#|row(idx)?|unnamed\d+|indexlevel\d+|(dataset|example|task|question|case|test|sourcerun)id"
 )
@@ -46,11 +44,12 @@ _BOOKKEEPING = re.compile(
     r"|explanation|rationale|reasoning|(input|output|prompt|completion|total)?tokens|latency.*|cost"
 )
 _KEY_OF_A_RECORD = re.compile(r".+(?:[\s_.-](?i:id|uuid|at)|[a-z]I[Dd])")  # ticket_id, userId, closed_at
+# A, option_b, context: however few values they have, the agent needs them.
 _PART_OF_A_QUESTION = re.compile(
     r"[a-j]|(option|choice|ending|answer|distractor|context|passage|document|premise|hypothesis|system|target).*"
 )
 _CONVERSATION = ("turns", "goal", "max_turns")
-_FLATTENED = {  # As LangSmith writes `inputs` and `outputs` to CSV.
+_FLATTENED = {  # As LangSmith writes `inputs` and `outputs` to CSV: inputs.question, reference_output_answer.
     "input": re.compile(r"inputs?[._](.+)", re.IGNORECASE),
     "expected": re.compile(r"(?:reference_)?outputs?[._](.+)", re.IGNORECASE),
 }
@@ -60,7 +59,7 @@ _NAME_THE_ANSWERS = "with expected='…', or pass expected=False to compare with
 
 
 @dataclass(frozen=True)
-class Reading:
+class Choice:
     """The columns that were used, and the others."""
 
     inputs: Pick
@@ -89,7 +88,7 @@ def column_names(names: InputColumns | ExpectedColumns) -> list[str]:
 
 def choose_columns(
     source: Source, columns: Sequence[Any], rows: Rows, input: InputColumns, expected: ExpectedColumns
-) -> Reading:
+) -> Choice:
     """In memory, rows that have no usual column are themselves the inputs."""
     inputs = _named(source.name, columns, input) if input else None
     labels = _named(source.name, columns, expected) if expected else None
@@ -108,25 +107,21 @@ def choose_columns(
         if expected is None and len(rest) > 1:
             _refuse_misspelt_answers(source.name, rest)
             _doubt_unlabelled(source.name, rest)
-        return Reading(Pick({name: (name,) for name in columns}, as_dict=True), None, [])
+        return Choice(Pick({name: (name,) for name in columns}, as_dict=True), None, [])
     is_guess = inputs is None
     inputs = inputs or _conversation(_without(columns, labels)) or _only_other(source, columns, rows, labels, rest)
-    reading = Reading(inputs, labels, _without(columns, inputs, labels))
+    choice = Choice(inputs, labels, _without(columns, inputs, labels))
     rest = _without(rest, inputs)
     if labels is None and expected is None:
         _refuse_misspelt_answers(source.name, rest)
     if input is None:
-        _refuse_to_leave_out(source, reading, [name for name in rest if not _is_a_tag(name, rows)])
+        _refuse_to_leave_out(source, choice, [name for name in rest if not _is_a_tag(name, rows)])
     if source.unnamed:
         warn(f"{_unnamed(source)} They are left out.")
     if is_guess and not _conversation(columns):  # Any other column may be the one that was meant.
-        rest = [name for name in reading.left_out if not _is_id(name)]
-    _doubt(source.name, reading, rest, input, expected)
-    return reading
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, RolecastWarning, stacklevel=2)
+        rest = [name for name in choice.left_out if not _is_id(name)]
+    _doubt(source.name, choice, rest, input, expected)
+    return choice
 
 
 def _is_id(name: Any) -> bool:
@@ -185,19 +180,19 @@ def _assertions(source: str, columns: Sequence[Any], rows: Rows) -> Pick | None:
     return Pick.of(*found) if found else None
 
 
-def _refuse_to_leave_out(source: Source, reading: Reading, rest: list[Any]) -> None:
+def _refuse_to_leave_out(source: Source, choice: Choice, rest: list[Any]) -> None:
     """With part of the question missing, every model would guess, and the cheapest guess would win."""
     if any(place > 1 for place in source.unnamed):  # The first is where pandas writes its index.
         raise UsageError(f"{_unnamed(source)} Give each column a name or, to leave them out, name the input.")
     # Beside the answers, a column such as `solution` holds other answers. Beside a `label`, it is what is labelled.
-    is_classified = reading.labels and column_key(reading.labels.names[0]) == "label"
+    is_classified = choice.labels and column_key(choice.labels.names[0]) == "label"
     if not (unused := [name for name in rest if is_classified or column_key(name) not in _ANSWER_KEYS]):
         return
-    inputs = reading.inputs.columns
+    inputs = choice.inputs.columns
     whole = [*inputs, *unused][:10]
     template = " ".join(f"{name}: {{{name}}}" for name in whole)
     raise UsageError(
-        f"{source.name} would be read as: {reading}. So the agent wouldn't get {_shown(unused)}, which may be part of "
+        f"{source.name} would be read as: {choice}. So the agent wouldn't get {_shown(unused)}, which may be part of "
         f"the question. Pass input={whole!r} for a dict, or input={template!r} for one text. If it needs no more, pass "
         f"input={inputs[0] if len(inputs) == 1 else inputs!r} (--input on the command line). "
         "If one of them holds the answers, name it with expected='…'."
@@ -208,9 +203,9 @@ def _unnamed(source: Source) -> str:
     return f"{source.name}: the values in column {', '.join(map(str, source.unnamed[:10]))} have no header."
 
 
-def _doubt(source: str, reading: Reading, rest: list[Any], input: InputColumns, expected: ExpectedColumns) -> None:
+def _doubt(source: str, choice: Choice, rest: list[Any], input: InputColumns, expected: ExpectedColumns) -> None:
     """Say what else might have been meant. What the user named isn't doubted."""
-    inputs, labels = reading.inputs, reading.labels
+    inputs, labels = choice.inputs, choice.labels
     if labels is None and expected is None and rest:
         _doubt_unlabelled(source, rest)
         return
@@ -223,7 +218,7 @@ def _doubt(source: str, reading: Reading, rest: list[Any], input: InputColumns, 
     to_add = " To add a column to the input, pass input=['…', '…']." if input is None and rest != answers else ""
     to_choose = " If the answers are in another, name it with expected='…'." if answers and expected is None else ""
     if to_add or to_choose:
-        warn(f"{source} is read as: {reading}.{to_add}{to_choose}")
+        warn(f"{source} is read as: {choice}.{to_add}{to_choose}")
 
 
 def _refuse_misspelt_answers(source: str, rest: list[Any]) -> None:
@@ -266,8 +261,7 @@ def _path(source: str, columns: Sequence[Any], name: str) -> tuple[Any, ...]:
 def _usual(source: str, columns: Sequence[Any], groups: list[set[str]], keyword: str) -> Pick | None:
     for group in groups:
         found = [name for name in columns if column_key(name) in group]
-        if len(set(found)) < len(found):
-            raise UsageError(f"{source} has several columns named {max(found, key=found.count)!r}. Rename all but one.")
+        check_distinct(source, found)
         if len(found) > 1:
             raise UsageError(
                 f"{source}: any of {_shown(found)} could be the {keyword} column. "

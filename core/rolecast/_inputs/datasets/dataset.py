@@ -9,9 +9,10 @@ from typing import Any, overload
 
 from rolecast._engine.domain.records import Datapoint
 from rolecast._inputs.datasets.columns import ExpectedColumns, InputColumns, column_names
+from rolecast._inputs.datasets.files import Source
 from rolecast._inputs.datasets.identity import content_hash, content_text
 from rolecast._inputs.datasets.rows import split_rows
-from rolecast._inputs.datasets.sources import Source, from_file, from_memory
+from rolecast._inputs.datasets.sources import from_file, from_memory
 from rolecast._inputs.datasets.traces.runs import root_runs
 from rolecast._util.text import count
 

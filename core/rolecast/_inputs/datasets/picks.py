@@ -13,6 +13,8 @@ _FIELD = re.compile(r"""\{([^{}"'\n]+)\}""")
 
 @dataclass(frozen=True)
 class Pick:
+    """Takes a value from a row, by the paths to its parts."""
+
     paths: dict[str, tuple[Any, ...]]
     as_dict: bool = False
     template: str | None = None

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
+import json
 import math
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rolecast._inputs.datasets.columns import (
+    Choice,
     ExpectedColumns,
     InputColumns,
-    Reading,
     choose_columns,
     column_names,
     is_usual,
-    warn,
 )
-from rolecast._inputs.datasets.label_cells import read_labels
+from rolecast._inputs.datasets.files import Source, warn
 from rolecast._inputs.datasets.picks import Pick, fill
-from rolecast._inputs.datasets.sources import Source
 from rolecast._inputs.datasets.tables import UNCALCULATED, column_key
 from rolecast._util.errors import UsageError
 
@@ -26,11 +28,19 @@ _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!", "#CALC!", UNCALCULATED}
 )
 
+_PLURAL = re.compile(r"(answers|truths|targets|references|aliases)$")
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+# ['Paris', "Paris, France"]
+_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED.pattern})\s*+,?\s*+)++\]")  # numpy prints no commas.
+# A type and its text, as in "contains: Paris" or "similar(0.8): Paris", or a type alone, as in "is-json".
+_ASSERTION = re.compile(r"([a-z][a-z\d-]*)(?:(?:\([\d.]+\))?:(.*)|\([\d.]+\))|((?:not-)?(?:is|contains)-[a-z-]+)", re.S)
+_CONTAINS = ("contains", "icontains", "contains-any", "icontains-any")
+
 
 class Split(NamedTuple):
     inputs: list[Any]
     labels: list[Any] | None
-    reading: Reading | None = None
+    choice: Choice | None = None
     """None where rows have no columns."""
 
 
@@ -46,9 +56,9 @@ def split_rows(source: Source, input: InputColumns, expected: ExpectedColumns) -
             "Give all rows one form."
         )
     labels: list[Any] | None
-    reading = None
+    choice = None
     if isinstance(rows[0], Mapping):
-        inputs, labels, reading = _from_records(source, rows, input, expected)
+        inputs, labels, choice = _from_records(source, rows, input, expected)
     elif names:
         raise UsageError(f"{source.name} has no column {names[0]!r}: each row is {shapes[0]}. Leave the name out.")
     elif shapes[0] == "a pair":
@@ -59,12 +69,12 @@ def split_rows(source: Source, input: InputColumns, expected: ExpectedColumns) -
         if _is_blank(value):
             raise UsageError(f"{source.place(index)}: the input is missing. Fill it in, or remove the row.")
     if labels is None and expected is None and all(map(_ends_with_reply, inputs)):  # Chat fine-tuning's format.
-        reading = reading and dataclasses.replace(reading, labels=reading.inputs)
-        return Split([chat[:-1] for chat in inputs], [chat[-1]["content"] for chat in inputs], reading)
+        choice = choice and dataclasses.replace(choice, labels=choice.inputs)
+        return Split([chat[:-1] for chat in inputs], [chat[-1]["content"] for chat in inputs], choice)
     labels = labels and _complete(source, labels, named=bool(expected))
-    if reading and reading.labels and labels is None:
-        reading = Reading(reading.inputs, None, [*reading.labels.columns, *reading.left_out])
-    return Split(inputs, labels, reading)
+    if choice and choice.labels and labels is None:
+        choice = Choice(choice.inputs, None, [*choice.labels.columns, *choice.left_out])
+    return Split(inputs, labels, choice)
 
 
 def _as_record(row: Any, has_names: bool) -> Any:
@@ -110,14 +120,14 @@ def _from_records(source: Source, rows: list[Any], input: InputColumns, expected
     columns = source.header
     if columns is None:
         rows, columns = _spelled_alike(rows)
-    reading = choose_columns(source, columns, rows, input, expected)
-    inputs, labels = reading.inputs, reading.labels
+    choice = choose_columns(source, columns, rows, input, expected)
+    inputs, labels = choice.inputs, choice.labels
     is_bare = input is None and labels is None and inputs.as_dict and list(inputs.paths) == columns
     taken = rows if is_bare and source.in_memory else _take(source, rows, inputs)
     answers = _take(source, rows, labels) if labels else None
     if labels and answers and not labels.as_dict:
         answers = read_labels(source, labels.names[0], answers)
-    return Split(taken, answers, reading)
+    return Split(taken, answers, choice)
 
 
 def _spelled_alike(rows: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -177,3 +187,52 @@ def _is_missing(value: Any) -> bool:
 
 def _is_blank(value: Any) -> bool:
     return not value.strip() if isinstance(value, str) else _is_missing(value)
+
+
+def read_labels(source: Source, column: str, labels: list[Any]) -> list[Any]:
+    """Expected answers that another tool wrote as text: lists of answers, and promptfoo's assertions."""
+    if column.startswith("__expected"):
+        return _from_assertions(source, labels)
+    if source.header is None:
+        return labels
+    lists = list(map(_as_list, labels))
+    if _PLURAL.search(column_key(column)):
+        return [items or label for items, label in zip(lists, labels, strict=True)]
+    if all(lists) and all(isinstance(item, str) for items in lists for item in items):
+        raise UsageError(
+            f"{source.name}: each cell of {column!r} looks like a list. If any of its items is a right answer, "
+            "rename the column to 'answers'. If the whole list is the answer, use JSONL."
+        )
+    return labels
+
+
+def _as_list(cell: Any) -> list[Any]:
+    """Empty for a cell that isn't one."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(cell))
+        with suppress(ValueError, SyntaxError):
+            return list(map(ast.literal_eval, _QUOTED.findall(cell))) if _LIST.fullmatch(cell) else []
+    return []
+
+
+def _from_assertions(source: Source, cells: list[Any]) -> list[Any]:
+    """As `assertionFromString` in promptfoo's csv.ts reads them: a cell with no type is the answer itself."""
+    labels, containing = [], 0
+    for index, cell in enumerate(cells):
+        match = _ASSERTION.fullmatch(cell) if isinstance(cell, str) else None
+        if match is None:
+            labels.append(cell)
+            continue
+        kind, value = match[1] or match[3], (match[2] or "").strip()
+        if kind not in ("equals", *_CONTAINS) or not value or "{{" in value or value.startswith("file://"):
+            raise UsageError(
+                f"{source.place(index)}: promptfoo's assertion {cell!r:.80} isn't a plain answer. Those that are: "
+                f"equals, {', '.join(_CONTAINS)}, each with its text. Rewrite it as one, or rename the column to "
+                "'expected' and check its text in a scorer of your own."
+            )
+        containing += kind in _CONTAINS
+        labels.append([item.strip() for item in value.split(",") if item.strip()] if kind.endswith("-any") else value)
+    if containing:
+        warn(f"{source.name}: its assertions ask only that the output contain the answer. Use score='contains'.")
+    return labels

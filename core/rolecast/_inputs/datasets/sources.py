@@ -6,15 +6,22 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rolecast._inputs.datasets.columns import USUAL_NAMES, is_usual, warn
-from rolecast._inputs.datasets.files import MAX_ROWS, too_many_rows
-from rolecast._inputs.datasets.json_rows import item_lines, read_json
-from rolecast._inputs.datasets.parquet import read_parquet
+from rolecast._inputs.datasets.columns import USUAL_NAMES, is_usual
+from rolecast._inputs.datasets.files import (
+    MAX_ROWS,
+    Source,
+    check_distinct,
+    check_rows,
+    item_lines,
+    read_json,
+    read_parquet,
+    warn,
+)
 from rolecast._inputs.datasets.tables import Table, column_key, read_table
 from rolecast._inputs.datasets.traces.formats import format_of
 from rolecast._inputs.datasets.workbooks import read_sheet
@@ -22,6 +29,7 @@ from rolecast._util.errors import UsageError
 
 _WRAPPERS = ("data", "examples", "rows", "items", "records", "cases", "samples", "dataset", "tests", "evals")
 _JSON_COLUMNS = ("inputs", "outputs", "referenceoutputs", "messages")
+# evals.xlsx, or with a sheet, evals.xlsx#March.
 _WORKBOOK = re.compile(r"(.*\.xls[xm])(?:#([^/\\]+))?", re.IGNORECASE)
 _SUFFIXES = ".csv, .tsv, .jsonl, .json, .xlsx or .parquet"
 _ADVICE = {
@@ -32,26 +40,6 @@ _ADVICE = {
     ".md .docx .pdf .html": "Copy its table into a spreadsheet, and save that.",
 }
 _OTHER_ADVICE = "Rename it if it is one of those, or load it yourself and pass its rows."
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str
-    rows: Sequence[Any]
-    lines: Sequence[int] | None = None
-    header: list[str] | None = None
-    """Only a delimited file or a sheet has one."""
-    in_memory: bool = False
-    unit: str = "line"
-    """What `lines` count."""
-    unnamed: Sequence[int] = ()
-    """The places, from 1, of columns that have values and no header."""
-
-    def place(self, index: int) -> str:
-        return f"{self.name}, {self.position(index)}"
-
-    def position(self, index: int) -> str:
-        return f"{self.unit} {self.lines[index]}" if self.lines else f"row {index + 1}"
 
 
 def from_file(path: Path, names: list[str]) -> Source:
@@ -80,20 +68,18 @@ def from_memory(rows: Any) -> Source:
         raise UsageError(
             f"A dataset is a path, a list of pairs, dicts or inputs, or a DataFrame, not {type(rows).__name__}."
         )
-    if hasattr(rows, "__len__") and len(rows) > MAX_ROWS:
-        raise too_many_rows(name)
+    if hasattr(rows, "__len__"):
+        check_rows(name, len(rows))
     if hasattr(rows, "columns") and hasattr(rows, "notna"):  # pandas
         columns, cells = list(rows.columns), rows.astype(object).where(rows.notna(), None)
-        if len(set(columns)) < len(columns):
-            raise UsageError(f"{name} has several columns named {max(columns, key=columns.count)!r}. Rename them.")
+        check_distinct(name, columns)
         rows = cells.itertuples(index=False, name=None)
         if columns != [0, 1]:  # Those are a frame made from pairs.
             rows = (dict(zip(columns, map(_unboxed, row), strict=True)) for row in rows)
     elif export := getattr(rows, "to_dicts", None) or getattr(rows, "to_pylist", None) or getattr(rows, "tolist", None):
         rows = export()  # polars, Arrow, numpy
     taken = list(itertools.islice(rows, MAX_ROWS + 1))
-    if len(taken) > MAX_ROWS:
-        raise too_many_rows(name)
+    check_rows(name, len(taken))
     return Source(name, taken, in_memory=True)
 
 
@@ -131,8 +117,7 @@ def _from_json(path: Path) -> Source:
         elif isinstance(value, dict) and not is_lines and not _is_row(value):
             key, rows = _unwrap(str(path), value)
         if rows is not None:
-            if len(rows) > MAX_ROWS:
-                raise too_many_rows(path)
+            check_rows(path, len(rows))
             return Source(str(path), rows, item_lines(path, text, key, rows) if key or rows is value else None)
     return Source(str(path), [value for _, value in values], [line for line, _ in values])
 

@@ -13,7 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rolecast._inputs.datasets.files import MAX_BYTES, MAX_ROWS, read_text, too_many_rows
+from rolecast._inputs.datasets.files import (
+    MAX_BYTES,
+    check_rows,
+    read_text,
+)
 from rolecast._util.errors import UsageError
 
 UNCALCULATED = "#UNCALCULATED!"
@@ -22,8 +26,9 @@ _ONE_COLUMN = "\0"  # A delimiter that no text holds.
 _SAMPLE_CHARACTERS = 1_000_000
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
+# Excel's first line, sep=;
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
-_RULE = re.compile(r":?-{3,}:?|={3,}")
+_RULE = re.compile(r":?-{3,}:?|={3,}")  # Under a typed header: :---: or ===.
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # How exports keep a spreadsheet from turning 007 into 7.
 
 
@@ -97,6 +102,7 @@ def _rows(text: str, delimiter: str, *, start: int = 1, quoted: bool = True, pat
 
     # The strict mode of csv would also refuse space after a closing quote, which is harmless.
     field = rf' *"(?:[^"]++|"")*+"[^\S{re.escape(delimiter)}]*+|(?! *")[^{re.escape(delimiter)}]*+'
+    # So a,"b ""c""" ,d passes, and a,"b"c,d doesn't.
     well_quoted = re.compile(rf"(?:{field})(?:{re.escape(delimiter)}(?:{field}))*+")
     line = start
     for cells in csv.reader(take(), delimiter=delimiter, skipinitialspace=True, quoting=quoting):
@@ -191,8 +197,7 @@ def _table(path: Path, source: Iterator[Row]) -> Table:
         if not is_header and any(kept) and not all(map(_RULE.fullmatch, kept)):
             rows.append(Row(line, kept))
             unnamed.update(at + 1 for at in blank if cells[at] and (at or not cells[at].isdecimal()))
-        if len(rows) > MAX_ROWS:
-            raise too_many_rows(path)
+        check_rows(path, len(rows))
     return Table([header[at] for at in named], rows, sorted(unnamed))
 
 

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import datetime
 import io
+import math
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
 from typing import Any
 
-from rolecast._inputs.datasets.files import MAX_BYTES, read_as
-from rolecast._inputs.datasets.number_formats import as_shown
+from rolecast._inputs.datasets.files import read_as, read_content
 from rolecast._inputs.datasets.tables import UNCALCULATED, Row, Table, column_key, table_of
 from rolecast._util.errors import UsageError, did_you_mean, missing_extra
-from rolecast._util.files import read_bytes
 
 MAX_UNPACKED = 50_000_000  # openpyxl holds an object for each cell.
 MAX_CELLS = 2_000_000
 _AS_CSV = "Save the sheet as 'CSV UTF-8'."
 _RESAVE = "Open it, and save it as an Excel workbook with no password."
 
+# What a format has beside the number: "kg", \x, _) or *- for padding, [Red] or [$€-407], or a bare sign such as %.
+_LITERAL = r'"[^"]*"|\\.|[_*].|\[[^\]<>=]*\]|[^\w#?.,"\\\[/@]'
+# $#,##0.0# "net" has a prefix ($), whole digits (#,##0), fixed decimals (0), optional ones (#) and a suffix.
+_FORMAT = re.compile(rf"((?:{_LITERAL})*+)([#0,]*[#0])(?:\.(0*)(#*))?((?:{_LITERAL})*+)")
+# 0.00;(0.00) has a section for positive numbers, and one for negative ones.
+_SECTION = re.compile(r'(?:"[^"]*"|\\.|[^;])+')
+_EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
+
 
 def read_sheet(path: Path, title: str | None, names: Iterable[str]) -> tuple[str, Table]:
     """The sheet's title and its table. With no `title`, it is the only visible one that has any of these columns."""
-    content = read_bytes(path, MAX_BYTES, too_large="Use a sample.")
+    content = read_content(path)
     book = _open(path, content, calculated=False)
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if title is None:
@@ -92,3 +101,33 @@ def _text(written: Any, cell: Any) -> str:
 
 def _listed(titles: Iterable[str]) -> str:
     return ", ".join(map(repr, titles))
+
+
+def as_shown(number: float, format: str) -> str:
+    """A number as a spreadsheet shows it. The value alone would turn `15%` into `0.15`, and `007` into `7`.
+
+    Formats with digits, a percent sign and text around them are applied. Others give the number in full.
+    """
+    value = Decimal(f"{number:.15g}" if isinstance(number, float) else number)  # Excel's precision.
+    positive, *others = _SECTION.findall(format) or [""]
+    has_own_sign = value < 0 and bool(others)
+    if not math.isfinite(value) or not (parts := _FORMAT.fullmatch(others[0] if has_own_sign else positive)):
+        return f"{value:f}"
+    before, whole, zeros, optional, after = parts.groups("")
+    value = value.scaleb(2 * re.findall(_LITERAL, before + after).count("%"))
+    rounded = _EXACT.quantize(abs(value), Decimal(1).scaleb(-len(zeros + optional)))
+    integer, _, decimals = f"{rounded:f}".partition(".")
+    integer = f"{int(integer):,}" if "," in whole else integer.zfill(whole.count("0"))
+    decimals = decimals.rstrip("0").ljust(len(zeros), "0")
+    prefix, suffix = (re.sub(_LITERAL, _shown_literal, text) for text in (before, after))
+    # A colour may be all that marks a negative number, and text has none.
+    is_marked = has_own_sign and not {"-", "("}.isdisjoint(prefix + suffix)
+    sign = "-" if value < 0 and rounded and not is_marked else ""
+    return f"{sign}{prefix}{integer}{decimals and '.'}{decimals}{suffix}".strip()
+
+
+def _shown_literal(match: re.Match[str]) -> str:
+    literal = match[0]
+    if literal.startswith("[$"):  # A currency, and then its locale.
+        return literal[2:-1].partition("-")[0]
+    return {'"': literal[1:-1], "\\": literal[1:], "_": "", "*": "", "[": ""}.get(literal[0], literal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -56,7 +57,7 @@ class Builtin:
         return inspect.signature(self._function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.__name__, self.options)
+        return _restore, (f"{self._function.__module__}:{self.__name__}", self.options)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in sorted(self.options.items()))
@@ -64,6 +65,4 @@ class Builtin:
 
 
 def _restore(name: str, options: dict[str, Any]) -> Any:
-    from rolecast._inputs.scoring import scorers
-
-    return getattr(scorers, name)(**options)
+    return pkgutil.resolve_name(name)(**options)

@@ -17,21 +17,27 @@ _WORD = "0-9A-Za-z\u00c0-\u024f\u0370-\u04ff"
 """Of scripts that put spaces between words. In the others, an option's letter stands right beside the text."""
 _OPTION = "(?:option|choice|letter|opción|opção|opzione|alternativa|letra|lettre|buchstabe|вариант|选项|選項|選択肢|ข้อ)"
 _FILLER = r"(?:therefore|thus|also|donc|likely|most likely|the|die|la|l')"
+# What may come before the letter, as in: therefore the option (B).
 _LEAD = rf"[\s:(\[{{\"'「【]*(?i:{_FILLER}\b,? ?)*(?i:(?:a )?{_OPTION} ?)?\(?"
+# These show that "A" is an option, as in "A is right", and no article, as in "A dog".
 _AFTER_A_LETTER = (
     "(?:is|was|or|and|because|since|as|would|seems|fits|fails|ist|und|oder|weil|est|et|ou|car|parce|es|porque|é|è|"
     r"perché|y|o|e|là)\b"
 )
+# What joins two options: "A or B", "(A), (B)", "A/B".
 _OR = r"[)\]]?\s*(?:,|/|、|&|\b(?:or|and|oder|und|ou|et|o|y|или|и)\b|或者?|和|または|か|と)\s*[(\[]?"
 _RIGHT = r"(?:correct[ao]?|correcte|corret[at]a?|right|best|richtig|korrekt|верн|правильн)"
+# After the letter: "B is the correct one", "B是正确的".
 _IS_RIGHT = (
     rf"(?:\)? (?:is|ist|est|es|é|è|-) (?:the |die |la |a )?{_RIGHT}"
     r"|\)? ?(?:选项|项)?是?正确|が正し|が正解|[이가] 정답)"
 )
+# Before the letter: "I choose B", "the option is B", "故选B".
 _CHOOSES = (
     rf"(?i:choose|pick|select|go with|leav(?:es|ing)|(?:{_OPTION}|match)(?: \w+)? (?:is|ist|est|es|é|è)"
     "|故选|[应以]选|选择)"
 )
+# Before the letter: "not B", "rather than B".
 _RULED_OUT = r"(?i:\b(?:not|nor|than|rules? out|ruling out|eliminates?|unlike|except|nicht|pas|не)|不是|排除|不选)"
 _IS_WRONG = re.compile(
     r"(?i)\b(?:wrong|incorrect\w*|false|fails?|not|isn't|doesn't|falsch|nicht|fau(?:x|sse)|pas|fals[ao]|errad[ao]|"

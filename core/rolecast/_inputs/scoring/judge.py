@@ -48,7 +48,9 @@ _SCHEMA = {
     "additionalProperties": False,
 }
 _FENCED = re.compile(r"```\w*(.*?)```", re.DOTALL)
+# "7", "7.5/10" or "4 out of 5".
 _GRADE = re.compile(r"(\d{1,3}(?:\.\d+)?)(?: ?(?:/|out of) ?(\d{1,3}))?")
+# A grade that ends a line, and starts it or a sentence: "**Final score:** 7/10".
 _GRADE_LINE = re.compile(
     rf"(?:^|(?<=[.!] ))[#*_ ]*(?P<claim>(?:final )?score[*_ ]*[:=][*_\s]*(?P<grade>{_GRADE.pattern}))[*_. \r]*$",
     re.IGNORECASE | re.MULTILINE,
@@ -57,6 +59,8 @@ _GRADE_LINE = re.compile(
 
 @dataclass(frozen=True, repr=False)
 class Judge:
+    """A scorer that asks a model for a grade."""
+
     model: Model
     rubric: str
     key: str | None

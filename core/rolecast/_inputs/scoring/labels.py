@@ -13,16 +13,16 @@ from rolecast._inputs.scoring.actions import expected_calls
 from rolecast._inputs.scoring.answers import plain_answer
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.choices import LETTERS, choice_in
-from rolecast._inputs.scoring.fields import wanted_fields
 from rolecast._inputs.scoring.formulas import require_math_verify
-from rolecast._inputs.scoring.pairs import plain_pair, reference
+from rolecast._inputs.scoring.pairs import plain_pair, reference, wanted_fields
 from rolecast._inputs.scoring.quantities import quantity_in
 from rolecast._inputs.scoring.text import as_text
 from rolecast._util.errors import UsageError
 
+# Numbers whose comma can only be a decimal mark: 3,5 or 0,125 or 1.234,5.
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+|\d{1,3}(?:[. ]\d{3})+,\d+)")
 _THREE_PLACES = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_ACCOUNTING = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")
+_ACCOUNTING = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")  # Negative, as in ($5.00) or 5.00-.
 _ENOUGH_TO_SEE_A_ZERO = 20
 _LONGEST_CLASS = 80
 

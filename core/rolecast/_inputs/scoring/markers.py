@@ -21,6 +21,8 @@ _UNSPACED_NOUNS = "答案|答え|正解|正答|解答|回答|答(?=:)|정답|(?<
 _UNSPACED_IS = "(?:应该|應該|应|就)?(?:是|为|為|选|選)|は|은|는|คือ"
 _RESULT = "(?:final )?result|(?:end)?ergebnis|lösung|résultat|resultado|risultato|результат|结果|結果|결과"
 _EMPHASIS = r"[*_\"']{0,3}"
+# \boxed{, <answer>, ####, "the answer to this is", "**Final answer**:", "Result:" at a line's start, or 答案是.
+# Not "the wrong answer is".
 _MARKER = re.compile(
     typed(
         r"(?P<box>\\(?:boxed|fbox) ?\{)|(?P<tag><(?:final_)?answer>)|(?P<hashes>####)"
@@ -33,11 +35,14 @@ _MARKER = re.compile(
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"(?:not|nicht|no es|pas|не)\b", re.IGNORECASE)
+# The point in "3.5" or "approx. 4" ends no sentence.
 _SENTENCE_END = re.compile(r"\n|[.!?](?<!approx\.)(?<!\bca\.)(?<!\bRs\.)[*\"')]*(?:\s|\Z)|[。।]")
 _MOST_MARKS = 20
 
 
 class Mark(NamedTuple):
+    """A text, split around what it marks as its answer."""
+
     before: str
     text: str
     """What is enclosed, or else the sentence that follows the marker."""
@@ -71,6 +76,7 @@ def sentences(text: str) -> list[str]:
 
 def _is_heading(after_hashes: str) -> bool:
     line, _, below = after_hashes.partition("\n")
+    # "#### 42", "#### 42 apples" and "#### B" are answers, whereas "#### 1. Add them" heads a step.
     return bool(below) and not re.fullmatch(r"[\W\d]*\d\W*(?:\w+\.?)?\s*|\W*[A-Z]\W*", re.sub(r"^ \d+\. \w", "x", line))
 
 

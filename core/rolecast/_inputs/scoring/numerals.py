@@ -20,18 +20,27 @@ _SCALES = {
     "trillion": 10**12,
 }
 _SCALE = "|".join(reversed(_SCALES))
+# One number, from its sign to its scale: -$1,234.50, 2 1/2, \frac{3}{4}, 1 000,5, 3 × 10^8 or 1.5 million.
 _NUMBER = re.compile(
+    # Not in a word such as B12, though it may follow a currency: Rs50, USD50.
     r"(?:(?<![\d.A-Za-z])|(?<=\bR[sp])|(?<=\bRs\.)|(?<=USD|EUR))"
+    # The hyphen in "5%-10%" is no minus.
     r"(?P<minus>(?<![)%а-я])-|(?i:minus|negative|moins|минус) |负|負|マイナス|零下)?[$€£¥₹]?"
+    # A fraction, perhaps after a whole number: 3/4, 2 1/2, \frac34.
     r"(?:(?:(?P<whole>\d{1,9})(?: |(?=\\)))?"
     r"(?:(?P<above>\d{1,99})/(?P<below>\d{1,99})(?![\d/]|[.,]\d)"
     r"|\\[dt]?frac ?(?P<top>\{-?\d{1,99}\}|\d) ?(?P<bottom>\{\d{1,99}\}|\d))"
+    # Or digits in groups (1 000 or 1'000), with any points and commas, or after a point alone (.5).
     r"|(?P<digits>\d{1,3}(?:[ ']\d{3}(?!\d)){1,9}(?:[.,]\d{1,99})?|\d{1,999}(?:[.,]\d{1,99}){0,9}|\.\d{1,99}))"
     r"(?:[eE](?P<e>[-+]?\d{1,3})(?!\d)| ?(?:[x×*·]|\\times|\\cdot) ?10\^[{(]?(?P<power>[-+]?\d{1,3})[})]?)?"
+    # Not the start of another word: neither mil in miles nor 千 in 千米.
     rf"(?: ?(?P<scale>(?i:{_SCALE}))(?![a-zа-я米克卡瓦]))?"
 )
+# Thousands: 1,234,567, or in India 12,34,567.
 _GROUPS = re.compile(r"(?!0)\d{1,3}(?:([.,])\d{2,3})*([.,])\d{3}")
+# 1.234 and 1,234 could each be a fraction or thousands.
 _ONE_GROUP = re.compile(r"(?!0)\d{1,3}[.,]\d{3}")
+# Numbers that show their decimal mark: 3.5 and 1,234.5 for the point, 3,5 and 1.234,5 for the comma.
 _PLAINLY = {
     ".": re.compile(r"\d\.(?:\d\d?|\d{4,})(?![.,]?\d)(?<!\.\d\d\.\d{4})|\d,\d{3}[.,]\d"),
     ",": re.compile(r"(?<![\d,(\[])\d+,(?:\d\d?|\d{4,})(?![.,]?\d)|\d\.\d{3}[.,]\d"),
@@ -90,11 +99,13 @@ def numerals(text: str, mark: DecimalMark) -> list[Numeral]:
 
 def spelt_number(text: str) -> Fraction | None:
     """A small number that is spelt out, in English or Chinese, and followed by a unit at most."""
+    # "seven", "forty-two" or "two apples", but not "two thirds of it" or "two hundred".
     if words := re.fullmatch(r"([a-z]+)(?:-([a-z]+))?(?: (?!hundred|thousand|million|of|half|third)[a-z]+)?", text):
         tens, units = _WORDS.get(words[1]), _WORDS.get(words[2] or "zero")
         return None if tens is None or units is None else Fraction(tens + units)
     if not (han := re.fullmatch(rf"([{''.join([*_HAN, *_HAN_PLACES])}]+)(?![万萬亿億分点])\w?", text)):
         return None
+    # 三百二十一 is 3 × 100 + 2 × 10 + 1.
     places = re.findall(r"([^十百千]?)([十百千]|\Z)", han[1])
     return Fraction(sum(_HAN.get(digit, bool(place)) * _HAN_PLACES.get(place, 1) for digit, place in places))
 

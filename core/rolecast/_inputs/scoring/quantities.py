@@ -14,21 +14,29 @@ from rolecast._inputs.scoring.text import normal, typed
 Quantity: TypeAlias = Fraction | str
 """A number, or a formula as it was written."""
 
+# What only lays a formula out: the \, in 1\,000, the backslash in \$5, and \left.
 _LATEX_SPACING = re.compile(
     r"(?<=\d)(?:\\[,;: ]|~)(?=\d{3})|(?<!\\)\\!|\\(?=[$%])|\\(?:left|right|displaystyle)(?![a-z])"
 )
+# \text{ apples} or \mathrm{kg}.
 _LATEX_WORDS = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox) ?\{([^{}]*)\}")
+# A power that is part of a unit, and not of the number: 90^\circ, 12 cm^2.
 _UNIT_POWER = re.compile(r"\^ ?\{?\\circ\}?|(?:(?<=\b[ck]m|\bmm|\bft|\bin|[ /]m|/s)|(?<=[a-z]{2}\}))\^\{?[23]\}?")
+# A formula on lines of its own, in \[ … \] or $$ … $$.
 _DISPLAY = re.compile(r"(?:\\\[|\$\$)\s*(.{1,500}?)\s*(?:\\\]|\$\$)", re.DOTALL)
+# A formula in $x+1$ or \(x+1\), or a bare one such as 2√3. "$5 and $6" are prices.
 _MATHEMATICS = re.compile(
     r"\$(?=\S)(?P<dollars>[^$\n]{1,500})(?<=\S)\$(?!\d)|\\\((?P<brackets>.{1,500}?)\\\)"
     r"|(?P<bare>(?<![^\s:=\u3000-\ud7af])[-+/()\d.a-z]{0,40}(?:[√π^]|sqrt|\\pi\b|\\[dt]?frac)[-+*/(){}\d.a-z√π^\\]*)"
 )
+# Signs of words: three letters that are no function (so "apples", but not "sqrt"), or a letter of another script.
 _PROSE = re.compile(
     r"(?<![\\a-z{])(?!(?:sqrt|sin|cos|tan|log|exp|inf)\b)[a-z]{3}|\b(?:is|or|to|of)\b|[^\W\da-zπ_]", re.I
 )
+# Signs of a formula: 2^3, 1 - x, 3x, (1+2)/4, or the list 1, 2.
 _OPERATION = re.compile(r"[\\√π∞^+*×<>]|sqrt|[\d)a-z] ?- ?[a-z(]|[\d)] - |\d[xyzi]\b|\d, ?-?\d|\)/|/\(")
 _EQUALS = re.compile(r"(?<![<>])=|≈|\\approx")
+# What may stand between "the answer is" and its number: "about $", "x = ".
 _OPENING = re.compile(
     r"(?:[\W_]|\\text[a-z]*|\b(?:[a-z]|about|approx(?:imately)?|roughly|around|exactly|therefore|thus|indeed|also|etwa|"
     r"ca|donc|environ|usd|eur|rs|rp)\b|[约約])*",
@@ -42,14 +50,18 @@ _SETTING = re.compile(
     re.IGNORECASE,
 )
 """Before a number that says what the answer is about: "in 4 weeks", "for the 3 boxes"."""
+# The same, after the number: "3天后", "a 4-week plan".
 _SETTING_AFTER = re.compile(r"\w{0,3}?(?:[后後内间間]|ごと|あたり|当たり|동안|후)|-[a-z]")
+# A clause that is still open, and only explains: "She needs 5 to fill 20", "…because 3".
 _CLAUSE = re.compile(
     r"\b(?:to (?!be\b)[a-z]{2,}|because|since|assuming|if|um|damit|indem|nachdem|weil|wenn|afin|si|чтобы|если)\b"
     r"[^,]*\Z"
 )
+# A first line or sentence of one number and its unit: "**42**", "42 apples. First…".
 _ALONE_AT_START = re.compile(
     r"([*$€£-]{0,4}\d[\d.,/]{0,30}(?<=\d)[*%]{0,3}(?: ?[^\W\d]{1,12}\**(?:\. |。|\.?\n)|\.?\n))"
 )
+# A bracket that is still open: "12 (or 1 dozen".
 _ASIDE = re.compile(r"\([^()]*\Z")
 _OFFER = re.compile(r"\b(?:let me know|if you (?:want|need|have|'d like|would like)|would you like)\b", re.IGNORECASE)
 _LONGEST_SENTENCE = 2000

@@ -11,14 +11,12 @@ from rolecast._engine.domain.scorer import SCORING, doubtful
 from rolecast._inputs.scoring.actions import expected_calls, made_as_expected
 from rolecast._inputs.scoring.builtin import Builtin
 from rolecast._inputs.scoring.choices import LETTERS, choice_in, pick_in
-from rolecast._inputs.scoring.closeness import Tolerance
-from rolecast._inputs.scoring.fields import share_of_fields
+from rolecast._inputs.scoring.formulas import Tolerance
 from rolecast._inputs.scoring.judge import DEFAULT_RUBRIC, Judge
-from rolecast._inputs.scoring.pairs import plain_pair, same
+from rolecast._inputs.scoring.pairs import plain_pair, same, share_of_fields
 from rolecast._inputs.scoring.quantities import quantity_in
-from rolecast._inputs.scoring.stance import is_given
+from rolecast._inputs.scoring.stance import has_phrase, is_given, marks_another, resembles, tokens
 from rolecast._inputs.scoring.text import normal
-from rolecast._inputs.scoring.words import has_phrase, marks_another, resembles, tokens
 from rolecast._util.errors import UsageError
 
 __all__ = ["contains", "exact", "json_fields", "judge", "multiple_choice", "numeric", "token_f1", "tool_calls"]

@@ -10,6 +10,7 @@ from typing import Any
 _THOUGHTS = r"(?:\w+:)?(?:think|thinking|thought|thoughts|reasoning|reflection|scratchpad)"
 _OPENS = rf"<{_THOUGHTS}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
 _CLOSES = rf"</{_THOUGHTS}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+# <think> and </think>, as each family of models spells them.
 _THOUGHT_TAG = re.compile(rf"(?P<opens>{_OPENS})|{_CLOSES}", re.IGNORECASE)
 _TAG_START = re.compile(r"[<\[◁]")
 _WRAPPER = re.compile(r"<\|(?:(?:begin|end)_of_(?:solution|box)|return|end|im_end|eot_id)\|>")
@@ -23,6 +24,7 @@ _TYPOGRAPHY = str.maketrans(
 # NFKC alone would run these into the digits before them: ten squared would be 102.
 _POWER = re.compile("(?<=\\d)[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _FRACTION_SIGN = re.compile("(?<=\\d)(?=[\u00bc-\u00be\u2150-\u215e])")
+# Chinese text's comma, unless it groups a number's thousands.
 _WIDE_COMMA = re.compile("\uff0c(?!\\d{3}(?!\\d))")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")

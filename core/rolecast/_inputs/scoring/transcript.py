@@ -10,6 +10,8 @@ Ending: TypeAlias = Literal["script", "user", "agent", "max_turns"]
 
 @dataclass(frozen=True)
 class Transcript:
+    """What was said in a conversation, and how it ended."""
+
     messages: list[dict[str, Any]]
     """What each side said, as `role` and `content`. Where the agent stopped to ask, `interrupt` has its question."""
     result: Any

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rolecast import Dataset, RolecastWarning, UsageError
-from rolecast._inputs.datasets import files, json_rows, tables
+from rolecast._inputs.datasets import files
 from rolecast._inputs.datasets.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
@@ -198,8 +198,8 @@ def test_limits(monkeypatch):
     with pytest.raises(UsageError, match="over the limit of 500 MB"):
         Dataset.load("huge.csv")
     Path("huge.csv").unlink()
-    for module, text, name in ((tables, CLEAN, "a.csv"), (json_rows, '"a"\n"b"', "a.jsonl")):
-        monkeypatch.setattr(module, "MAX_ROWS", 1)
+    monkeypatch.setattr(files, "MAX_ROWS", 1)
+    for text, name in ((CLEAN, "a.csv"), ('"a"\n"b"', "a.jsonl")):
         with pytest.raises(UsageError, match="rows, which is the limit"):
             load(text, name)
 

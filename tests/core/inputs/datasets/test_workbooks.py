@@ -10,7 +10,7 @@ import pytest
 from core.inputs.datasets.test_files import load, pairs
 from rolecast import Dataset, MissingExtra, UsageError
 from rolecast._inputs.datasets import workbooks
-from rolecast._inputs.datasets.number_formats import as_shown
+from rolecast._inputs.datasets.workbooks import as_shown
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rolecast import Dataset
-from rolecast._inputs.scoring import closeness, formulas
+from rolecast._inputs.scoring import formulas
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast._util.errors import MissingExtra
 from rolecast.scorers import numeric
@@ -43,8 +43,7 @@ def test_a_formula_that_never_ends_is_unread_and_the_next_is_compared(monkeypatc
 
 
 def test_without_the_extra(monkeypatch):
-    for module in (formulas, closeness):
-        monkeypatch.setattr(module, "can_compare", lambda: False)
+    monkeypatch.setattr(formulas, "can_compare", lambda: False)
     assert numeric(2, r"\boxed{2\sqrt{3}}").doubt == "unread"
     as_scorer(numeric).check_labels(Dataset([("q", r"\frac{1}{2}")]))
     with pytest.raises(MissingExtra, match="'math' extra"):

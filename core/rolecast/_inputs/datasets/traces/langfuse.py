@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rolecast._inputs.datasets.tables import column_key
-from rolecast._inputs.datasets.traces.span import Format, Kind, Row, Span, decoded
-from rolecast._inputs.datasets.traces.values import unwrapped
+from rolecast._inputs.datasets.traces.span import Format, Kind, Row, Span, decoded, unwrapped
 
 _KINDS: dict[str, Kind] = {"GENERATION": "model", "SPAN": "step", "AGENT": "step", "CHAIN": "step"}
 

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from rolecast._inputs.datasets.traces.span import Format, Kind, Row, Span, decoded
-from rolecast._inputs.datasets.traces.values import unwrapped
+from rolecast._inputs.datasets.traces.span import Format, Kind, Row, Span, decoded, unwrapped
 
 _RESOURCES = ("resourceSpans", "batches")  # Tempo writes the second.
 _SCOPES = ("scopeSpans", "instrumentationLibrarySpans")  # The second is the name from before OTLP 0.15.

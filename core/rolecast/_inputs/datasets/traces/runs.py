@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rolecast._inputs.datasets.columns import warn
-from rolecast._inputs.datasets.sources import Source
+from rolecast._inputs.datasets.files import Source, warn
 from rolecast._inputs.datasets.tables import column_key
 from rolecast._inputs.datasets.traces.formats import fields_of, format_of
-from rolecast._inputs.datasets.traces.span import Format, Span, is_empty
-from rolecast._inputs.datasets.traces.values import users_part
+from rolecast._inputs.datasets.traces.span import Format, Span, is_empty, users_part
 from rolecast._util.errors import UsageError
 from rolecast._util.text import count
 
