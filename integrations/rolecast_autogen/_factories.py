@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 from autogen_agentchat.base import ChatAgent, Team
 
 from rolecast import RolecastError, UsageError
-from rolecast.plugin import References, run_apart
-from rolecast_autogen._survey import Survey, check_nothing_shared, is_autogens
+from rolecast.plugin import is_library
+from rolecast_autogen._survey import check_nothing_shared, survey
 
 Build: TypeAlias = Callable[[], ChatAgent | Team | Awaitable[ChatAgent | Team]]
 
@@ -35,11 +35,8 @@ class Factory:
         built = self.build()
         return await built if inspect.isawaitable(built) else built
 
-    def survey(self) -> Survey | None:
-        """Build two teams, which are never run. None if it turns out to build something else."""
-        return run_apart(self._survey())
-
-    async def _survey(self) -> Survey | None:
+    async def sample(self) -> object:
+        """A team to look at, which is never run. None if it turns out to build something else."""
         try:
             first = await self.fresh()
             second = await self.fresh() if isinstance(first, (ChatAgent, Team)) else None
@@ -49,7 +46,7 @@ class Factory:
             raise UsageError(f"The team's factory raised {type(error).__name__}: {error}") from error
         if second is not None:
             check_nothing_shared(first, second)
-            return Survey(first)
+            return first
         if self.certain:
             raise UsageError(f"The factory must return an AutoGen team or agent, and it returned {first!r:.80}.")
         return None
@@ -88,10 +85,8 @@ def _accepts(function: Any, *arguments: object) -> bool:
 
 
 def _may_use_autogen(function: object) -> bool:
-    references = References()
-    for value in references.follow(function):
-        kinds = value.__mro__ if isinstance(value, type) else type(value).__mro__
-        modules = [value.__name__] if isinstance(value, ModuleType) else [kind.__module__ for kind in kinds]
-        if any(map(is_autogens, modules)):
-            return True
-    return not references.complete
+    found = survey(function)
+    kinds = [*found.instances(type), *map(type, found.reached)]
+    modules = [base.__module__ for kind in kinds for base in kind.__mro__]
+    modules += [module.__name__ for module in found.instances(ModuleType)]
+    return any(is_library(module, ("autogen_",)) for module in modules) or not found.is_complete()

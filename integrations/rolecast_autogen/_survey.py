@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from autogen_agentchat.agents import UserProxyAgent
@@ -14,7 +13,7 @@ from autogen_core.model_context import ChatCompletionContext
 from autogen_core.tools import BaseTool, Workbench
 
 from rolecast import UsageError
-from rolecast.plugin import References, is_library, walk
+from rolecast.plugin import References, walk
 from rolecast_autogen._marks import role_of
 
 _HOLDERS = (ChatAgent, Team, BaseTool, Workbench, TerminationCondition)
@@ -41,18 +40,13 @@ def parts_of(root: object) -> Iterator[Any]:
 
 
 def _held_by(value: object) -> Iterable[object]:
-    if isinstance(value, (list, tuple, dict)):
-        return value.values() if isinstance(value, dict) else value
-    return vars(value).values() if isinstance(value, _HOLDERS) else ()
+    return vars(value).values() if isinstance(value, _HOLDERS) else _items(value)
 
 
-def is_autogens(module: str | None) -> bool:
-    return is_library(module, ("autogen_",))
-
-
-def _named_like_autogens(module: str | None) -> bool:
-    """What stored studies' hashes left out."""
-    return (module or "").startswith("autogen_")
+def _items(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, (list, tuple)) else ()
 
 
 def check_nothing_shared(first: object, second: object) -> None:
@@ -67,63 +61,35 @@ def check_nothing_shared(first: object, second: object) -> None:
             )
 
 
-class Survey:
-    def __init__(self, team: ChatAgent | Team) -> None:
-        self.parts = list(parts_of(team))
-
-    def check_roles(self, roles: Collection[str]) -> None:
-        members = [part for part in self.parts if isinstance(part, (ChatAgent, Team))]
-        if all(role in map(role_of, members) for role in roles):
-            return
-        references = References()
-        reached = references.follow(*self.code())
-        members += [part for value in reached for part in _members_of(value)]
-        known = list(dict.fromkeys(filter(None, map(role_of, members))))
-        for member in members:
-            if isinstance(member, ChatAgent) and member.name in roles and member.name not in known:
-                raise UsageError(f"No role {member.name!r}: that agent has the role {role_of(member)!r}.")
-        # A custom agent names its own class and bases without building anything.
-        custom = (type(part) for part in self.parts if not is_autogens(type(part).__module__))
-        bases = {base for kind in custom for base in kind.__mro__}
-        classes = (value for value in reached if isinstance(value, type) and value not in bases)
-        makes_agents = any(issubclass(kind, (ChatAgent, Team)) for kind in classes)
-        references.check_roles(roles, known, makes_agents=makes_agents)
-
-    def check_unattended(self) -> None:
-        for part in self.parts:
-            if waits_for_keyboard(part):
-                raise UsageError(
-                    f"Agent {part.name!r} would wait for the keyboard in every trial. "
-                    "For a search, give it an input_func that answers as your users would, or pass conversation=."
-                )
-
-    def code(self) -> list[object]:
-        return [code for part in self.parts for code in _code_of(part)]
-
-    def sources(self) -> Iterator[object]:
-        for part in self.parts:
-            yield from _code_of(part, _named_like_autogens)
-            settings = vars(part)
-            yield from (str(settings[name]) for name in (*_PROMPTS, *_LIMITS) if name in settings)
-            yield from (message.content for message in settings.get("_system_messages") or ())
-            if isinstance(part, BaseTool):
-                yield json.dumps(part.schema, sort_keys=True, default=str)
-            elif isinstance(part, (ChatAgent, Team)):
-                yield f"{type(part).__name__} {role_of(part)}"
+def check_unattended(parts: Iterable[Any]) -> None:
+    for part in filter(waits_for_keyboard, parts):
+        raise UsageError(
+            f"Agent {part.name!r} would wait for the keyboard in every trial. "
+            "For a search, give it an input_func that answers as your users would, or pass conversation=."
+        )
 
 
-def _members_of(value: object) -> list[Any]:
-    if not issubclass(type(value), _HOLDERS):
-        return []
-    return [part for part in parts_of(value) if isinstance(part, (ChatAgent, Team))]
+def survey(*roots: object) -> References:
+    return References(lambda: roots, _defined_by, ("autogen_", "rolecast"))
 
 
-def _code_of(part: Any, left_out: Callable[[str | None], bool] = is_autogens) -> Iterator[object]:
-    """The user's code that a part runs: its class, if that is theirs, and the functions that it holds."""
-    if not left_out(type(part).__module__):
-        yield type(part)
-    if isinstance(part, _HOLDERS):
-        for value in vars(part).values():
-            module = getattr(value, "__module__", None)
-            if callable(value) and not isinstance(value, _HOLDERS) and not left_out(module):
-                yield value
+def _defined_by(part: Any) -> Iterator[object]:
+    """The parts and functions that one of AutoGen's objects holds, and its prompts and limits."""
+    if not issubclass(type(part), _HOLDERS):  # Not isinstance, which would wake a lazy proxy.
+        return
+    held = vars(part)
+    for value in walk(held.values(), _items):
+        if isinstance(value, _HOLDERS) or callable(value):
+            yield value
+    yield from (str(held[name]) for name in (*_PROMPTS, *_LIMITS) if name in held)
+    yield from (message.content for message in held.get("_system_messages") or ())
+
+
+def check_roles(team: object, roles: Collection[str]) -> None:
+    found = survey(team)
+    members = found.instances(ChatAgent, Team)
+    known = list(dict.fromkeys(filter(None, map(role_of, members))))
+    for member in members:
+        if isinstance(member, ChatAgent) and member.name in roles and member.name not in known:
+            raise UsageError(f"No role {member.name!r}: that agent has the role {role_of(member)!r}.")
+    found.check_roles(roles, known, more=found.names_a_class(ChatAgent, Team))

@@ -38,7 +38,7 @@ class Template:
 
     def check_roles(self, roles: Collection[str]) -> None:
         """CrewAI adds agents of its own to manage, plan and guard, so only a near miss is refused."""
-        References().check_roles(roles, list(map(name_of, self._agents)), makes_agents=True)
+        References(list).check_roles(roles, list(map(name_of, self._agents)), more=True)
 
     def sources(self) -> list[object]:
         return [part for part in self._parts() if part]

@@ -8,22 +8,27 @@ from typing import Any
 import agents
 
 from rolecast.plugin import Agent
-from rolecast_openai_agents import _clients, _running, _tools
+from rolecast_openai_agents import _clients, _tools
 from rolecast_openai_agents._conversation import converse
-from rolecast_openai_agents._survey import Survey
+from rolecast_openai_agents._running import Workflow
+from rolecast_openai_agents._survey import check_roles, survey
 
 
 def adapt(target: Any, **options: Any) -> Agent | None:
     if not isinstance(target, agents.Agent):
         return None
-    run = _running.Workflow.checked(target, options)
-    survey = Survey(target, run.run_config)
+    workflow = Workflow.checked(target, options)
+    found = survey(target, workflow.run_config)
+
+    def tools() -> list[object]:
+        return [tool for part in found.parts if isinstance(part, agents.Agent) for tool in part.tools]
+
     return Agent(
-        run=run.once,
-        converse=functools.partial(converse, run),
-        check_roles=survey.check_roles,
+        run=workflow.once,
+        converse=functools.partial(converse, workflow),
+        check_roles=functools.partial(check_roles, found),
         check_model=_clients.check_model,
-        check_input=run.check_input,
-        sources=survey,
-        tools=lambda: filter(None, map(_tools.describe, survey.tools())),
+        check_input=workflow.check_input,
+        sources=found,
+        tools=lambda: filter(None, map(_tools.describe, tools())),
     )

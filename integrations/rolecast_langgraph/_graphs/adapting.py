@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import UserList
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,16 +10,14 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from rolecast import UsageError
-from rolecast.plugin import Agent, walk
+from rolecast.plugin import Agent
 from rolecast_langgraph import _tools
 from rolecast_langgraph._graphs.builder import Builder, NotAGraph
 from rolecast_langgraph._graphs.conversation import converse
 from rolecast_langgraph._graphs.factories import Factory, as_factory
-from rolecast_langgraph._graphs.names import check_roles
 from rolecast_langgraph._graphs.options import Options
-from rolecast_langgraph._graphs.running import Graph, input_check, runner
-from rolecast_langgraph._graphs.survey import Survey, parts_of
-from rolecast_langgraph._graphs.sync_or_async import required_way
+from rolecast_langgraph._graphs.running import input_check, runner
+from rolecast_langgraph._graphs.survey import Graph, check_roles, required_way, survey
 from rolecast_langgraph._models.clients import check_model
 
 
@@ -71,28 +68,15 @@ def _agent(
         options_for(sample()).check_context(sample())
         return input_check(sample())
 
-    def sources(first_version: bool) -> list[object]:
-        survey = Survey(sample(), first_version=first_version)
-        # Only the code of a factory's graph, as its prompts may be written anew each time, with the date.
-        return [source.build, *survey.functions] if isinstance(source, Factory) else survey.sources
-
+    # A factory's own code counts too.
+    found = survey(lambda: [source.build, sample()] if isinstance(source, Factory) else [source])
     return Agent(
         run=run,
         arun=arun,
         converse=functools.partial(converse, arun),
-        check_roles=lambda names: check_roles(Survey(sample()), names),
+        check_roles=lambda names: check_roles(sample(), names),
         check_model=check_model,
         check_input=lambda input: checked_context()(input),
-        sources=_Lazy(lambda: sources(first_version=True)),
-        more_sources=_Lazy(lambda: sources(first_version=False)),
-        tools=lambda: filter(None, map(_tools.describe, walk([sample()], parts_of))),
+        sources=found,
+        tools=lambda: filter(None, map(_tools.describe, found.parts)),
     )
-
-
-class _Lazy(UserList[object]):
-    def __init__(self, gather: Callable[[], list[object]]) -> None:
-        self._gather = gather
-
-    @functools.cached_property
-    def data(self) -> list[object]:  # type: ignore[override]
-        return self._gather()

@@ -18,8 +18,8 @@ from rolecast import RolecastError, UsageError, plugin
 from rolecast_langgraph._graphs.conversation import Thread
 from rolecast_langgraph._graphs.factories import Factory
 from rolecast_langgraph._graphs.options import Options
-from rolecast_langgraph._graphs.running import Graph, fresh_thread, runner
-from rolecast_langgraph._graphs.sync_or_async import required_way
+from rolecast_langgraph._graphs.running import fresh_thread, runner
+from rolecast_langgraph._graphs.survey import Graph, required_way
 
 
 class NotAGraph(UsageError):

@@ -79,7 +79,7 @@ def as_factory(target: object) -> Factory | None:
     except ValueError:  # Some built-ins have no signature.
         return None
     first = next((each for each in signature.parameters.values() if each.kind is not Parameter.KEYWORD_ONLY), None)
-    if (first is None or _asks_for(first)) and any(map(_makes_graphs, References().follow(target))):
+    if (first is None or _asks_for(first)) and any(map(_makes_graphs, References(lambda: [target]).reached)):
         return Factory(target, certain=False)
     return None
 

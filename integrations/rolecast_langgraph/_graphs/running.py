@@ -5,16 +5,15 @@ from __future__ import annotations
 import copy
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from langchain_core.messages import HumanMessage
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
-from langgraph.pregel import Pregel
 
 from rolecast import UsageError, plugin
 from rolecast_langgraph._graphs.conversation import Thread
+from rolecast_langgraph._graphs.survey import Graph
 
-Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 _INTERRUPT = "__interrupt__"
 _USUAL_INPUTS = frozenset(
     {"input", "question", "query", "prompt", "task", "problem", "request", "text", "topic", "message", "instruction"}

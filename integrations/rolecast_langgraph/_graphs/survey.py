@@ -1,157 +1,63 @@
-"""What can be learnt about a graph without running it."""
+"""What can be learnt about a graph without running it: its parts, its roles, and whether it is sync or async."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import sys
-from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
-from typing import Any, TypeGuard
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
+from types import FunctionType, MethodType
+from typing import Any, Literal, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.constants import START
 from langgraph.func import _TaskFunction
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from rolecast.plugin import Variables, is_installed, is_library, walk
-from rolecast_langgraph._models.formats import model_name
+from rolecast.plugin import References, Variables, is_library, walk
 
-_FRAMEWORKS = ("langchain", "langgraph", "rolecast")
-_RUNNABLE_PARTS = ("steps", "steps__", "bound", "mapper", "runnable", "fallbacks", "branches", "default")
-_FUNCTIONS = ("func", "afunc", "coroutine")
+Graph: TypeAlias = Pregel[Any, Any, Any, Any]
+Way: TypeAlias = Literal["sync", "async"]
 
-
-class Survey:
-    """Walks from the nodes through their chains, tools, closures and globals.
-
-    `first_version` gives the sources that stored studies hashed: no partials, and no module named like a framework.
-    """
-
-    def __init__(self, graph: Pregel[Any, Any, Any, Any], *, first_version: bool = False) -> None:
-        self.graph, self._first_version = graph, first_version
-        self.graphs: list[Pregel[Any, Any, Any, Any]] = []
-        self.functions: list[FunctionType] = []
-        """The user's own."""
-        self.task_names: set[str] = set()
-        self.sources: list[object] = []
-        self._own_packages = {package_of(part) for part in walk([graph], parts_of) if isinstance(part, FunctionType)}
-        self.reached = list(walk([graph], lambda thing: (*parts_of(thing), *self._references(thing))))
-        for thing in self.reached:
-            self._note(thing)
-
-    def is_users(self, thing: object) -> bool:
-        """Whether a function, class or module is the user's code, and not a library's.
-
-        A package that holds one of the graph's nodes is the user's even if it is installed.
-        """
-        package = package_of(thing)
-        if self._is_frameworks(thing) or package in sys.stdlib_module_names:
-            return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package in self._own_packages or not is_installed(file)
-
-    def _is_frameworks(self, thing: object) -> bool:
-        module = _module(thing)
-        if self._first_version:
-            return module.startswith(_FRAMEWORKS)
-        return is_library(module, (*_FRAMEWORKS, "langsmith"))  # Its `traceable` wraps middleware.
-
-    def _note(self, thing: object) -> None:
-        if isinstance(thing, Pregel):
-            self.graphs.append(thing)
-            edges = sorted(getattr(getattr(thing, "builder", None), "edges", ()))
-            self.sources.append(f"nodes {sorted(thing.nodes)}, edges {edges}")
-        elif isinstance(thing, FunctionType) and self.is_users(thing):
-            self.functions.append(thing)
-            self.sources.append(thing)
-        elif isinstance(thing, functools.partial) and not self._first_version and self.is_users(thing.func):
-            self.sources.append(thing)
-        elif isinstance(thing, _TaskFunction):
-            self.task_names.add(getattr(thing.func, "__name__", ""))
-        elif isinstance(thing, BaseChatModel):
-            self.sources.append(f"{type(thing).__name__} {model_name(thing)}")
-        elif isinstance(thing, BaseMessage):
-            self.sources.append(str(thing.content))
-        elif isinstance(thing, BaseTool):
-            self.sources.append(f"{thing.name}: {thing.description}")
-        elif isinstance(thing, str) and " " in thing:  # A prompt. URLs, ids and keys have no spaces.
-            self.sources.append(thing)
-
-    def _references(self, thing: object) -> Iterator[object]:
-        """What `thing` may use when it runs."""
-        if isinstance(thing, FunctionType):
-            if self.is_users(thing) or self._is_frameworks(thing):
-                yield from captured(thing)
-            if self.is_users(thing):
-                variables = Variables(thing)
-                for _, value in variables.named():
-                    if isinstance(value, ModuleType) and self.is_users(value):
-                        yield from (member for _, member in variables.named(value))
-                    yield value
-            if "__wrapped__" in vars(thing):
-                yield vars(thing)["__wrapped__"]
-        elif isinstance(thing, MethodType):
-            yield from (thing.__func__, thing.__self__)
-        elif isinstance(thing, functools.partial):
-            yield from (thing.func, *thing.args, *thing.keywords.values())
-        elif isinstance(thing, _TaskFunction):
-            yield thing.func
-        elif isinstance(thing, BasePromptTemplate):
-            for message in getattr(thing, "messages", [thing]):
-                yield getattr(getattr(message, "prompt", message), "template", message)
-        elif isinstance(thing, (list, tuple, dict)):
-            yield from filter(_is_code, thing.values() if isinstance(thing, dict) else thing)
-        elif not isinstance(thing, (ModuleType, BaseChatModel, type)) and self.is_users(type(thing)):
-            yield from filter(inspect.isfunction, vars(type(thing)).values())
-            yield from filter(_is_code, getattr(thing, "__dict__", {}).values())
+_FRAMEWORK = ("langchain", "langgraph", "langsmith", "rolecast")
+_FUNCTIONS = ("func", "afunc", "coroutine", "_wrap_tool_call", "_awrap_tool_call")
+_RUNNABLES = ("first", "middle", "last", "steps", "steps__", "bound", "mapper", "runnable", "fallbacks", "branches")
+_WRAPPING_HOOKS = ("wrap_model_call", "wrap_tool_call")
+_HOOKS = ("before_agent", "before_model", *_WRAPPING_HOOKS, "after_model", "after_agent")
+_ways: weakref.WeakKeyDictionary[Graph, Way | None] = weakref.WeakKeyDictionary()
 
 
-def _is_code(thing: object) -> bool:
-    """Containers and objects also hold data that changes from run to run, which is no part of the agent's source."""
-    return isinstance(thing, (Runnable, FunctionType, MethodType, functools.partial, _TaskFunction))
+def survey(roots: Callable[[], Iterable[object]]) -> References:
+    return References(roots, _parts_of, _FRAMEWORK)
 
 
-def package_of(thing: object) -> str:
-    return _module(thing).partition(".")[0]
-
-
-def _module(thing: object) -> str:
-    if isinstance(thing, FunctionType):  # `functools.wraps` overwrites `__module__`.
-        return str(thing.__globals__.get("__name__", ""))
-    return str(thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None))
-
-
-def captured(function: FunctionType) -> list[object]:
-    variables = Variables(function)
-    return [*variables.defaults.values(), *variables.closure.values()]
-
-
-def is_tool_node(thing: object) -> TypeGuard[ToolNode]:
-    """By name, as LangChain 1.0.0 has a private class of its own for `create_agent`."""
-    return any(kind.__name__ in ("ToolNode", "_ToolNode") for kind in type(thing).__mro__)
-
-
-def parts_of(thing: object) -> Iterator[object]:
-    """What LangGraph itself calls when it runs `thing`."""
-    if isinstance(thing, Pregel):
+def _parts_of(thing: Any) -> Iterator[object]:
+    """What LangGraph itself calls when it runs `thing`, and the texts that define it."""
+    kind = type(thing)  # Not isinstance, which would wake a lazy proxy.
+    if issubclass(kind, Pregel):
+        builder = getattr(thing, "builder", None)
+        yield f"nodes {sorted(thing.nodes)}, edges {sorted(getattr(builder, 'edges', ()))}"
         yield from (node.bound for node in thing.nodes.values())
-        for branches in getattr(getattr(thing, "builder", None), "branches", {}).values():
+        for branches in getattr(builder, "branches", {}).values():
             yield from (branch.path for branch in branches.values())
-    elif is_tool_node(thing):
-        yield from thing.tools_by_name.values()
-        yield from filter(None, map(vars(thing).get, ("_wrap_tool_call", "_awrap_tool_call")))
-    elif isinstance(thing, Runnable):
+    elif issubclass(kind, BasePromptTemplate):
+        for message in getattr(thing, "messages", [thing]):
+            yield getattr(getattr(message, "prompt", message), "template", message)
+    elif issubclass(kind, SystemMessage):
+        yield thing.text
+    elif issubclass(kind, BaseChatModel):
+        yield from map(vars(thing).get, ("model", "model_name", "model_id"))
+    elif issubclass(kind, (Runnable, _TaskFunction)):
         held = vars(thing)
         yield from (held[name] for name in _FUNCTIONS if callable(held.get(name)))
-        for name in _RUNNABLE_PARTS:
-            yield from _runnables_in(held.get(name))
-        if "first" in held:
-            yield from _runnables_in([held["first"], held.get("middle"), held.get("last")])
+        yield from _runnables_in([held.get(name) for name in (*_RUNNABLES, "default")])
+        if is_tool_node(thing):
+            yield from thing.tools_by_name.values()
+        elif issubclass(kind, BaseTool):
+            yield f"{thing.name}: {thing.description}"
 
 
 def _runnables_in(value: object) -> Iterator[object]:
@@ -160,3 +66,76 @@ def _runnables_in(value: object) -> Iterator[object]:
     elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _runnables_in(item)
+
+
+def is_tool_node(thing: object) -> bool:
+    """By name, as LangChain 1.0.0 has a private class of its own for `create_agent`."""
+    return any(kind.__name__ in ("ToolNode", "_ToolNode") for kind in type(thing).__mro__)
+
+
+def check_roles(graph: Graph, roles: Collection[str]) -> None:
+    found, nodes = survey(lambda: [graph]), dict(_nodes(graph))
+    tasks = [getattr(task.func, "__name__", "") for task in found.instances(_TaskFunction)]
+    # Only a run shows which graphs a function invokes, and in which graph a task is called.
+    functions = tuple(f"{path}/" for path, node in nodes.items() if not isinstance(node, Pregel))
+    roles = [role for role in roles if not role.startswith(functions) and role.rpartition("/")[2] not in tasks]
+    roles = [role for role in roles if not role.endswith(START)]
+    known = [path for path in nodes if not path.endswith(START)]
+    found.check_roles(roles, [*known, *tasks], more=not hasattr(graph, "builder"), noun="node")
+
+
+def _nodes(graph: Graph, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, node in graph.nodes.items():
+        yield prefix + name, node.bound
+        if isinstance(node.bound, Pregel):
+            yield from _nodes(node.bound, f"{prefix}{name}/")
+
+
+def required_way(graph: Graph) -> Way | None:
+    """Whether it must be run with `invoke` or with `ainvoke`. None if either will do."""
+    if graph not in _ways:
+        found = survey(lambda: [graph])
+        # What LangGraph itself calls decides first, and then what that refers to, such as subagents.
+        _ways[graph] = _required_by(found.parts) or _required_by(found.reached)
+    return _ways[graph]
+
+
+def _required_by(things: Iterable[object]) -> Way | None:
+    ways = {way for thing in things for way in _requirements(thing)}
+    return "async" if "async" in ways else "sync" if ways else None
+
+
+def _requirements(thing: object) -> Iterator[Way]:
+    if isinstance(thing, Pregel):
+        if any(getattr(node, "timeout", None) for node in thing.nodes.values()):
+            yield "async"
+        if _is_stub(thing.checkpointer, "aget_tuple") or _is_stub(thing.store, "abatch"):
+            yield "sync"
+    elif isinstance(thing, (RunnableCallable, RunnableLambda)) and getattr(thing, "func", None) is None:
+        yield "async"
+    elif isinstance(thing, BaseTool):
+        if getattr(thing, "func", True) is None or (not hasattr(thing, "func") and _is_stub(thing, "_run")):
+            yield "async"
+    elif isinstance(thing, (FunctionType, MethodType)):
+        owners = (part.__self__ for part in walk([thing], _langchain_closure) if isinstance(part, MethodType))
+        for middleware in (owner for owner in owners if hasattr(type(owner), "awrap_model_call")):
+            kinds = (kind for kind in type(middleware).__mro__ if kind.__name__ != "AgentMiddleware")
+            own = {name for kind in kinds for name in vars(kind)}
+            if any(f"a{hook}" in own and hook not in own for hook in _HOOKS):
+                yield "async"
+            if any(hook in own and f"a{hook}" not in own for hook in _WRAPPING_HOOKS):
+                yield "sync"
+
+
+def _is_stub(owner: object, method: str) -> bool:
+    """Whether it does nothing but raise, as the async methods of `SqliteSaver` and `PostgresSaver` do."""
+    code = getattr(getattr(type(owner), method, None), "__code__", None)
+    return code is not None and code.co_names[:1] == ("NotImplementedError",)
+
+
+def _langchain_closure(thing: object) -> list[object]:
+    """`create_agent` keeps its middleware only in closures."""
+    if isinstance(thing, FunctionType) and is_library(thing.__globals__.get("__name__"), ("langchain", "langsmith")):
+        variables = Variables(thing)
+        return [*variables.defaults.values(), *variables.closure.values()]
+    return []

@@ -1,95 +1,97 @@
-"""Finds what a user's code refers to, without running it, to tell a misspelt role from one that only a run shows."""
+"""What an agent is made of, found without running it."""
 
 from __future__ import annotations
 
 import difflib
 import dis
-import functools
-import sys
-from collections.abc import Collection, Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
 
 from rolecast._engine.calls.roles import role
+from rolecast._util.code_changes import describe_code
 from rolecast._util.errors import UsageError, did_you_mean
-from rolecast._util.user_code import Variables, code_in, is_users
+from rolecast._util.user_code import PartsOf, code_in, held_by, is_library, is_users_code, walk
 
-_LARGEST_COLLECTION = 200  # A larger one is data.
 _NEAR_MISS = 0.8
+_LISTS = (list, tuple, dict)
 
 
 class References:
-    """The values that functions and objects name or hold, followed through the user's own code but no library's."""
+    """All that an agent leads to, through its framework's objects and the user's own code.
 
-    def __init__(self) -> None:
-        self.complete = True
-        """False if a root is an installed function, or some of the code imports a module that isn't loaded yet."""
-        self._seen: dict[int, object] = {}
-        self._words: set[str] = set()
+    It serves as an `Agent`'s `sources`. It looks only when asked, as a deployment may adapt its agent for every run.
 
-    def follow(self, *roots: object) -> list[object]:
-        """What the roots lead to, themselves included, less what an earlier call found."""
-        found, pending = [], list(roots)
-        self.complete &= all(is_users(root.__module__) for root in roots if isinstance(root, FunctionType))
-        while pending:
-            value = pending.pop()
-            if type(value) is str:
-                self._words.add(value)
-            elif id(value) not in self._seen:
-                self._seen[id(value)] = value
-                found.append(value)
-                pending += self._parts(value)
-        return found
+    Args:
+        roots: Gives the objects to start from.
+        parts_of: Gives the parts of a framework's object, its prompts among them, and nothing for any other value.
+        framework: How the names of the framework's packages begin.
+    """
 
-    def check_roles(self, roles: Iterable[str], known: Collection[str], *, makes_agents: bool) -> None:
-        """Raise `UsageError` for a role that is not `known` and that the code followed can't make as it runs."""
-        open_ended = makes_agents or id(role) in self._seen or not self.complete
+    def __init__(
+        self,
+        roots: Callable[[], Iterable[object]],
+        parts_of: PartsOf = lambda value: (),
+        framework: tuple[str, ...] = (),
+    ) -> None:
+        self._roots, self._parts_of, self._framework = roots, parts_of, framework
+
+    def __iter__(self) -> Iterator[str]:
+        return describe_code(self._roots(), self._parts_of)
+
+    @cached_property
+    def parts(self) -> list[Any]:
+        """What the framework itself lists."""
+        return list(walk(self._roots(), self._parts_of))
+
+    @cached_property
+    def reached(self) -> list[Any]:
+        """The parts, and what the user's code among them names or holds."""
+        return list(walk(self.parts, lambda value: [*self._parts_of(value), *(held for _, held in held_by(value))]))
+
+    @cached_property
+    def code(self) -> list[CodeType]:
+        """The user's own."""
+        functions = (value for value in self.reached if type(value) is FunctionType and is_users_code(value))
+        return [code for function in functions for code in code_in(function.__code__)]
+
+    def instances(self, *kinds: type) -> list[Any]:
+        return [value for value in self.reached if issubclass(type(value), kinds)]  # isinstance would wake a proxy.
+
+    def names_a_class(self, *kinds: type) -> bool:
+        """Whether the code may build one of these. An object of the user's leads to its own class in any case."""
+        own = {type(value) for value in self.reached if is_users_code(value)}
+        return any(issubclass(kind, kinds) and kind not in own for kind in self.instances(type))
+
+    def is_complete(self) -> bool:
+        """False if a function imports as it runs, or if a part is in an installed package other than the framework."""
+        for part in self.parts:
+            if type(part) is FunctionType and not (is_users_code(part) or is_library(part.__module__, self._framework)):
+                return False
+        return not any(step.opname == "IMPORT_NAME" for code in self.code for step in dis.get_instructions(code))
+
+    def check_roles(self, roles: Iterable[str], known: Collection[str], *, more: bool, noun: str = "role") -> None:
+        """Raise `UsageError` for a name that isn't among the `known` ones, which the framework lists.
+
+        Where a run may show `more` roles, only a near miss is refused, and the rest is left to the first runs.
+        """
         for name in roles:
-            if name in self._words or any(each == name or each.startswith(f"{name}/") for each in known):
+            if any(each == name or each.startswith(f"{name}/") for each in known) or name in self._texts:
                 continue
-            rivals = [*known, *sorted(self._words)] if open_ended else list(known)
-            near = difflib.get_close_matches(name, rivals, n=1, cutoff=_NEAR_MISS)
-            # `worker_2` is a sibling of `worker_1`, or was built from "worker_".
-            if open_ended and (not near or near[0].rstrip("0123456789") == name.rstrip("0123456789")):
-                continue
-            raise UsageError(f"No role {name!r}.{did_you_mean(name, near or known)} Roles: {', '.join(known)}.")
+            near = [each for each in known if each.endswith(f"/{name}")]
+            near += difflib.get_close_matches(name, known, n=1, cutoff=_NEAR_MISS)
+            # `worker_2` is a sibling of `worker_1`, and no slip.
+            is_slip = near and near[0].rstrip("0123456789") != name.rstrip("0123456789")
+            if is_slip or not (more or self.names_a_class(role) or not self.is_complete()):
+                hint = f" Did you mean {near[0]!r}?" if near else did_you_mean(name, known)
+                raise UsageError(f"No {noun} {name!r}.{hint} {noun.title()}s: {', '.join(known)}.")
 
-    def _parts(self, value: object) -> Iterable[object]:
-        kind = type(value)  # Not isinstance, which would wake a lazy proxy.
-        if issubclass(kind, (list, tuple, set, frozenset, dict)):
-            assert isinstance(value, Collection)
-            items = value.values() if isinstance(value, dict) else value
-            return list(items) if len(value) <= _LARGEST_COLLECTION else ()
-        if kind is FunctionType:
-            assert isinstance(value, FunctionType)
-            return self._function_parts(value)
-        if kind in (MethodType, staticmethod, classmethod):
-            return [getattr(value, "__func__", None), getattr(value, "__self__", None)]
-        if kind is functools.partial:
-            assert isinstance(value, functools.partial)
-            return [value.func, *value.args, *value.keywords.values()]
-        if issubclass(kind, type):
-            assert isinstance(value, type)
-            return [*vars(value).values(), *value.__bases__] if is_users(value.__module__) else ()
-        if kind is role or is_users(kind.__module__):
-            held = vars(value) if kind.__dictoffset__ else {}  # Not getattr, which would wake a proxy with slots.
-            return [*held.values(), *([] if kind is role else [kind])]
-        return [getattr(value, "__wrapped__", None)] if kind.__module__ == "functools" else ()
-
-    def _function_parts(self, function: FunctionType) -> Iterator[object]:
-        variables = Variables(function)
-        yield from variables.closure.values()
-        if not is_users(function.__globals__.get("__name__")):
-            return
-        yield from variables.defaults.values()
-        reached = [value for _, value in variables.named()]
-        for code in code_in(function.__code__):
-            yield from (constant for constant in code.co_consts if isinstance(constant, (str, tuple)))
-            for name in (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"):
-                self.complete &= name in sys.modules or name.partition(".")[0] in sys.stdlib_module_names
-                reached.append(sys.modules.get(name))
-        opened = set()
-        for value in reached:  # It grows, so that `package.module.name` is followed to its end.
-            if type(value) is ModuleType and value not in opened:
-                opened.add(value)
-                reached += [member for _, member in variables.named(value)]
-        yield from reached
+    @cached_property
+    def _texts(self) -> set[str]:
+        """Any text that the user's code holds may become a role's name."""
+        held = [item for value in self.reached if is_users_code(value) for _, item in held_by(value)]
+        held += [constant for code in self.code for constant in code.co_consts]
+        held += [mark._name for mark in self.instances(role)]
+        members = walk(held, lambda value: (item for _, item in held_by(value)) if type(value) in _LISTS else ())
+        return {value for value in members if type(value) is str}

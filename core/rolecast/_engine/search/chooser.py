@@ -6,9 +6,9 @@ import contextvars
 
 from rolecast._engine.domain.selector import Observation, Problem, Proposal, Selector
 from rolecast._engine.domain.space import Combo
+from rolecast._engine.search.continuing import digest
 from rolecast._engine.search.step import Step
 from rolecast._engine.search.workers import Workers
-from rolecast._engine.store.source_hash import source_hash
 from rolecast._engine.store.study import Study
 
 
@@ -50,7 +50,7 @@ class Chooser:
         if not self._asking:
             # A selector's pick in a close race depends on the way that it came. With nothing new, the last one stands.
             question = (design.goal, design.roles, design.contenders, design.selector, design.repeats)
-            basis = source_hash([repr((question, self._problem.seed, self._datapoints, self._told))])
+            basis = digest([repr((question, self._problem.seed, self._datapoints, self._told))])
             if outcome.last_choice.get("basis") != basis:
                 best = self._selector.best()
                 outcome.last_choice = {"basis": basis, "winner": None if best is None else self.name(best)}

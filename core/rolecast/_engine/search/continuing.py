@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import math
 import re
 import secrets
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from rolecast._engine.calls.pricing import PriceBook
+from rolecast._engine.calls.volatile import NAMED_DATE, TIME_OR_UUID
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.model_data import is_object, members_data, model_to_data, price_to_data
@@ -26,17 +28,17 @@ from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.target import Target
 from rolecast._engine.store.database import Database
 from rolecast._engine.store.design import Design
-from rolecast._engine.store.source_hash import source_hash
-from rolecast._engine.store.source_settings import bound_settings
 from rolecast._engine.store.study import DAY, Study
+from rolecast._util.code_changes import describe_code
 from rolecast._util.errors import UsageError
 from rolecast._util.plain_data import as_data
 
-_AGENT = "the agent's source"
-_WIDER = ", version 2"
-"""Ends the name of a part that covers more. A study that was stored without that part isn't checked for it."""
 _SCORING = 1
 """Raise it when a built-in scorer may give another score for the same answer."""
+_UNCHECKED = (
+    "An earlier release of rolecast stored this study's first trials, so the agent and the scorer weren't checked for "
+    "changes since then. If either has changed, give a new study name."
+)
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "reasoning_effort", "reasoning", "thinking")
 
 
@@ -49,7 +51,7 @@ def open_study(
 ) -> Study:
     design = _design(settings, agent, prices)
     tables = {name: value for name, value in target.configured.items() if isinstance(value, dict)}
-    design.sources["the context or configurable values"] = source_hash([_text(tables)])
+    design.sources["the context or configurable values"] = digest([_text(tables)])
     study = Study.find(database, name) or Study.create(database, name, design)
     study.cached_since = time.time() - settings.cache_days * DAY
     study.remember()
@@ -60,15 +62,14 @@ def open_study(
             roles = by_role(study.design.roles)
             settings.lineup.roles = design.roles = dict.fromkeys(roles, settings.lineup.for_every_role)
         changed = [part for part, old in study.design.sources.items() if design.sources.get(part, old) != old]
-        if changed:  # Up to version 2 of the store, the agent's hashes took in dates and times.
-            parts = dict(_parts(settings, agent, design.models))
-            changed = [part for part in changed if source_hash(parts.get(part, ())) != study.design.sources[part]]
         if list(study.design.patterns.items()) != list(design.patterns.items()):
             changed.append("the roles' patterns")
         if not changed and study.design.scoring != _SCORING and _would_score_otherwise(study, settings):
             changed.append("how rolecast scores answers")
         if changed:
-            note_or_refuse(study, settings, " and ".join(dict.fromkeys(part.removesuffix(_WIDER) for part in changed)))
+            note_or_refuse(study, settings, " and ".join(changed))
+        if study.design.scoring == 0:  # The store's migration to version 3 dropped its hashes of code.
+            study.outcome.lasting_notes.append(_UNCHECKED)
         design.sources = study.design.sources | design.sources
     else:
         study.start_over()
@@ -160,10 +161,7 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         roles=lineup.dimensions,
         models=models,
         contenders={name: None if isinstance(combo, Strategy) else combo for name, combo in lineup.contenders.items()},
-        sources={
-            part: source_hash(sources, timeless=part.startswith(_AGENT))
-            for part, sources in _parts(settings, agent, models)
-        },
+        sources={part: digest(lines) for part, lines in _parts(settings, agent, models)},
         selector=selector_name(settings.selector),
         repeats=settings.repeats,
         holdout=settings.holdout,
@@ -178,30 +176,30 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
     )
 
 
-def _parts(settings: Settings, agent: Agent, models: Mapping[str, Any]) -> Iterator[tuple[str, list[object]]]:
-    yield _AGENT, list(agent.sources)
-    yield "the scorer's source", list(settings.scorer.sources)
+def digest(lines: Iterable[str]) -> str:
+    """Studies hold these, so its form is part of the store's format."""
+    return hashlib.sha256("".join(f"{line}\0" for line in lines).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _parts(settings: Settings, agent: Agent, models: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[str]]]:
+    """Each part whose change would make old scores incomparable, as errors name it, and the lines that describe it."""
+    # A prompt may get the date or a fresh id when it is built.
+    yield "the agent's source", (TIME_OR_UUID.sub("", NAMED_DATE.sub("", line)) for line in describe_code(agent.sources))
+    yield "the scorer's source", describe_code(settings.scorer.sources)
     if settings.conversation:
-        yield "the conversation's settings", list(settings.conversation._sources)
-    more = list(agent.more_sources)
-    yield _AGENT + _WIDER, [*more, *bound_settings([*agent.sources, *more], variables=False)]
-    yield f"the scorer's source{_WIDER}", bound_settings([settings.scorer.function], variables=True)
+        yield "the conversation's settings", describe_code(settings.conversation._sources)
     stand_ins = dict(sorted(settings.tools.stand_ins.items()))
-    yield (
-        "the tools' stand-ins",
-        [*stand_ins, *stand_ins.values(), *bound_settings(stand_ins.values(), variables=False)],
-    )
+    yield "the tools' stand-ins", describe_code([*stand_ins, *stand_ins.values()])
     for label, data in models.items():
-        yield f"model {label}", [_text(data | _sampling(settings.lineup.models[label].instance))]
-        if isinstance(model := settings.lineup.models[label], Composite) and is_object(model):
+        model = settings.lineup.models[label]
+        yield f"model {label}", [_text(data | _sampling(model.instance))]
+        if isinstance(model, Composite) and is_object(model):
             members = [_text(_sampling(each.instance)) for each in model._members]
-            code = [*model._code, *bound_settings(model._code, variables=True)]
-            yield f"what {label} is made of", [*members, *code]
+            yield f"what {label} is made of", describe_code([*members, *model._code], every_value=True)
     for name, contender in settings.lineup.contenders.items():
         if isinstance(contender, Strategy):
-            combos = [{role: model.label for role, model in combo.items()} for combo in contender._combos]
-            yield f"contender {name}", [*map(_text, combos), *contender._sources]
-            yield f"contender {name}{_WIDER}", bound_settings(contender._sources, variables=True)
+            combos = [_text({role: model.label for role, model in combo.items()}) for combo in contender._combos]
+            yield f"contender {name}", describe_code([*combos, *contender._sources], every_value=True)
         else:
             yield f"contender {name}", [_text(contender)]
 
