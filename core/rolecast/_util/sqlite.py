@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -27,7 +27,7 @@ class SqliteFile:
     elsewhere: ClassVar[str]
     """How the user chooses another."""
     application_id: ClassVar[int]
-    migrations: ClassVar[Sequence[Sequence[str]]]
+    migrations: ClassVar[Sequence[Sequence[str | Callable[[sqlite3.Connection], None]]]]
     """The format's version is the number of them applied, so a released one is never edited."""
     lock_name: ClassVar[str] = "{path.name}.lock"
     busy_seconds: ClassVar[float] = 10
@@ -67,8 +67,21 @@ class SqliteFile:
                 yield connection
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self.reading() as connection:
-            return connection.execute(sql, parameters).fetchall()
+        return self._execute(sql, parameters)[0]
+
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        """Returns the new row's id."""
+        return self._execute(sql, parameters)[1] or 0
+
+    def _execute(self, sql: str, parameters: Sequence[Any]) -> tuple[list[Any], int | None]:
+        # Every model call comes here several times, and going through `reading` would double what that costs.
+        try:
+            with self.lock:
+                self._connection = self._connection or self._open()
+                cursor = self._connection.execute(sql, parameters)
+                return cursor.fetchall(), cursor.lastrowid
+        except (sqlite3.Error, OSError) as error:
+            raise self._translate(error) from error
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any] | dict[str, Any]]) -> None:
         with self.transaction() as connection:
@@ -128,8 +141,11 @@ class SqliteFile:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 for migration in self.migrations[_pragma(connection, "user_version") :]:
-                    for statement in migration:
-                        connection.execute(statement)
+                    for step in migration:
+                        if isinstance(step, str):
+                            connection.execute(step)
+                        else:
+                            step(connection)
                 connection.execute(f"PRAGMA application_id = {self.application_id}")
                 connection.execute(f"PRAGMA user_version = {len(self.migrations)}")
         return connection

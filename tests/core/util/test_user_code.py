@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import rolecast
-from rolecast._engine.store.source_hash import source_hash
+from rolecast._util.code_changes import describe_code
 from rolecast.plugin import References, Variables, is_installed, walk
 
 GREETING = "Hello there."
@@ -29,10 +29,8 @@ def test_what_is_installed(path, installed):
 
 def test_no_part_of_rolecast_is_taken_for_the_users():
     assert all(is_installed(str(path)) for path in Path(rolecast.__file__).parent.rglob("*.py"))
-    assert source_hash([rolecast.budget_left]) == source_hash(["budget_left"])
-    references = References()
-    references.follow(rolecast.optimize)
-    assert not references.complete
+    assert list(describe_code([rolecast.budget_left])) == ["budget_left"]
+    assert not References(lambda: [rolecast.optimize]).is_complete()
 
 
 def test_variables_are_what_a_function_takes_from_outside():
@@ -45,8 +43,7 @@ def test_variables_are_what_a_function_takes_from_outside():
     late = "set too"
     assert variables.closure == {"early": "set", "late": "set too"}
     assert variables.defaults == {0: 2, "end": "!"}
-    assert variables.named() == [("json", json), ("GREETING", GREETING)]
-    assert variables.named(json) == [("dumps", json.dumps)]
+    assert [value for _, value in variables.named()] == [json, GREETING, json.dumps]
 
 
 def test_a_walk_goes_depth_first_and_ends_on_a_cycle():
@@ -65,4 +62,5 @@ def test_following_a_lazy_proxy_does_not_wake_it():
             raise RuntimeError(f"woken for {name}")
 
     proxy = Proxy()
-    assert id(proxy) in map(id, References().follow(lambda: proxy))
+    assert id(proxy) in map(id, References(lambda: [lambda: proxy]).reached)
+    assert list(describe_code([lambda: proxy], every_value=True))

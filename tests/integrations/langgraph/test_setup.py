@@ -19,7 +19,6 @@ from langgraph.pregel import _runner
 import rolecast
 from integrations.langgraph.helpers import LOCAL_PRICE, QUIET, Local, State, candidates, client, line, questions, search
 from rolecast import Model, UsageError
-from rolecast._engine.store.source_hash import source_hash
 from rolecast.plugin import Patches
 from rolecast_langgraph import integration
 
@@ -116,7 +115,7 @@ def test_sources_change_with_code_prompts_and_the_written_model():
     def digest(node=ask, system="Be brief.", template="Say {question}", model="local"):
         agent = create_agent(Local(model=model), system_prompt=system)
         chain = ChatPromptTemplate([("user", template)]) | llm
-        return source_hash(integration.adapt(line(node=line(inner=node), agent=agent, chain=chain)).sources)
+        return tuple(integration.adapt(line(node=line(inner=node), agent=agent, chain=chain)).sources)
 
     assert digest() == digest()
     changed = [digest(node=planner), digest(system="Be long."), digest(template="Shout {question}"), digest(model="b")]

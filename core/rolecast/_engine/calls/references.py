@@ -6,7 +6,7 @@ import difflib
 import dis
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from rolecast._engine.calls.roles import role
@@ -83,9 +83,14 @@ class References:
             near += difflib.get_close_matches(name, known, n=1, cutoff=_NEAR_MISS)
             # `worker_2` is a sibling of `worker_1`, and no slip.
             is_slip = near and near[0].rstrip("0123456789") != name.rstrip("0123456789")
-            if is_slip or not (more or self.names_a_class(role) or not self.is_complete()):
+            if is_slip or not (more or self._marks_roles() or not self.is_complete()):
                 hint = f" Did you mean {near[0]!r}?" if near else did_you_mean(name, known)
                 raise UsageError(f"No {noun} {name!r}.{hint} {noun.title()}s: {', '.join(known)}.")
+
+    def _marks_roles(self) -> bool:
+        # The package has `role` among its members only once that has been used.
+        has_rolecast = any(module.__name__.startswith("rolecast") for module in self.instances(ModuleType))
+        return self.names_a_class(role) or (has_rolecast and any("role" in code.co_names for code in self.code))
 
     @cached_property
     def _texts(self) -> set[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import operator
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,7 +28,6 @@ _CALL_PARTS: dict[str, Callable[[Any], Any]] = {
     "reading": lambda read: read and Reading(read[0], read[1], Progress(*read[2])),
 }
 """How to read back the fields that JSON has made into lists."""
-_LAST_EVENT = re.compile(rb'"(message_stop|response\.(in)?completed?)"|"finish(_r|R)eason": ?"')
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -114,26 +112,10 @@ def entry_to_row(key: bytes | None, entry: CachedCall | None) -> tuple[Any, ...]
 def entry_from_row(facts: str, payload: bytes) -> CachedCall | None:
     """None if it is damaged, so that the call is bought again."""
     with suppress(ValueError, TypeError, RecursionError):
-        model, usage, cost, latency, estimated, *checksum = json.loads(facts)
-        if isinstance(payload, bytes) and (checksum == [zlib.crc32(payload)] if checksum else _looks_whole(payload)):
-            return CachedCall(payload, model, Usage(*usage), cost, latency, estimated, outdated=not checksum)
+        model, usage, cost, latency, estimated, checksum = json.loads(facts)
+        if checksum == zlib.crc32(payload):
+            return CachedCall(payload, model, Usage(*usage), cost, latency, estimated)
     return None
-
-
-def is_of_version_1(facts: str) -> bool:
-    """Its facts end with a flag, and later ones with a checksum."""
-    return str(facts).endswith(("true]", "false]"))
-
-
-def _looks_whole(payload: bytes) -> bool:
-    """For version 1, which kept no checksum. Its payloads are JSON, or a heading and then an HTTP body."""
-    heading, _, body = payload.partition(b"\n")
-    if heading == b"1 text/event-stream":
-        last = body.rstrip().rpartition(b"\ndata:")[2].removeprefix(b"data:").strip()
-        return last == b"[DONE]" or (bool(json.loads(last)) and _LAST_EVENT.search(body) is not None)
-    if payload[:1] in b"1[{":
-        json.loads(body if payload.startswith(b"1") else payload)
-    return True
 
 
 @contextmanager

@@ -41,11 +41,6 @@ class Design:
         candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())
         return Space(tuple(self.roles), candidates, tuple(self.contenders))
 
-    def has_twins(self) -> bool:
-        """Whether two models have one name and endpoint, but different keys."""
-        keyed = {(model.get("name"), model.get("base_url"), model.get("api_key_env")) for model in self.models.values()}
-        return len({each[:2] for each in keyed}) < len(keyed)
-
     def locate(self, named: str | dict[str, str] | None) -> Combo | None:
         """The combo that a name or a role-to-label mapping stands for, if the study still has it."""
         if named is None or isinstance(named, str):
@@ -97,8 +92,6 @@ class Outcome:
     blind_spots: list[str] = field(default_factory=list)
     """Why the measurement can't be trusted: sentences that each name a role and a fix."""
     nominal_prices: bool = False
-    dearest_calls: dict[str, float] = field(default_factory=dict)
-    """Unused. Studies of the store's version 2 have it."""
     dearest_charge: float = 0.0
     """It keeps a continued study from trying what the last run knew not to fit."""
     prompt_reuse: dict[str, dict[str, list[float]]] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -24,17 +25,16 @@ from rolecast._engine.store.codec import (
     encode,
     entry_from_row,
     entry_to_row,
-    is_of_version_1,
     trial_from_row,
     trial_to_row,
 )
 from rolecast._engine.store.database import Database
 from rolecast._engine.store.design import Design, Outcome
+from rolecast._engine.store.schema import ANY_KEY_VARIABLE
 from rolecast._util.errors import UsageError
 
 DAY = 86400
-FIND_CALL = "SELECT facts, payload FROM calls WHERE key = ? AND created BETWEEN ? AND ? ORDER BY id DESC"
-_FIRST_KEY_LENGTH = 36
+_KEY_WITHOUT_VARIABLE = 36  # Bytes.
 _SAVE = "UPDATE studies SET updated = ?, design = ?, outcome = ? WHERE id = ?"
 _ADD_TRIAL = f"INSERT INTO trials (study, {TRIAL_COLUMNS}) VALUES (?{', ?' * len(TRIAL_COLUMNS.split(','))})"
 
@@ -62,9 +62,8 @@ class Study:
     @classmethod
     def create(cls, database: Database, name: str, design: Design) -> Study:
         now, documents = time.time(), (_document(design), _document(Outcome()))
-        with database.transaction():
-            database.query("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", (name, now, now, *documents))
-            return cls(database, (database.query("SELECT last_insert_rowid()")[0][0], name, now, *documents))
+        id = database.insert("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", (name, now, now, *documents))
+        return cls(database, (id, name, now, *documents))
 
     def save(self) -> None:
         if not self._was_put_back:
@@ -138,8 +137,7 @@ class Study:
         if not stored:
             return None
         with decoding(self.name):
-            # Up to version 2 of the store, one word stands in place of the facts.
-            facts = {"whole": stored == "whole"} if stored in ("whole", "summary") else json.loads(stored)
+            facts = json.loads(stored)
             return json.loads(expected), facts.pop("whole"), facts
 
     def set_reference(self, datapoint: str, data: Any, *, whole: bool, **facts: Any) -> None:
@@ -174,24 +172,28 @@ class Study:
         finally:
             self._as_of = None
 
+    @functools.cached_property
+    def _has_twins(self) -> bool:
+        """Whether two models have one name and endpoint, but different keys."""
+        models = self.design.models.values()
+        keyed = {(model.get("name"), model.get("base_url"), model.get("api_key_env")) for model in models}
+        return len({each[:2] for each in keyed}) < len(keyed)
+
     def find_call(self, key: bytes) -> CachedCall | None:
         times = (self.cached_since, math.inf)
         if self._as_of is not None:
             times = (-math.inf, self._as_of)
         elif key.endswith(clock.KEY_ENDING):
             times = (max(self.cached_since, time.time() - clock.SHARED_SECONDS), math.inf)
-        rows = self.database.query(FIND_CALL, (key, *times))
-        # Version 1 didn't end a key with the model's key variable. Its entries serve unless only that tells two apart.
-        if len(key) > _FIRST_KEY_LENGTH and not self.design.has_twins():
-            first = self.database.query(FIND_CALL, (key[:_FIRST_KEY_LENGTH], *times))
-            rows += [row for row in first if is_of_version_1(row[0])]
-        return next(filter(None, (entry_from_row(*row) for row in rows)), None)
+        # Version 1's entries serve unless only the key's variable tells two models apart.
+        is_ambiguous = len(key) > _KEY_WITHOUT_VARIABLE and self._has_twins
+        old_key = key if is_ambiguous else key[:_KEY_WITHOUT_VARIABLE] + ANY_KEY_VARIABLE
+        return find_entry(self.database, (key, old_key), *times)
 
     def add_reservation(self, purpose: str, dollars: float) -> int:
         """Returns its row, for `add_bill`."""
         sql = "INSERT INTO calls (study, purpose, spent, created, unconfirmed) VALUES (?, ?, 0, ?, ?)"
-        with self.database.reading() as connection:
-            return connection.execute(sql, (self.id, purpose, time.time(), dollars)).lastrowid or 0
+        return self.database.insert(sql, (self.id, purpose, time.time(), dollars))
 
     def add_bill(self, bill: Bill, unconfirmed: float, row: int | None) -> None:
         """One statement replaces the reservation in `row`, so a crash leaves either it or the bill."""
@@ -211,6 +213,15 @@ class Study:
         return dict(
             self.database.query("SELECT purpose, total(spent) FROM calls WHERE study = ? GROUP BY 1", (self.id,))
         )
+
+
+def find_entry(database: Database, keys: tuple[bytes, bytes], since: float, until: float) -> CachedCall | None:
+    """The latest whole entry that was cached under either key between those times."""
+    sql = "SELECT facts, payload FROM calls WHERE key IN (?, ?) AND created BETWEEN ? AND ? ORDER BY id DESC"
+    for row in database.query(sql, (*keys, since, until)):
+        if entry := entry_from_row(*row):
+            return entry
+    return None
 
 
 def shuffled(dataset: Sequence[Datapoint], seed: int) -> list[Datapoint]:

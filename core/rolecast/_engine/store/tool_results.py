@@ -6,9 +6,9 @@ import math
 import time
 
 from rolecast._engine.calls.broker import Bill, CachedCall
-from rolecast._engine.store.codec import entry_from_row, entry_to_row
+from rolecast._engine.store.codec import entry_to_row
 from rolecast._engine.store.database import Database
-from rolecast._engine.store.study import DAY, FIND_CALL
+from rolecast._engine.store.study import DAY, find_entry
 
 _NO_STUDY = 0  # Studies are numbered from 1.
 
@@ -21,8 +21,7 @@ class ToolResults:
         self._cached_since = time.time() - cache_days * DAY
 
     def find_call(self, key: bytes) -> CachedCall | None:
-        rows = self._database.query(FIND_CALL, (key, self._cached_since, math.inf))
-        return next(filter(None, (entry_from_row(*row) for row in rows)), None)
+        return find_entry(self._database, (key, key), self._cached_since, math.inf)
 
     def add_reservation(self, purpose: str, dollars: float) -> None:
         return None

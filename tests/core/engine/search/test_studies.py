@@ -8,7 +8,7 @@ import pytest
 from core.engine.search.helpers import ask, billed_as, both, by_model, questions, search, serve, two_roles
 from rolecast import Goal, Model, Price, RolecastWarning, SearchError, Store, UsageError, charge
 from rolecast._engine.domain.selector import load_selector
-from rolecast._engine.store.source_hash import source_hash
+from rolecast._util.code_changes import describe_code
 from rolecast.testing import Fault
 
 
@@ -185,7 +185,7 @@ def test_what_counts_as_a_change_of_source(old, new, noticed):
     def hashed(source):
         namespace = {"__name__": "__main__"}
         exec(compile(source, "app.py", "exec"), namespace)
-        return source_hash([namespace["agent"]])
+        return list(describe_code([namespace["agent"]]))
 
     assert (hashed(SOURCE) != hashed(SOURCE.replace(old, new))) == noticed
 
