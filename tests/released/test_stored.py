@@ -1,11 +1,11 @@
 """What a release stored still opens, and the calls that it paid for aren't bought again."""
 
+import dataclasses
 import functools
 import gzip
 import json
 import math
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,8 +14,10 @@ import rolecast
 from released.frozen_app import helpers
 from released.frozen_app.functions import solve
 from released.releases import RELEASES
-from released.studies import EASY, HARD, STUDIES, facts, serving
+from released.studies import ADDRESS, EASY, HARD, STUDIES, facts, serving
 from released.write_fixtures import FIXTURES
+
+REPRICED = dataclasses.replace(ADDRESS.model("small"), price=rolecast.Price(7, 7))
 
 pytestmark = pytest.mark.parametrize("release", RELEASES)
 
@@ -48,25 +50,28 @@ def today(name):
     return functools.partial(STUDIES[name](), cache_days=math.inf, tools="live")
 
 
-def hashes_compare(written):
-    """Source hashes cover bytecode, which differs from one Python to the next."""
-    return list(sys.version_info[:2]) == written["python"]
-
-
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_stored_study_continues_and_a_new_one_reuses_its_calls(written, bought, name):
     stored = written["results"][name]
     assert facts(rolecast.Store().load(name)) == stored
 
-    continued = today(name)(study=name, allow_changes=not hashes_compare(written))
-    assert facts(continued) == stored
+    for _ in range(2):  # The second time, its code is checked too.
+        assert facts(today(name)(study=name)) == stored
 
     fresh = today(name)(study="new")
     assert bought() == []
     assert facts(fresh) == stored
 
 
-def test_a_changed_prompt_is_noticed_and_bought(written, bought, monkeypatch):
+def test_a_changed_model_is_noticed(written):
+    with pytest.raises(rolecast.UsageError, match="model small changed"):
+        today("chat")(study="chat", models={role: [REPRICED] for role in ("planner", "solver")})
+
+
+def test_its_code_is_checked_from_the_first_time_that_it_continues(written, bought, monkeypatch):
+    for _ in range(2):
+        notes = today("chat")(study="chat").notes
+        assert sum("weren't checked for changes" in note for note in notes) == 1
     monkeypatch.setitem(helpers.PROMPTS, "plan", "Make another plan.")
     with pytest.raises(rolecast.UsageError, match="the agent's source"):
         today("chat")(study="chat")

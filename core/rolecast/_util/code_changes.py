@@ -50,15 +50,18 @@ def describe_code(
     state = {name for function in functions for name in _assigned_by(function)}
     for function in functions:
         yield from _compiled(function)
+    partials = [value for value in reached if type(value) is functools.partial and _is_users_partial(value, sources)]
+    # All that a partial binds is a setting, also the attributes of an object.
+    bound = {id(value) for partial in partials for value in (partial, *partial.args, *partial.keywords.values())}
+    bound -= set(map(id, functions))
     for holder in reached:
         yield from (part for part in parts_of(holder) if type(part) is str)
-        is_partial = type(holder) is functools.partial
-        if not (is_users_code(holder) or (is_partial and not _is_a_librarys_own(holder, sources))):
+        if not (is_users_code(holder) or id(holder) in bound):
             continue
         for name, value in _set_up_with(holder, parts_of):
             if not name or _is_code(value) or _OF_THIS_RUN.search(name) or SECRET_SETTING.search(name):
                 continue
-            if is_partial or (every_value and name not in state):
+            if type(holder) is functools.partial or (name not in state and (every_value or id(holder) in bound)):
                 yield f"{name}={_as_first_seen(value)}"
             elif name not in state and _looks_like_a_setting(name, value):
                 yield f"{name}={_text(value)}"
@@ -87,10 +90,10 @@ def _parameters(kind: type) -> Iterable[str]:
     return (*getattr(constructor, "co_varnames", ()), *getattr(kind, "model_fields", ()))
 
 
-def _is_a_librarys_own(partial: Any, sources: list[object]) -> bool:
-    """A framework binds its functions to ids and state. The user may bind any function."""
+def _is_users_partial(partial: Any, sources: list[object]) -> bool:
+    """A framework binds its own functions to ids and state."""
     function = getattr(partial.func, "__func__", partial.func)
-    return type(function) is FunctionType and not is_users_code(function) and id(partial) not in map(id, sources)
+    return type(function) is not FunctionType or is_users_code(function) or id(partial) in map(id, sources)
 
 
 def _is_code(value: object) -> bool:

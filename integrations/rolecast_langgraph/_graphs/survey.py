@@ -47,7 +47,7 @@ def _parts_of(thing: Any) -> Iterator[object]:
         for message in getattr(thing, "messages", [thing]):
             yield getattr(getattr(message, "prompt", message), "template", message)
     elif issubclass(kind, SystemMessage):
-        yield thing.text
+        yield str(thing.content)
     elif issubclass(kind, BaseChatModel):
         yield from map(vars(thing).get, ("model", "model_name", "model_id"))
     elif issubclass(kind, (Runnable, _TaskFunction)):

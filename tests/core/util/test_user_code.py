@@ -63,4 +63,4 @@ def test_following_a_lazy_proxy_does_not_wake_it():
 
     proxy = Proxy()
     assert id(proxy) in map(id, References(lambda: [lambda: proxy]).reached)
-    assert list(describe_code([lambda: proxy], every_value=True))
+    assert list(describe_code([lambda: proxy]))

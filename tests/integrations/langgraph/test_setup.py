@@ -70,11 +70,8 @@ def test_names_that_a_run_may_show_are_allowed(role):
     ("role", "hint"),
     [
         ("planer", "Did you mean 'planner'"),
-        ("critc", "Did you mean 'critic'"),
         ("research/fech", "Did you mean 'research/fetch'"),
         ("fetch", "Did you mean 'research/fetch'"),
-        ("boss/tools/raeder", "Did you mean 'boss/tools/reader'"),
-        ("zebra", "Nodes: planner, research, research/fetch"),
     ],
 )
 def test_a_misspelt_role_is_refused_before_any_call(role, hint):
@@ -82,6 +79,23 @@ def test_a_misspelt_role_is_refused_before_any_call(role, hint):
     with pytest.raises(UsageError, match=f"No node '{role}'.*{hint}"):
         search(GRAPH, {role: [model]})
     assert model.instance.calls == 0
+
+
+def test_any_other_name_is_refused_where_the_code_marks_no_role():
+    with pytest.raises(UsageError, match="No node 'zebra'. Nodes: first, research, research/fetch"):
+        integration.adapt(line(first=ask, research=line(fetch=ask))).check_roles(["zebra"])
+
+
+@pytest.mark.parametrize(("role", "meant"), [("critc", "critic"), ("planner/inner/mdel", "planner/inner/model")])
+def test_a_misspelt_name_that_only_a_run_shows_is_refused_after_the_first_runs(role, meant):
+    def planner(state):
+        with rolecast.role("critic"):
+            llm.invoke("hi")
+        return {"answer": line(inner=reader).invoke(state).get("answer")}
+
+    reader = line(model=ask)
+    with pytest.raises(UsageError, match=f"Did you mean '{meant}'"):
+        search(line(planner=planner), {role: [Model(Local(model="a"), price=LOCAL_PRICE)]})
 
 
 def test_a_functional_graph_refuses_only_near_misses():

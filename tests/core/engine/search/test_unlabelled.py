@@ -258,6 +258,7 @@ def test_stored_references_are_compared_by_their_writes(old, tmp_path):
             (file,) = (tmp_path / "store").glob("*.sqlite")
             with closing(sqlite3.connect(file)) as database, database:
                 database.execute("UPDATE datapoints SET reference = 'whole'")
+                database.execute("PRAGMA user_version = 2")
         result = poster(provider, models={"agent": both(provider)}, **keywords)
     assert (by_model(result)["strong"].score, by_model(result)["weak"].score) == (1, 0)
     assert [entry.model for entry in provider.ledger].count("base") == 16

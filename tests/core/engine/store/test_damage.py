@@ -48,17 +48,21 @@ def test_a_damaged_cache_entry_is_bought_again_once(damage, stream):
 
 
 def test_a_released_entry_that_lost_some_of_its_answer_is_not_used():
-    Path("old.sqlite").write_bytes(RELEASED)
-    rows = run_sql(
-        "SELECT facts, payload FROM calls WHERE key IS NOT NULL GROUP BY substr(payload, 1, 45)", "old.sqlite"
-    )
+    Path("old").mkdir()
+    Path("old/store.sqlite").write_bytes(RELEASED)
+    with closing(sqlite3.connect("old/store.sqlite")) as store, store:
+        sql = "SELECT facts, payload FROM calls WHERE key IS NOT NULL GROUP BY substr(payload, 1, 45)"
+        rows = store.execute(sql).fetchall()
+        cut = [(facts, payload[:size]) for facts, payload in rows for size in range(len(payload.rstrip()))]
+        store.executemany("INSERT INTO calls VALUES (NULL, 1, 'cut', 0, 0, x'00', ?, ?)", cut)
     assert any(b"event-stream" in payload for _, payload in rows)
-    for facts, payload in rows:
-        assert entry_from_row(facts, payload)
-        for size in range(len(payload.rstrip())):
-            assert not entry_from_row(facts, payload[:size]) or b'"finish_reason":"' in payload[:size].replace(
-                b" ", b""
-            )
+    Store("old")
+    sql = "SELECT purpose, facts, payload FROM calls WHERE key IS NOT NULL"
+    for purpose, facts, payload in run_sql(sql, "old/store.sqlite"):
+        if purpose != "cut":
+            assert entry_from_row(facts, payload)
+        elif entry_from_row(facts, payload):
+            assert b'"finish_reason":"' in payload.replace(b" ", b"")
 
 
 @pytest.mark.parametrize("value", ["substr({0}, 1, length({0}) - 1)", "'7'", "printf('%.9999c', '[')"])

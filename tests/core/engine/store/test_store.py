@@ -43,13 +43,15 @@ def test_every_format_opens_whole_and_its_study_and_cache_go_on(version):
     assert requests == []
 
 
-def test_version_1_migrates_with_every_row_as_it_was():
+def test_version_1_migrates_with_its_trials_bills_and_answers_as_they_were():
     thaw(1)
-    before = {table: sql(f"SELECT * FROM {table}") for table in ("studies", "datapoints", "trials", "calls")}
+    kept = {"studies": "id, name, created, updated", "calls": "id, study, purpose, spent, created, payload"}
+    queries = [f"SELECT {kept.get(table, '*')} FROM {table}" for table in ("studies", "datapoints", "trials", "calls")]
+    before = {query: sql(query) for query in queries}
     Store("store")
     assert sql("PRAGMA user_version") == [(len(MIGRATIONS),)]
-    for table, rows in before.items():
-        assert [row[: len(rows[0])] for row in sql(f"SELECT * FROM {table}")] == rows
+    for query, rows in before.items():
+        assert [row[: len(rows[0])] for row in sql(query)] == rows
 
 
 def test_migrations_run_in_order_and_all_or_nothing(monkeypatch):
