@@ -1,6 +1,5 @@
 """What a release stored still opens, and the calls that it paid for aren't bought again."""
 
-import dataclasses
 import functools
 import gzip
 import json
@@ -17,7 +16,7 @@ from released.releases import RELEASES
 from released.studies import ADDRESS, EASY, HARD, STUDIES, facts, serving
 from released.write_fixtures import FIXTURES
 
-REPRICED = dataclasses.replace(ADDRESS.model("small"), price=rolecast.Price(7, 7))
+REPRICED = ADDRESS.model("small", price=rolecast.Price(7, 7))
 
 pytestmark = pytest.mark.parametrize("release", RELEASES)
 

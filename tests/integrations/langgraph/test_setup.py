@@ -82,7 +82,7 @@ def test_a_misspelt_role_is_refused_before_any_call(role, hint):
 
 
 def test_any_other_name_is_refused_where_the_code_marks_no_role():
-    with pytest.raises(UsageError, match="No node 'zebra'. Nodes: first, research, research/fetch"):
+    with pytest.raises(UsageError, match=r"No node 'zebra'\. Nodes: first, research, research/fetch"):
         integration.adapt(line(first=ask, research=line(fetch=ask))).check_roles(["zebra"])
 
 
@@ -95,7 +95,7 @@ def test_a_misspelt_name_that_only_a_run_shows_is_refused_after_the_first_runs(r
 
     reader = line(model=ask)
     with pytest.raises(UsageError, match=f"Did you mean '{meant}'"):
-        search(line(planner=planner), {role: [Model(Local(model="a"), price=LOCAL_PRICE)]})
+        search(line(planner=planner), {role: [Model(Local(model="a"), price=LOCAL_PRICE)]}, budget=float("inf"))
 
 
 def test_a_functional_graph_refuses_only_near_misses():

@@ -184,7 +184,10 @@ def digest(lines: Iterable[str]) -> str:
 def _parts(settings: Settings, agent: Agent, models: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[str]]]:
     """Each part whose change would make old scores incomparable, as errors name it, and the lines that describe it."""
     # A prompt may get the date or a fresh id when it is built.
-    yield "the agent's source", (TIME_OR_UUID.sub("", NAMED_DATE.sub("", line)) for line in describe_code(agent.sources))
+    yield (
+        "the agent's source",
+        (TIME_OR_UUID.sub("", NAMED_DATE.sub("", line)) for line in describe_code(agent.sources)),
+    )
     yield "the scorer's source", describe_code(settings.scorer.sources)
     if settings.conversation:
         yield "the conversation's settings", describe_code(settings.conversation._sources)
