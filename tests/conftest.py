@@ -68,13 +68,10 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def no_hooks_left():
-    """Hooks stay until deployments and abandoned agents are garbage, and the next test must not inherit them."""
+def nothing_left_open():
     yield
     assert not scope.process_scopes, "the test left a deployment installed"
     assert not hooks._searches, "the test left a search open"
-    for hold in list(hooks._holds):
-        hooks._release(hold)
 
 
 @pytest.fixture(autouse=True)

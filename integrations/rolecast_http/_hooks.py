@@ -88,7 +88,7 @@ def _route(library: Any, request: Any) -> ApiRoute | None:
         notice(str(request.url), request.read(), "httpx")
     if route is None or isinstance(request.stream, library.ByteStream):
         return route
-    return None if "multipart" in request.headers.get("content-type", "") else route  # Uploads stay unread.
+    return route if "json" in request.headers.get("content-type", "json") else None  # Uploads stay unread.
 
 
 def _fetches(library: Any, request: Any) -> Fetches | None:

@@ -31,12 +31,10 @@ class HttpIntegration(Integration):
         other_libraries.install()
 
     def uninstall(self) -> None:
-        shared.close()
         self._patches.undo()
-        other_libraries.uninstall()
-        self.search_ended()
 
     def search_ended(self) -> None:
+        shared.close()
         _loops.restore()
 
     def warm_up(self) -> None:

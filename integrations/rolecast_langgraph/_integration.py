@@ -26,7 +26,6 @@ class LangGraph(Integration):
 
     def uninstall(self) -> None:
         self._patches.undo()
-        self.search_ended()
 
     def search_ended(self) -> None:
         building.forget()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import sys
 from typing import NamedTuple
 
 import wrapt
@@ -31,30 +30,17 @@ _SEAMS = (
     _Seam("urllib.request", "AbstractHTTPHandler", "do_open", "unseen.hook_urllib"),
 )
 _patches = Patches("an HTTP client")
-_waiting: set[_Seam] = set()
-
-
-def install() -> None:
-    for seam in _SEAMS:
-        _waiting.add(seam)
-        _hook_on_import(seam)
-        _hook(seam, sys.modules.get(seam.module))
-
-
-def uninstall() -> None:
-    _waiting.clear()
-    _patches.undo()
 
 
 @functools.cache
-def _hook_on_import(seam: _Seam) -> None:
-    wrapt.register_post_import_hook(functools.partial(_hook, seam), seam.module)
+def install() -> None:
+    for seam in _SEAMS:  # wrapt calls back at once for a module that has been imported.
+        wrapt.register_post_import_hook(functools.partial(_hook, seam), seam.module)
 
 
 def _hook(seam: _Seam, module: object) -> None:
     owner = getattr(module, seam.owner, None)
-    if seam in _waiting and hasattr(owner, seam.method):
-        _waiting.discard(seam)
+    if hasattr(owner, seam.method):
         ours, _, function = seam.hook.partition(".")
         hook = getattr(importlib.import_module(f"{__package__}.{ours}"), function)
         _patches.wrap(owner, seam.method, functools.partial(hook, module))

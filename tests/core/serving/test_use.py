@@ -6,7 +6,6 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import openai
 import pytest
 
@@ -37,17 +36,6 @@ def test_a_block_swaps_its_roles_and_leaves_nothing_behind(provider):
     assert agent("q") == ("written", "written")
     assert len(provider.ledger) == 6
     assert list(Path().iterdir()) == []
-
-
-def test_hooks_stay_while_a_deployment_exists_and_then_go():
-    send, deployment = httpx.Client.send, use({})
-    with deployment:
-        hook = httpx.Client.send
-    assert httpx.Client.send is hook is not send
-    assert not rolecast.plugin.active()
-    del deployment
-    gc.collect()
-    assert httpx.Client.send is send
 
 
 def test_an_installed_deployment_needs_no_reference_to_it(provider):

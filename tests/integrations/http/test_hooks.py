@@ -1,4 +1,4 @@
-"""What the hooks leave alone, how they go, and how shared async clients fare across event loops."""
+"""What the hooks leave alone, and how shared async clients fare across event loops."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ from integrations.http.helpers import (
     trial_of,
     user,
 )
-from rolecast import Model, RolecastError, Unavailable, UsageError
+from rolecast import Model, RolecastError, Unavailable, UsageError, use
 from rolecast._engine.calls.inside import complete
 from rolecast.testing import Fault, Provider
 from rolecast_http import integration
@@ -36,22 +36,32 @@ CHAT = {"model": "written", "messages": user("hi")}
 CLIENTS = [httpx.Client, httpx.AsyncClient, httpx2.Client, httpx2.AsyncClient]
 
 
-def test_the_hooks_are_there_only_during_a_search():
+def test_the_hooks_are_installed_once():
+    use({})
     before = [client.send for client in CLIENTS]
-    trial = trial_of(lambda _: [client.send not in before for client in CLIENTS], bare("small"))
-    assert trial.output == [True] * 4
+    assert trial_of(lambda _: [client.send for client in CLIENTS] == before, bare("small")).output
     assert [client.send for client in CLIENTS] == before
 
 
 def test_another_librarys_wrapper_survives_and_calls_are_still_counted_once(monkeypatch):
-    monkeypatch.setattr(httpx.Client, "send", httpx.Client.send)
-    integration.install()
+    use({})
     ours = httpx.Client.send
-    theirs = httpx.Client.send = lambda *arguments, **options: ours(*arguments, **options)
-    integration.uninstall()
+    monkeypatch.setattr(httpx.Client, "send", theirs := lambda *arguments, **options: ours(*arguments, **options))
     client = mock_client(lambda request: httpx.Response(200, json=chat_reply()))
     trial = trial_of(lambda _: client.post("http://own.test/chat/completions", json=CHAT).text, bare("small"))
     assert (len(trial.calls), httpx.Client.send) == (1, theirs)
+
+
+def test_an_upload_to_a_path_like_a_models_is_not_read_ahead():
+    class Sink(httpx.BaseTransport):
+        def handle_request(self, request):
+            return httpx.Response(200, json=len(read))
+
+    read = []
+    with use({}), httpx.Client(transport=Sink()) as client:
+        parts = (read.append(part) or part for part in (b"a", b"b"))
+        sent = client.post("http://own.test/me/messages", content=parts, headers={"content-type": "message/rfc822"})
+    assert sent.json() == 0
 
 
 def test_an_sdk_first_imported_inside_a_trial_is_seen():
@@ -110,7 +120,7 @@ def test_a_transport_that_forwards_to_a_second_client_is_counted_once():
     assert len(trial.calls) == 1
 
 
-def test_a_call_from_outside_any_trial_goes_as_written_and_is_reported():
+def test_a_call_from_outside_any_trial_goes_as_written_and_stops_the_search():
     with Provider(prices=PRICES) as provider:
         client, go = client_for("chat", provider), threading.Event()
         outsider = threading.Thread(target=lambda: go.wait() and ask("chat", client, "stray"))
@@ -121,9 +131,9 @@ def test_a_call_from_outside_any_trial_goes_as_written_and_is_reported():
             outsider.join()
             return ask("chat", client, prompt)
 
-        result = search(agent, bare("small"))
+        with pytest.raises(UsageError, match=f"written at {provider.base_url}"):
+            search(agent, bare("small"))
     assert [entry.model for entry in provider.ledger] == ["written", "small"]
-    assert f"written at {provider.base_url}" in " ".join(str(result).split())
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

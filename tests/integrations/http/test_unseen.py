@@ -88,9 +88,9 @@ def provider():
         yield provider
 
 
-@pytest.fixture(params=["urllib3", "urllib", "aiohttp", "boto3", "ollama", "executor", "pool", "raising job"])
+@pytest.fixture(params=["urllib3", "urllib", "aiohttp", "boto3", "ollama", "executor", "raising job"])
 def call(request, pools, provider):
-    executor, pool = pools
+    executor, _ = pools
     way = {
         "urllib3": through_urllib3,
         "urllib": through_urllib,
@@ -98,7 +98,6 @@ def call(request, pools, provider):
         "boto3": through_boto3,
         "ollama": in_ollamas_format,
         "executor": lambda *args: executor.submit(through_httpx, *args).result(),
-        "pool": lambda *args: pool.starmap(through_urllib3, [args])[0],
         "raising job": lambda *args: executor.submit(then_raising, *args).exception().args[0],
     }[request.param]
     return role("solver")(lambda question, model="base": way(provider.base_url, model))
@@ -155,6 +154,23 @@ def test_other_traffic_and_jobs_pass_untouched(provider, pools):
 
     result = search(provider, agent, 1, budget=1)
     assert (result.trials[0].output, len(result.trials[0].calls)) == (["yes", 1, 2], 1)
+
+
+@pytest.mark.parametrize("made", ["before", "in the run"])
+def test_calls_in_a_multiprocessing_pool_stop_a_search_and_warn_in_production(provider, pools, made):
+    def agent(question):
+        with contextlib.nullcontext(pools[1]) if made == "before" else multiprocessing.get_context("fork").Pool(1) as pool:
+            return pool.starmap(through_httpx, [(provider.base_url, "base")])[0]
+
+    with pytest.raises(UsageError, match=r"multiprocessing\.Pool.*ProcessPoolExecutor"):
+        search(provider, agent, 50, concurrency=1)
+    assert len(provider.ledger) <= 1
+    with pytest.warns(RolecastWarning, match=r"multiprocessing\.Pool"):
+        rolecast.use({"agent": "weak"}).run(agent, "q")
+
+
+def test_a_search_beside_a_multiprocessing_pool_says_that_it_cannot_see_into_it(provider, pools):
+    assert any("multiprocessing.Pool" in note for note in search(provider).notes)
 
 
 def test_a_pool_forked_in_one_run_never_gives_its_model_to_another(provider):

@@ -257,12 +257,12 @@ def test_a_stream_left_early_is_estimated_and_not_cached(tmp_path):
         assert [(call.estimated, call.cached) for call in trial.calls] == [(True, False)]
 
 
-def test_a_call_outside_any_trial_is_reported():
+def test_a_call_outside_any_trial_stops_the_search():
     asked, answered = threading.Event(), threading.Event()
     outsider = threading.Thread(target=lambda: (asked.wait(30), Local(model="stray").invoke("hi"), answered.set()))
     outsider.start()
     graph = line(node=lambda state: {"answer": (asked.set(), answered.wait(30), Local().invoke("hi").content)})
-    with pytest.warns(rolecast.RolecastWarning, match=r"outside any trial.*Local \(stray\)"):
+    with pytest.raises(rolecast.UsageError, match=r"outside any trial.*Local \(stray\)"):
         search(graph, {"node": [local("a")]}, questions(1))
 
 

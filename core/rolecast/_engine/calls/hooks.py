@@ -1,4 +1,4 @@
-"""Keeps the integrations' hooks in place while a search or a deployment needs them.
+"""Installs the integrations' hooks at first use. They stay, and pass through whatever is outside a run.
 
 A framework is hooked once the application has imported it. If that fails, only the agents that use it are stopped.
 One that is too old or turned off is left out, and its calls are seen on the wire.
@@ -6,16 +6,13 @@ One that is too old or turned off is left out, and its calls are seen on the wir
 
 from __future__ import annotations
 
-import asyncio
-import functools
 import logging
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.calls.threads import ThreadHooks
@@ -34,16 +31,18 @@ _ON_THE_WIRE = (
     "Without it, a function that runs the agent can still be searched and deployed: its calls are swapped and counted "
     "on the wire, under the role 'agent' or those that you mark."
 )
+_log = logging.getLogger("rolecast")  # Not a Python warning, which a filter may turn into an error.
 
 
 class _Framework:
-    """One whose integration imports it, which takes seconds, and so is loaded only after the application has."""
+    """A framework whose adapter imports it, which takes seconds, and so is loaded only after the application has."""
 
     def __init__(self, name: str, distribution: str, *packages: str) -> None:
         self.name, self.distribution, self.packages = name, distribution, {*packages, f"rolecast_{name}"}
         self.watcher = ImportWatcher(self.packages, self._imported)
-        self.guard = Patches("Python")
+        self.guard = Patches(distribution)
         self.tried = False
+        self.adapter: Integration | None = None
         self.error: str | None = None
         self.left_out: str | None = None
         """Why it goes without its adapter, if that is no fault."""
@@ -53,46 +52,46 @@ class _Framework:
         """Imported, and not yet hooked."""
         return not self.tried and any(map(sys.modules.get, self.packages))
 
-    def load(self) -> Integration | None:
-        if not any(map(sys.modules.get, self.packages)) or not installed_version(self.distribution):
+    def hook(self) -> None:
+        try:
+            adapter = self._load()
+            if adapter:
+                _install(adapter)
+                self.watcher.stop()
+            self.adapter, self.error = adapter, None
+        except Exception as error:
+            if self.error is None:
+                self.error = f"rolecast's adapter for {self.distribution} is broken: {type(error).__name__}: {error}"
+                _log.warning(f"{self.error} Agents that use it will be stopped, and others are unaffected.")
+                self._guard_clients()
+        self.tried = True
+
+    def _load(self) -> Integration | None:
+        if self.left_out or not installed_version(self.distribution):
             return None
         if self.name in _disabled():
             self.left_out = f"{_DISABLED} turns off rolecast's adapter for {self.distribution}."
             return None
         try:
-            integration: Integration = load_plugin("integration", self.name)
+            adapter: Integration = load_plugin("integration", self.name)
+            return adapter
         except TooOld as error:
             self.left_out = str(error)
-            _log_once(f"{error}\n{_ON_THE_WIRE}")
-            return None
+            _log.warning(f"{error}\n{_ON_THE_WIRE}")
         except MissingExtra:
-            if "agents" in self.packages:  # A project's own `agents` hides the SDK's.
-                return None
-            raise
-        return integration
+            if "agents" not in self.packages:  # A project's own `agents` hides the SDK's.
+                raise
+        return None
 
-    def hook(self) -> None:
-        integration = None
-        self.guard.undo()
-        self.left_out = None
-        try:
-            if integration := self.load():
-                _install(integration)
-        except Exception as error:
-            if integration:
-                integration.uninstall()
-            self.error = f"rolecast's adapter for {self.distribution} is broken: {type(error).__name__}: {error}"
-            _log_once(f"{self.error} Agents that use it will be stopped, and others are unaffected.")
-            self.guard.wrap(asyncio.BaseEventLoop, "create_task", _refusing)  # A task's stack won't show its maker.
-        else:
-            self.error = None
-            if not self.left_out:
-                self.watcher.stop()
-        self.tried = True
+    def _guard_clients(self) -> None:
+        """AutoGen sends each request from a task of its own, whose stack doesn't show `refuse_unhooked` the caller."""
+        client = getattr(sys.modules.get("autogen_core.models"), "ChatCompletionClient", None)
+        if self.name == "autogen" and client:
+            self.guard.wrap(client, "__getattribute__", _refusing_calls)
 
     def _imported(self) -> None:
         self.tried = False
-        _update(_IMPORT_PATIENCE)
+        catch_up(_IMPORT_PATIENCE)
         for guard in list(guards):  # Failing the import is the only way left to keep the real tools from running.
             if guard.modes.stand_ins:
                 require_adapters(guard.modes.unconfirmed & guard.modes.stand_ins.keys())
@@ -105,21 +104,60 @@ _FRAMEWORKS = (
     _Framework("crewai", "crewai", "crewai"),
 )
 _THREADS = ThreadHooks()
-_holds: dict[object, list[Integration]] = {}
-"""Each has the integrations that it needs besides the frameworks'."""
-_searches: set[object] = set()
 _installed: list[Integration] = []
+_searches = 0
 _lock = threading.RLock()
-_updating = False
+_hooking = False
+
+
+def install_hooks(integrations: Iterable[Integration] = ()) -> None:
+    """Those of every registered integration, and of these besides. Each is installed once."""
+    others = [each for each in integrations if not _framework_of(each)]
+    wanted = [_THREADS, *_always_on(), *others]
+    with _lock:
+        for integration in wanted:
+            _install(integration)
+        for framework in _FRAMEWORKS:
+            if not framework.tried:
+                framework.watcher.start()
+        catch_up()
+
+
+def catch_up(patience: float = -1) -> None:
+    """Hook the frameworks that have been imported since, or wait for the thread that is doing so."""
+    global _hooking
+    if not any(framework.waiting for framework in _FRAMEWORKS) or not _lock.acquire(timeout=patience):
+        return
+    nested, _hooking = _hooking, True  # Loading an adapter imports more of its framework, which leads here again.
+    try:
+        for framework in reversed(_FRAMEWORKS):
+            if framework.waiting and not nested:
+                framework.hook()
+    finally:
+        _hooking = nested
+        _lock.release()
+
+
+@contextmanager
+def hooked(integrations: Iterable[Integration]) -> Iterator[None]:
+    """A search. The integrations hear when the last one has ended."""
+    global _searches
+    with _lock:
+        install_hooks(integrations)
+        _searches += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _searches -= 1
+            for integration in () if _searches else installed_integrations():
+                integration.search_ended()
 
 
 def available_integrations() -> list[Integration]:
     """All that are registered, less those whose framework isn't imported or whose adapter won't load."""
-    found: list[Integration | None] = [*_always_on()]
-    for framework in _FRAMEWORKS:
-        with suppress(Exception):  # `check_adapter` and `refuse_unhooked` raise it for the agents that it concerns.
-            found.append(framework.load())
-    return list(filter(None, found))
+    install_hooks()
+    return [*_always_on(), *(framework.adapter for framework in _FRAMEWORKS if framework.adapter)]
 
 
 def installed_integrations() -> list[Integration]:
@@ -134,50 +172,14 @@ def calling_integrations() -> list[Integration]:
     return [each for each, framework in frameworks if framework is None or on_stack(framework.packages, here)]
 
 
-@contextmanager
-def hooked(integrations: Iterable[Integration]) -> Iterator[None]:
-    """For the length of a search."""
-    search = _hold(integrations)
-    _searches.add(search)
-    try:
-        yield
-    finally:
-        with _lock:
-            _searches.discard(search)
-            try:
-                for integration in () if _searches else list(_installed):
-                    integration.search_ended()
-            finally:
-                _release(search)
-
-
-class _Lease:
-    def __init__(self) -> None:
-        self._cycle = self
-
-
-def keep_hooks_for(owner: object, integrations: Iterable[Integration] = ()) -> None:
-    """Until `owner` is garbage, and the collector has run: one made for each request finds the last one's hooks."""
-    vars(owner)["_hooks"] = lease = _Lease()
-    weakref.finalize(lease, _release, _hold(integrations), _IMPORT_PATIENCE)
-
-
-def catch_up() -> None:
-    """Before a run: wait for the hooks of a framework that another thread is still importing."""
-    if any(framework.waiting for framework in _FRAMEWORKS):
-        _update()
-
-
 def check_adapter(thing: object) -> None:
     """Raise if this agent or integration is of a framework that can't be hooked."""
     if framework := _framework_of(thing):
-        hold = _hold(())
-        error = framework.error
+        install_hooks()
         if framework.left_out and not callable(thing):
-            error = f"{framework.left_out}\n{_ON_THE_WIRE}"
-        _release(hold)
-        if error:
-            raise RolecastError(error)
+            raise RolecastError(f"{framework.left_out}\n{_ON_THE_WIRE}")
+        if framework.error:
+            raise RolecastError(framework.error)
 
 
 def require_adapters(not_found: Collection[str]) -> None:
@@ -187,89 +189,49 @@ def require_adapters(not_found: Collection[str]) -> None:
     """
     for framework in _FRAMEWORKS:
         if cause := framework.error or (not_found and framework.left_out):
-            message = f"{cause}\nWithout it, a tool that is skipped or stood in for could run."
-            if not framework.error:
-                message += f" Mark the function of {min(not_found)!r} with @rolecast.tool."
-            if scope := current_scope():
-                scope.run.supervisor.judge(Verdict("fatal", "usage", message))
-            raise RolecastError(message)
+            fix = "" if framework.error else f" Mark the function of {min(not_found)!r} with @rolecast.tool."
+            _stop(f"{cause}\nWithout it, a tool that is skipped or stood in for could run.{fix}")
 
 
 def refuse_unhooked() -> None:
     """Raise if the caller is a framework without its hooks, whose roles would be served as written."""
     for framework in _FRAMEWORKS:
-        unhooked = framework.error or framework.waiting
-        if unhooked and (scope := current_scope()) and on_stack(framework.packages, sys._getframe()):
+        if (framework.error or framework.waiting) and current_scope() and on_stack(framework.packages, sys._getframe()):
             catch_up()
             if framework.error:
-                scope.run.supervisor.judge(Verdict("fatal", "usage", framework.error))
-                raise RolecastError(framework.error)
-            if framework.load():
+                _stop(framework.error)
+            if framework.adapter:
                 raise Unavailable(
                     f"This call began while {framework.distribution} was being imported. Import it first."
                 )
 
 
-def _refusing(create_task: Callable[..., Any]) -> Callable[..., Any]:
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        refuse_unhooked()
-        return create_task(*args, **kwargs)
+def keep_hooks_for(owner: object, integrations: Iterable[Integration] = ()) -> None:
+    install_hooks(integrations)
+
+
+def _stop(message: str) -> NoReturn:
+    if scope := current_scope():
+        scope.run.supervisor.judge(Verdict("fatal", "usage", message))
+    raise RolecastError(message)
+
+
+def _refusing_calls(get_attribute: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    def hook(client: Any, name: str) -> Any:
+        if name in ("create", "create_stream"):
+            refuse_unhooked()
+        return get_attribute(client, name)
 
     return hook
 
 
-def _hold(integrations: Iterable[Integration]) -> object:
-    hold = object()
-    _holds[hold] = [_THREADS, *_always_on(), *(each for each in integrations if not _framework_of(each))]
-    try:
-        _update()
-    except BaseException:
-        _release(hold)
-        raise
-    return hold
-
-
-def _release(hold: object, patience: float = -1) -> None:
-    _holds.pop(hold, None)
-    _update(patience, hooking=False)  # The collector may run while a framework is partly imported.
-
-
-def _update(patience: float = -1, *, hooking: bool = True) -> None:
-    """Make the hooks match the holds. An import or the garbage collector may call this in the middle of itself."""
-    global _updating
-    if not _lock.acquire(timeout=patience):
-        return
-    nested, _updating = _updating, True
-    try:
-        if not nested:
-            _match_holds(hooking)
-    finally:
-        _updating = nested
-        _lock.release()
-
-
-def _match_holds(hooking: bool) -> None:
-    needed = [integration for integrations in list(_holds.values()) for integration in integrations]
-    for integration in needed:
-        _install(integration)
-    for integration in _installed[::-1]:
-        if not needed or not (integration in needed or _framework_of(integration)):
-            _installed.remove(integration)
-            integration.uninstall()
-    for framework in reversed(_FRAMEWORKS):
-        if not needed:
-            framework.watcher.stop()
-            framework.tried, framework.error, framework.left_out = False, None, None
-            framework.guard.undo()
-        elif not framework.tried:
-            framework.watcher.start()
-            if hooking and framework.waiting:
-                framework.hook()
-
-
 def _install(integration: Integration) -> None:
     if integration not in _installed:
-        integration.install()
+        try:
+            integration.install()
+        except Exception:
+            integration.uninstall()  # Half its hooks would do more harm than none.
+            raise
         _installed.append(integration)
 
 
@@ -298,8 +260,3 @@ def _disabled() -> list[str]:
                 f"These can: {', '.join(sorted(known))}."
             )
     return names
-
-
-@functools.cache
-def _log_once(message: str) -> None:
-    logging.getLogger("rolecast").warning(message)  # Not a Python warning, which a filter may turn into an error.

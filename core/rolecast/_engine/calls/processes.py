@@ -1,8 +1,12 @@
-"""Notices model calls in the jobs that a run gives to a process pool, whose workers share none of its state."""
+"""Notices model calls in process pools, whose workers share none of a run's state.
+
+The jobs of a `ProcessPoolExecutor` report their calls. Of a `multiprocessing.Pool` we know only that it exists.
+"""
 
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +24,18 @@ from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
 from rolecast._util.entry_points import load_plugin
 from rolecast._util.errors import RolecastWarning
 
+UNSEEN_POOL = (
+    "rolecast can't see into the processes of a multiprocessing.Pool, so a model call there is neither swapped nor "
+    "counted. Make such calls from threads, or use a ProcessPoolExecutor, in which they are noticed."
+)
 _runs: weakref.WeakValueDictionary[int, Run] = weakref.WeakValueDictionary()
+
+
+def may_use_pool(run: Run) -> bool:
+    """Whether a `multiprocessing.Pool` has workers, or had when this was last asked about the run."""
+    if any("PoolWorker" in child.name for child in multiprocessing.active_children()):
+        run.locals[UNSEEN_POOL] = True
+    return UNSEEN_POOL in run.locals
 
 
 def watched(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:

@@ -167,6 +167,8 @@ class _NoRun(Meter):
         self._block = block
 
     def begin_call(self, *, scoring: bool) -> None:
+        for strays in stray_listeners:
+            strays.add("one by a worker that a deployment's run started")
         if not self._block.warned:
             self._block.warned = True
             warnings.warn(_NO_RUN, RolecastWarning, stacklevel=1)
@@ -370,7 +372,3 @@ def _host() -> object:
 def _set(scope: Scope | None, entry: _Entry | None) -> None:
     SCOPE.set(scope)
     _ENTRY.set(entry)
-
-
-def has_context() -> bool:
-    return SCOPE.get() is not None or VISIT.get() is not None

@@ -47,18 +47,19 @@ class Integration:
     """The base class of the tools whose calls it intercepts. Its instances are looked up by the names in a request."""
 
     def install(self) -> None:
-        """Put the hooks in place. The core counts references, so this is never called twice in a row.
+        """Put the hooks in place. It is called once, and they stay for the life of the process.
 
         Hooks pass everything through untouched unless `active()` is true.
         """
 
-    def uninstall(self) -> None: ...
+    def uninstall(self) -> None:
+        """Take back what an `install` that raised had done."""
 
     def warm_up(self) -> None:
         """Before a search's first trial: do now what a first call would, so that it doesn't count as latency."""
 
     def search_ended(self) -> None:
-        """No search is running any longer: drop what searches needed. The hooks may stay, for a deployment."""
+        """No search is running any longer: drop what searches needed. The hooks stay."""
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         """Make `target` ready for trials, or return None if it isn't this framework's."""

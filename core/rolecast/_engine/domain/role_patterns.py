@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ PatternsData: TypeAlias = dict[str, str | dict[str, str]]
 GivenPatterns: TypeAlias = Mapping[str, str | re.Pattern[str] | Mapping[str, str | re.Pattern[str]]]
 
 DEFAULT_ROLE = "agent"
+_MATCH_SECONDS = 0.25
 _FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
@@ -68,7 +71,7 @@ class RolePatterns:
     def role_of(self, instructions: Instructions) -> str | None:
         """The first that matches."""
         for role, parts in self.by_role.items():
-            if all(pattern.search(getattr(instructions, part)) for part, pattern in parts.items()):
+            if all(_found(pattern.pattern, getattr(instructions, part)) for part, pattern in parts.items()):
                 return role
         return None
 
@@ -85,6 +88,30 @@ class RolePatterns:
 
 
 NO_PATTERNS = RolePatterns()
+
+
+def _found(pattern: str, text: str) -> bool:
+    """End users write part of the text, and on the wrong text a pattern such as `(\\w+\\s?)+\\?` would run for years."""
+    try:
+        return _compiled(pattern).search(text, timeout=_MATCH_SECONDS, concurrent=len(text) > 1000) is not None
+    except TimeoutError:
+        _log_too_slow(pattern)
+        return False
+
+
+@functools.cache
+def _compiled(pattern: str) -> Any:
+    import regex  # Unlike `re`, it takes a time limit and can let other threads run.
+
+    return regex.compile(pattern, regex.VERSION0)
+
+
+@functools.cache
+def _log_too_slow(pattern: str) -> None:
+    logging.getLogger("rolecast").warning(
+        f"The role pattern {pattern!r:.200} took over {_MATCH_SECONDS} s on one call, and counts as no match whenever "
+        "it does. Use a few plain words, or anchor it with ^."
+    )
 
 
 def _parts(role: object, given: object) -> dict[str, re.Pattern[str]]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import gc
 import selectors
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rolecast._engine.calls.scope import SCOPE
 from rolecast._engine.search.supervisor import TrialSupervisor
-from rolecast._util.patches import Patches
 
 _TICK = 0.005
 _LONGEST_TICK = 0.02  # In a longer one, a trial may have had its turn and queued again.
@@ -33,40 +32,23 @@ class ContentionWatch:
 
     def __init__(self) -> None:
         self._loop: Any = asyncio.get_running_loop()
-        self._running: asyncio.Handle | None = None
-        self._patches = Patches("asyncio")
         self._closed = threading.Event()
         if isinstance(self._loop, asyncio.BaseEventLoop):  # uvloop's queues can't be read.
-            self._patches.wrap(asyncio.Handle, "_run", self._noting)
             contextvars.Context().run(threading.Thread(target=self._watch, name="rolecast-watch", daemon=True).start)
 
     def close(self) -> None:
         self._closed.set()
-        self._patches.undo()
-
-    def _noting(self, run: Callable[[Any], None]) -> Callable[[Any], None]:
-        """The loop says which callback it runs, as reading a running thread's frames can crash CPython 3.11."""
-
-        def hook(handle: Any) -> None:
-            if handle._loop is not self._loop:
-                return run(handle)
-            self._running = handle
-            try:
-                return run(handle)
-            finally:
-                self._running = None
-
-        return hook
 
     def _watch(self) -> None:
         before: dict[TrialSupervisor, _Wait] = {}
         last = time.monotonic()
         while not self._closed.wait(_TICK) and not self._loop.is_closed():
             ready = self._ready()
-            running, now = self._running, time.monotonic()
+            running, now = asyncio.current_task(self._loop), time.monotonic()
+            holder = _trial_of(_context_of(running)) if running else None
             waits: dict[TrialSupervisor, _Wait] = {}
             for handle in ready:
-                if (trial := _trial_of(handle)) and not (running and trial is _trial_of(running)):
+                if (trial := _trial_of(handle._context)) and trial is not holder:
                     since = before[trial].since if trial in before else now
                     waits.setdefault(trial, _Wait(since, {})).handles[id(handle)] = handle
             if running:
@@ -74,7 +56,7 @@ class ContentionWatch:
                     trial.held_up(_seconds_lost(trial, before[trial], waits[trial], now, now - last))
             before, last = waits, now
 
-    def _ready(self) -> list[asyncio.Handle]:
+    def _ready(self) -> list[Any]:
         """The callbacks that are queued, those whose time has come, and those whose socket has data."""
         loop, now = self._loop, self._loop.time()
         handles = [*loop._ready.copy(), *(timer for timer in loop._scheduled.copy() if timer.when() <= now)]
@@ -92,6 +74,11 @@ def _seconds_lost(trial: TrialSupervisor, before: _Wait, wait: _Wait, now: float
     return tick if waited_throughout else min(tick, _LONGEST_TICK)
 
 
-def _trial_of(handle: Any) -> TrialSupervisor | None:
-    scope = handle._context.get(SCOPE)
+def _context_of(task: asyncio.Task[Any]) -> contextvars.Context | None:
+    """`Task.get_context` came with Python 3.12. Reading a running thread's frames instead can crash CPython 3.11."""
+    return next((each for each in gc.get_referents(task) if isinstance(each, contextvars.Context)), None)
+
+
+def _trial_of(context: contextvars.Context | None) -> TrialSupervisor | None:
+    scope = context.get(SCOPE) if context else None
     return scope.run.supervisor if scope and isinstance(scope.run.supervisor, TrialSupervisor) else None

@@ -12,14 +12,13 @@ from rolecast._engine.calls.abandoned import abandon_threads
 from rolecast._engine.calls.attempt import Attempt
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
-from rolecast._engine.calls.hooks import keep_hooks_for, require_adapters
+from rolecast._engine.calls.hooks import require_adapters
 from rolecast._engine.calls.latency import true_latency
 from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
-from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Route, Scope, enter_trial
-from rolecast._engine.calls.shared_threads import SHARED_THREAD, outlived
+from rolecast._engine.calls.shared_threads import SHARED_THREAD, Attribution, CallerWatch
 from rolecast._engine.calls.tools.permission import Guard, guards
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict
 from rolecast._engine.domain.scorer import NO_GRADE, SCORING, NoGrade, Scoring, check_score
@@ -48,7 +47,7 @@ class LocalExecutor(Executor):
         self.workers = Workers()
         self.cold_prefixes = ColdPrefixes(_COLD_PREFIX_SECONDS)
         self.loose_attempts: set[Attempt] = set()
-        self.given_up: list[tuple[Step, Run]] = []
+        self.attribution = Attribution()
         self.orphans: set[asyncio.Task[Any]] = set()
         self._contention: ContentionWatch | None = None
         self.guard: Guard | None = None
@@ -62,6 +61,7 @@ class LocalExecutor(Executor):
             require_adapters(workload.tools.unconfirmed & workload.tools.stand_ins.keys())
         self.guard = Guard(workload.tools)
         guards.append(self.guard)
+        self.attribution.open()
         self.routes = {label: Route(model) for label, model in workload.models.items()}
         agents: dict[str | None, Callable[[Any], Any]] = {None: workload.agent.run}
         agents |= {name: strategy._wrap(workload.agent.run) for name, strategy in workload.strategies.items()}
@@ -83,10 +83,7 @@ class LocalExecutor(Executor):
         for task in list(self.orphans):
             task.cancel()
         self.workers.close()
-        for step, run in self.given_up:
-            if step.running or run.busy_threads:  # Without the hooks, that agent's calls would go out unmetered.
-                keep_hooks_for(run.supervisor, self.workload.target.integrations())
-        self.given_up.clear()
+        self.attribution.close()
         if self.guard in guards:
             guards.remove(self.guard)
 
@@ -97,6 +94,8 @@ class _RunningTrial:
         self._supervisor = TrialSupervisor(self._workload, job, executor.broker, self._interrupt)
         self._run = self._supervisor.run
         self._supervisor.threads, self._run.cold_prefixes = executor.workers, executor.cold_prefixes
+        self._callers = CallerWatch(self._run, executor.attribution)
+        self._run.meters = (self._callers, *self._run.meters)  # First, so that it hears the calls that are refused.
         self._activity = self._run.listener.trial_began(self._run.attributes, self._workload.search_span)
         self._step: Step | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -138,8 +137,14 @@ class _RunningTrial:
         ended, supervisor.agent_done = step.ended or supervisor.clock(), True
         if (guard := self._executor.guard) and guard.refusal:
             supervisor.judge(Verdict("fatal", "usage", guard.refusal))
-        if supervisor.got_anothers_refusal(step.error) or (self._run.broker in outlived and not supervisor.calls):
+        self._callers.returned = supervisor.verdict is None
+        if supervisor.got_anothers_refusal(step.error):
             self._judge_unless_judged(Verdict("fatal", "usage", SHARED_THREAD))
+        elif supervisor.verdict is None:
+            attribution = self._executor.attribution
+            if fault := await attribution.fault(self._callers, supervisor.calls):
+                supervisor.judge(Verdict("fatal", "usage", fault))
+            supervisor.notes.update(attribution.notes(self._run))
         if step.error is not None:
             self._raised_in = raised_in(step.error)
             kind: Any = "unavailable" if isinstance(step.error, Unavailable) else "failed"
@@ -223,8 +228,6 @@ class _RunningTrial:
             await step.wait()
         finally:
             self._step = None
-            if step.running or self._run.busy_threads:
-                self._executor.given_up.append((step, self._run))
             if self._timer:
                 self._timer.cancel()
         return step

@@ -34,10 +34,6 @@ class Step:
         self._over: asyncio.Future[None] = self._loop.create_future()
         self._task: asyncio.Task[None] | None = None
 
-    @property
-    def running(self) -> bool:
-        return self.ended is None and not (self._task and (self._task.done() or self._loop.is_closed()))
-
     def on_loop(self, function: Callable[[], Any]) -> None:
         self._watch_the_loop()
         self._task = self._loop.create_task(self._run_async(function), context=self._context)

@@ -3,12 +3,10 @@
 import asyncio
 import concurrent.futures
 import functools
-import gc
 import subprocess
 import sys
 import textwrap
 import threading
-import time
 from importlib.metadata import EntryPoint
 
 import agents
@@ -145,18 +143,29 @@ FRAMEWORKS = {
 }
 
 
+def unhook(name):
+    """As if the framework had only just been imported."""
+    framework = next(each for each in hooks._FRAMEWORKS if each.name == name)
+    if framework.adapter:
+        framework.adapter.uninstall()
+        hooks._installed.remove(framework.adapter)
+    framework.guard.undo()
+    framework.tried, framework.adapter, framework.error, framework.left_out = False, None, None, None
+
+
 @pytest.fixture(params=[(name, way) for name in FRAMEWORKS for way in ("import", "seam")], ids="-".join)
 def broken(request, monkeypatch, provider):
     """An agent whose adapter is broken, and a plain function that runs it."""
     name, way = request.param
     build, owner, seam = FRAMEWORKS[name]
+    unhook(name)
     if way == "seam":
         monkeypatch.setattr(owner, seam, None)
     else:
         monkeypatch.setitem(registered("integration"), name, EntryPoint(name, "a_module_that_moved:integration", ""))
-    hooks._log_once.cache_clear()
     agent, run = build(provider)
-    return agent, functools.partial(run, agent)
+    yield agent, functools.partial(run, agent)
+    unhook(name)
 
 
 def test_a_broken_adapter_stops_its_frameworks_agents_before_any_call(broken, provider):
@@ -214,48 +223,61 @@ class Recorder(Integration):
 
 
 def test_another_authors_integration_serves_deployments_and_hears_of_searches(provider, monkeypatch):
+    use({})
     monkeypatch.setattr(hooks, "theirs", recorder := Recorder(), raising=False)
     for name, value in {"theirs": f"{hooks.__name__}:theirs", "absent": "no_such_framework:integration"}.items():
         monkeypatch.setitem(registered("integration"), name, EntryPoint(name, value, ""))
-    deployment = use({})
-    search(plain(provider), provider)
-    del deployment
-    gc.collect()
-    assert recorder.heard == ["install", "search ended", "uninstall"]
+    monkeypatch.setattr(hooks, "_installed", list(hooks._installed))
+    use({})
+    for _ in range(2):
+        search(plain(provider), provider)
+    assert recorder.heard == ["install", "search ended", "search ended"]
 
 
-def test_hooks_stay_for_an_agent_that_was_given_up_on_and_go_after_it(provider):
-    send, go, refused = httpx.Client.send, threading.Event(), []
+def test_an_agent_that_was_given_up_on_is_refused_after_the_search(provider):
+    go, refused = threading.Event(), concurrent.futures.Future()
     ask = plain(provider)
 
     def agent(question):
         go.wait(60)
         try:
-            ask(question)
+            refused.set_result(ask(question))
         except RolecastError as error:
-            refused.append(type(error))
+            refused.set_result(type(error))
 
     search(agent, provider, limits=Limits(seconds=0.05))
-    gc.collect()
-    assert httpx.Client.send is not send
     go.set()
-    deadline = time.monotonic() + 30
-    while httpx.Client.send is not send and time.monotonic() < deadline:
-        gc.collect()
-    assert (httpx.Client.send, refused, len(provider.ledger)) == (send, [rolecast.CallRefused], 0)
+    assert (refused.result(60), len(provider.ledger)) == (rolecast.CallRefused, 0)
 
 
 def test_calls_are_hooked_once_after_a_tracer_has_wrapped_our_hook(provider, monkeypatch):
     graph, _ = graph_of(provider)
-    monkeypatch.setattr(BaseChatModel, "generate", BaseChatModel.generate)
-    with use({}):
-        ours = BaseChatModel.generate
-        theirs = BaseChatModel.generate = lambda *args, **kwargs: ours(*args, **kwargs)
-    assert BaseChatModel.generate is theirs
-    gc.collect()
-    assert not hooks._holds
+    use({})
+    ours = BaseChatModel.generate
+    monkeypatch.setattr(BaseChatModel, "generate", theirs := lambda *args, **kwargs: ours(*args, **kwargs))
     run = use({"solver": provider.model("new")}).run(graph, "q")
-    assert (run.output, len(run.calls), len(provider.ledger)) == ("new", 1, 1)
+    assert (run.output, len(run.calls), len(provider.ledger), BaseChatModel.generate) == ("new", 1, 1, theirs)
+
+
+def test_of_the_standard_library_only_threads_starting_and_jobs_being_submitted_are_patched():
+    code = """
+    import asyncio, concurrent.futures as futures, multiprocessing.pool as pools, queue, threading
+    kinds = [
+        asyncio.BaseEventLoop, asyncio.Handle, queue.Queue, queue.PriorityQueue, pools.Pool, pools.ThreadPool,
+        threading.Thread, futures.ThreadPoolExecutor, futures.ProcessPoolExecutor,
+    ]
+    def members():
+        return {f"{kind.__name__}.{name}": value for kind in kinds for name, value in vars(kind).items()}
+    async def agent(question):
+        print(*sorted(name for name, value in members().items() if before.get(name) is not value))
+        return await asyncio.to_thread(ask, question)
+    before = members()
+    rolecast.optimize(
+        agent, dataset=[("q", "new")], models={"agent": [new]}, score="exact", selector="brute_force",
+        baseline=False, store=None, progress=False,
+    )
+    """
+    assert printed_by(code) == "ProcessPoolExecutor.submit Thread.start ThreadPoolExecutor.submit"
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2], ids=lambda library: library.__name__)

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 import rolecast
-from core.engine.calls.test_hooks import FRAMEWORKS, plain, search
+from core.engine.calls.test_hooks import FRAMEWORKS, plain, search, unhook
 from rolecast import Price, RolecastError, UsageError, use
-from rolecast._engine.calls import hooks
 from rolecast._util import versions
 from rolecast.testing import Provider
 
@@ -40,9 +39,10 @@ def left_out(request, monkeypatch, provider):
     else:
         monkeypatch.setenv("ROLECAST_DISABLED_INTEGRATIONS", name.replace("_", "-"))
         cause = f"ROLECAST_DISABLED_INTEGRATIONS turns off rolecast's adapter for {distribution}"
-    hooks._log_once.cache_clear()
+    unhook(name)
     agent, run = FRAMEWORKS[name][0](provider)
-    return agent, functools.partial(run, agent), cause
+    yield agent, functools.partial(run, agent), cause
+    unhook(name)
 
 
 def test_its_calls_are_swapped_and_counted_on_the_wire(left_out, provider, caplog):

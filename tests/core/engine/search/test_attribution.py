@@ -3,12 +3,15 @@
 import asyncio
 import collections
 import contextlib
+import contextvars
+import decimal
 import queue
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
@@ -48,69 +51,129 @@ class Worker:
                     answer.set_exception(error)
 
 
-@pytest.mark.parametrize("inbox", [queue.Queue, queue.PriorityQueue])
-def test_a_shared_worker_calls_for_the_trial_and_role_that_sent_the_job(inbox):
+class TaskWorker:
+    """The same as a task."""
+
+    def __init__(self, provider):
+        self.ask, self.inbox, self.task = async_asker(provider), asyncio.Queue(), None
+
+    async def __call__(self, question):
+        self.task = self.task or asyncio.create_task(self.work())
+        self.inbox.put_nowait((question, answer := asyncio.Future()))
+        return await answer
+
+    async def work(self):
+        while True:
+            question, answer = await self.inbox.get()
+            try:
+                answer.set_result(await self.ask(question))
+            except Exception as error:
+                answer.set_exception(error)
+
+
+@pytest.mark.parametrize("inbox", [queue.Queue, queue.SimpleQueue])
+@pytest.mark.parametrize("refusals", ["raised", "swallowed", "swallowed beside other calls"])
+def test_a_shared_worker_stops_the_search_and_lives(inbox, refusals):
+    def agent(question):
+        if "other calls" in refusals:
+            ask(provider, question, "judge")
+        with contextlib.nullcontext() if refusals == "raised" else contextlib.suppress(Exception):
+            return worker(f"{question} for the worker")
+
     with serve(naming) as provider:
         worker = Worker(provider, inbox())
-
-        def agent(question):
-            return [role(name)(worker)(f"{name} {question}") for name in "ab"]
-
-        for _ in range(2):  # The second search inherits the first one's thread.
-            models = {"a": both(provider), "b": both(provider)}
-            result = search(provider, agent, 3, models=models, cache=False, store=None)
-            assert [trial.output for trial in result.trials] == [list(trial.combo.values()) for trial in result.trials]
-            assert [len(trial.calls) for trial in result.trials] == [2] * 12
-
-
-def test_in_production_each_run_gets_its_own_model_and_bill_from_a_shared_worker():
-    with serve(naming) as provider:
-        worker = Worker(provider, queue.Queue())
-        weak, strong = (rolecast.use({"agent": model}) for model in both(provider))
-        runs = [deployment.run(worker, "q", budget=1) for deployment in (weak, strong, strong)]
-        with weak:
-            assert worker("q") == "weak"
-        assert worker("q") == "base"
-    assert [(run.output, len(run.calls)) for run in runs] == [("weak", 1), ("strong", 1), ("strong", 1)]
+        for _ in range(2):  # The study stays spoilt.
+            with pytest.raises(UsageError, match=r"can't tell whose each call is.*ThreadPoolExecutor"):
+                search(provider, agent, 40, models={"agent": both(provider)}, concurrency=1, study="s")
+        with pytest.raises(UsageError, match="ThreadPoolExecutor"):
+            search(provider, agent, 40, models={"agent": both(provider)}, concurrency=1, study="another")
+    assert worker.thread.is_alive()
+    assert sum("worker" in entry.prompt for entry in provider.ledger) == 1
 
 
 @pytest.mark.parametrize("swallowed", [False, True])
-def test_a_worker_whose_jobs_cannot_be_followed_stops_the_search_and_lives(swallowed):
-    def agent(question):
+def test_a_shared_task_stops_the_search(swallowed):
+    async def agent(question):
         with contextlib.suppress(Exception) if swallowed else contextlib.nullcontext():
-            return worker(question)
+            return await worker(question)
 
-    with serve(naming) as provider:
-        worker = Worker(provider, queue.SimpleQueue())
-        for _ in range(2):  # The study stays spoilt.
-            with pytest.raises(UsageError, match=r"can't tell whose each call is.*queue\.Queue"):
-                search(provider, agent, 40, models={"agent": both(provider)}, concurrency=1, study="s")
-    assert worker.thread.is_alive() and len(provider.ledger) == 1
+    with serve(naming) as provider, pytest.raises(UsageError, match="can't tell whose each call is"):
+        worker = TaskWorker(provider)
+        search(provider, agent, 40, models={"agent": both(provider)}, concurrency=1)
+    assert len(provider.ledger) == 1
+
+
+def test_a_thread_pool_that_no_trial_started_stops_the_search():
+    with serve(naming) as provider, ThreadPool(1) as pool:
+        with pytest.raises(UsageError, match=r"outside any trial.*ThreadPoolExecutor") as stopped:
+            search(provider, lambda question: pool.apply(ask, (provider, question)), 40, concurrency=1)
+        assert (len(provider.ledger), len(stopped.value.result.trials)) == (1, 0)
+        with pytest.warns(RolecastWarning, match="belong to no run"):
+            run = rolecast.use({"agent": "weak"}).run(lambda question: pool.apply(ask, (provider, question)), "q")
+    assert (run.output, run.calls) == ("base", [])
+
+
+def test_a_thread_that_is_no_part_of_the_agent_may_call_in_a_block_of_its_own():
+    def bystander():
+        with rolecast.use({}):
+            return ask(provider, "unrelated")
+
+    with serve(naming) as provider, ThreadPool(1) as pool:
+        result = search(provider, lambda question: [pool.apply(bystander), ask(provider, question)], 1)
+    assert result.trials[0].output == ["base", "weak"]
 
 
 def test_a_batch_of_several_trials_jobs_stops_the_search():
     with serve(naming) as provider, pytest.raises(UsageError, match="can't tell whose each call is"):
         search(provider, Worker(provider, queue.Queue(), batch=2), 1, models={"agent": both(provider)})
-    assert not provider.ledger
 
 
-def test_in_production_such_a_worker_never_gives_a_run_anothers_model_or_budget():
-    with serve(naming) as provider:
-        worker = Worker(provider, queue.SimpleQueue())
+@pytest.mark.parametrize("make", [lambda provider: Worker(provider, queue.Queue()), TaskWorker], ids=["thread", "task"])
+def test_in_production_a_shared_worker_never_gives_a_run_an_ended_ones_model_or_budget(make):
+    async def three_runs():
+        return [await deployment.arun(worker, "q", budget=1) for deployment in (weak, strong, strong)]
+
+    with serve(naming) as provider, pytest.warns(RolecastWarning, match="belong to no run") as caught:
+        worker = make(provider)
         weak, strong = (rolecast.use({"agent": model}) for model in both(provider))
-        first = weak.run(worker, "q", budget=1)
-        with pytest.warns(RolecastWarning, match="belong to no run"):
-            assert strong.run(worker, "q").output == "base"
-    assert (first.output, len(first.calls)) == ("weak", 1)
+        runs = asyncio.run(three_runs())
+    assert [(run.output, len(run.calls)) for run in runs] == [("weak", 1), ("base", 0), ("base", 0)]
+    assert sum("belong to no run" in str(warning.message) for warning in caught) == 1
 
 
-def test_a_job_that_a_run_leaves_behind_is_still_that_runs():
+def test_a_job_that_a_run_leaves_behind_follows_what_is_installed():
     go, answers = threading.Event(), []
-    with serve(naming) as provider:
+    with serve(naming) as provider, pytest.warns(RolecastWarning, match="belong to no run"):
         thread = threading.Thread(target=lambda: go.wait(60) and answers.extend(ask(provider, q) for q in "12"))
+        installed = rolecast.use({"agent": provider.model("strong")}).install()
         run = rolecast.use({"agent": provider.model("weak")}).run(lambda _: thread.start(), "q")
         go.set(), thread.join()
-    assert (answers, len(run.calls)) == (["weak", "weak"], 2)
+        installed.uninstall()
+    assert (answers, run.calls) == (["strong", "strong"], [])
+
+
+@pytest.mark.parametrize("way", ["thread", "pool"])
+def test_the_applications_own_context_variables_stay_where_they_are(way):
+    user, seen = contextvars.ContextVar("user", default="nobody"), []
+
+    def job():
+        seen.append((user.get(), ask(provider, "q")))
+        decimal.getcontext().prec = 3
+
+    def agent(question):
+        user.set("bob")
+        decimal.getcontext()
+        if way == "pool":
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(job).result()
+        else:
+            thread = threading.Thread(target=job)
+            thread.start(), thread.join()
+        return str(decimal.Decimal("1234.56") * 1)
+
+    with serve(naming) as provider:
+        run = contextvars.Context().run(rolecast.use({"agent": "weak"}).run, agent, "q")
+    assert (run.output, seen) == ("1234.56", [("nobody", "weak")])
 
 
 @pytest.mark.parametrize("kind", [queue.Queue, queue.LifoQueue])

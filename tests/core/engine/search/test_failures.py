@@ -285,7 +285,7 @@ def test_a_thread_that_outlives_its_trial_is_refused():
     assert len(provider.ledger) == 2
 
 
-def test_a_call_outside_any_trial_is_reported():
+def test_a_call_outside_any_trial_stops_the_search():
     inside, done = threading.Event(), threading.Event()
 
     def bystander():
@@ -298,9 +298,10 @@ def test_a_call_outside_any_trial_is_reported():
         done.wait()
         return two_roles(provider)(question)
 
-    with serve() as provider, pytest.warns(rolecast.RolecastWarning, match="outside any trial"):
+    with serve() as provider, pytest.raises(rolecast.UsageError, match="outside any trial") as stopped:
         threading.Thread(target=bystander).start()
-        result = search(provider, agent, 1, models={"solver": [provider.model("weak")]})
+        search(provider, agent, 1, models={"solver": [provider.model("weak")]})
+    result = stopped.value.result
     assert [entry.model for entry in provider.ledger] == ["base", "base", "weak"]
     assert result.spent == pytest.approx(provider.billed - provider.ledger[0].cost)
 

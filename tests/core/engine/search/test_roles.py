@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
-import httpx
 import pytest
 
 import rolecast
@@ -73,7 +72,7 @@ def test_a_generator_keeps_its_role_to_itself():
             assert result.trials[0].output == [["strong", "weak"]] * 2
 
 
-@pytest.mark.parametrize("way", ["thread", "own pool", "shared pool", "ThreadPool", "shared ThreadPool", "asyncio.run"])
+@pytest.mark.parametrize("way", ["thread", "own pool", "shared pool", "ThreadPool", "asyncio.run"])
 def test_calls_from_the_agents_threads_belong_to_its_trial_and_role(way):
     def elsewhere(call):
         if way == "thread":
@@ -87,15 +86,15 @@ def test_calls_from_the_agents_threads_belong_to_its_trial_and_role(way):
                 return await asyncio.get_running_loop().run_in_executor(None, call)
 
             return asyncio.run(main())
-        if way.startswith("shared"):
-            return shared.submit(call).result() if way == "shared pool" else shared_old.apply(call)
+        if way == "shared pool":
+            return shared.submit(call).result()
         with ThreadPoolExecutor(1) if way == "own pool" else ThreadPool(1) as pool:
             return next(iter(pool.map(lambda _: call(), [0])))
 
     def agent(question):
         return [role(name)(elsewhere)(lambda name=name: ask(provider, f"{name} {question}")) for name in "ab"]
 
-    with serve(naming, latency=0.01) as provider, ThreadPoolExecutor(3) as shared, ThreadPool(3) as shared_old:
+    with serve(naming, latency=0.01) as provider, ThreadPoolExecutor(3) as shared:
         result = search(provider, agent, 5, models={"a": both(provider), "b": both(provider)}, cache=False)
         assert shared.submit(rolecast.model_for, "a").result() is None
     assert len(result.trials) == 20
@@ -167,16 +166,6 @@ def test_an_agent_that_changes_its_input_does_not_affect_other_trials():
     with serve() as provider:
         result = search(provider, agent, dataset=[(["q"], 2)], repeats=3)
     assert result.best.score == 1
-
-
-def test_hooks_are_removed_afterwards():
-    def hooked():
-        return httpx.Client.send, threading.Thread.start, ThreadPoolExecutor.submit, dict(vars(ThreadPool))
-
-    before, during = hooked(), []
-    with serve() as provider:
-        search(provider, lambda question: during.append(hooked()) or ask(provider, question), 1)
-    assert during[0] != before == hooked()
 
 
 def test_progress_shows_trials_dollars_and_the_leader(capsys):
