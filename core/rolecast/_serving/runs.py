@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+import warnings
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.latency import Timing
+from rolecast._engine.calls.processes import UNSEEN_POOL, may_use_pool
 from rolecast._engine.calls.run import Meter, Run
 from rolecast._engine.calls.unseen import UnseenCall, uncharged
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call
 from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
-from rolecast._util.errors import CallRefused
+from rolecast._util.errors import CallRefused, RolecastWarning
+
+_warned_of_pools: weakref.WeakSet[RoleWatch] = weakref.WeakSet()
 
 
 @dataclass
@@ -93,6 +98,10 @@ class RunMeter(BlockMeter):
         self.result.calls += [call.as_call() for call in unseen]
         for call in unseen:
             self.watch.warn_once(call)
+        at_stake = self._broker is not None or not self.result.calls
+        if at_stake and self.watch not in _warned_of_pools and may_use_pool(self):
+            _warned_of_pools.add(self.watch)
+            warnings.warn(UNSEEN_POOL, RolecastWarning, stacklevel=1)
 
     def budget_left(self) -> float | None:
         return self._broker.remaining() if self._broker else None

@@ -159,7 +159,8 @@ def test_other_traffic_and_jobs_pass_untouched(provider, pools):
 @pytest.mark.parametrize("made", ["before", "in the run"])
 def test_calls_in_a_multiprocessing_pool_stop_a_search_and_warn_in_production(provider, pools, made):
     def agent(question):
-        with contextlib.nullcontext(pools[1]) if made == "before" else multiprocessing.get_context("fork").Pool(1) as pool:
+        fork = multiprocessing.get_context("fork")
+        with contextlib.nullcontext(pools[1]) if made == "before" else fork.Pool(1) as pool:
             return pool.starmap(through_httpx, [(provider.base_url, "base")])[0]
 
     with pytest.raises(UsageError, match=r"multiprocessing\.Pool.*ProcessPoolExecutor"):

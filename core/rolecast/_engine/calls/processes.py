@@ -28,14 +28,15 @@ UNSEEN_POOL = (
     "rolecast can't see into the processes of a multiprocessing.Pool, so a model call there is neither swapped nor "
     "counted. Make such calls from threads, or use a ProcessPoolExecutor, in which they are noticed."
 )
+_beside_a_pool: weakref.WeakSet[Meter] = weakref.WeakSet()
 _runs: weakref.WeakValueDictionary[int, Run] = weakref.WeakValueDictionary()
 
 
-def may_use_pool(run: Run) -> bool:
-    """Whether a `multiprocessing.Pool` has workers, or had when this was last asked about the run."""
+def may_use_pool(*meters: Meter) -> bool:
+    """Whether a `multiprocessing.Pool` has workers, or had when this was asked before about the run of these meters."""
     if any("PoolWorker" in child.name for child in multiprocessing.active_children()):
-        run.locals[UNSEEN_POOL] = True
-    return UNSEEN_POOL in run.locals
+        _beside_a_pool.update(meters)
+    return any(meter in _beside_a_pool for meter in meters)
 
 
 def watched(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:

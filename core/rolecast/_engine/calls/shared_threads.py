@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Sequence
 
 from rolecast._engine.calls.processes import UNSEEN_POOL, may_use_pool
-from rolecast._engine.calls.run import Meter, Run
+from rolecast._engine.calls.run import Meter, Supervisor
 from rolecast._engine.calls.scope import Scope, stray_listeners
 from rolecast._engine.calls.unseen import UnseenCall
 from rolecast._engine.domain.records import Call
@@ -35,8 +35,8 @@ _EXIT_SECONDS = 1.0  # For a thread that has handed over its result to end.
 class CallerWatch(Meter):
     """Hears which threads call for one trial, and whether they still do once its agent has returned."""
 
-    def __init__(self, run: Run, search: Attribution) -> None:
-        self.run, self._search = run, search
+    def __init__(self, supervisor: Supervisor, search: Attribution) -> None:
+        self._supervisor, self._search = supervisor, search
         self.threads: set[threading.Thread] = set()
         """Those that the agent started itself."""
         self.called = False
@@ -47,7 +47,7 @@ class CallerWatch(Meter):
     def begin_call(self, *, scoring: bool) -> None:
         if scoring:
             return
-        if not self.run.supervisor.agent_done:
+        if not self._supervisor.agent_done:
             self.called = True
             if "run" in vars(thread := threading.current_thread()):  # Which our hook on `Thread.start` has set.
                 self.threads.add(thread)
@@ -92,10 +92,10 @@ class Attribution:
             return SHARED_THREAD
         if self._some_silent and await self._a_thread_lives_on():  # As a batcher, which may have made those calls.
             return SHARED_THREAD
-        return UNSEEN_POOL if not self._some_called and may_use_pool(watch.run) else None
+        return UNSEEN_POOL if not self._some_called and may_use_pool(watch) else None
 
-    def notes(self, run: Run) -> list[str]:
-        return [note for note, applies in ((_LATE, self.late_calls), (UNSEEN_POOL, may_use_pool(run))) if applies]
+    def notes(self, watch: CallerWatch) -> list[str]:
+        return [note for note, applies in ((_LATE, self.late_calls), (UNSEEN_POOL, may_use_pool(watch))) if applies]
 
     async def _a_thread_lives_on(self) -> bool:
         threads, deadline = list(self._left_running), time.monotonic() + _EXIT_SECONDS

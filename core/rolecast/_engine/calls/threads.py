@@ -54,7 +54,7 @@ def _hook_start(start: Callable[[threading.Thread], None]) -> Callable[[threadin
     def hook(thread: threading.Thread) -> None:
         scope = own_scope()
         if scope and getattr(getattr(thread, "_target", None), "__module__", None) == "multiprocessing.pool":
-            may_use_pool(scope.run)  # Asked now, as the pool may be gone by the run's end.
+            may_use_pool(*scope.run.meters)  # Asked now, as the pool may be gone by the run's end.
         # Under a deployment for the whole process there is no scope to carry, but there may be a role.
         if (scope or VISIT.get()) and not _submitting.get():
             thread.run = carried(thread.run)  # type: ignore[method-assign]

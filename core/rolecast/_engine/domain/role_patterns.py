@@ -91,7 +91,7 @@ NO_PATTERNS = RolePatterns()
 
 
 def _found(pattern: str, text: str) -> bool:
-    """End users write part of the text, and on the wrong text a pattern such as `(\\w+\\s?)+\\?` would run for years."""
+    """End users write part of the text, and on the wrong text some patterns would backtrack for years."""
     try:
         return _compiled(pattern).search(text, timeout=_MATCH_SECONDS, concurrent=len(text) > 1000) is not None
     except TimeoutError:

@@ -94,7 +94,7 @@ class _RunningTrial:
         self._supervisor = TrialSupervisor(self._workload, job, executor.broker, self._interrupt)
         self._run = self._supervisor.run
         self._supervisor.threads, self._run.cold_prefixes = executor.workers, executor.cold_prefixes
-        self._callers = CallerWatch(self._run, executor.attribution)
+        self._callers = CallerWatch(self._supervisor, executor.attribution)
         self._run.meters = (self._callers, *self._run.meters)  # First, so that it hears the calls that are refused.
         self._activity = self._run.listener.trial_began(self._run.attributes, self._workload.search_span)
         self._step: Step | None = None
@@ -144,7 +144,7 @@ class _RunningTrial:
             attribution = self._executor.attribution
             if fault := await attribution.fault(self._callers, supervisor.calls):
                 supervisor.judge(Verdict("fatal", "usage", fault))
-            supervisor.notes.update(attribution.notes(self._run))
+            supervisor.notes.update(attribution.notes(self._callers))
         if step.error is not None:
             self._raised_in = raised_in(step.error)
             kind: Any = "unavailable" if isinstance(step.error, Unavailable) else "failed"
