@@ -74,12 +74,17 @@ def then_raising(url, model):
 
 
 @pytest.fixture(scope="module")
-def pools():
+def executor():
     """Made before any search."""
-    fork = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(1, fork) as executor, fork.Pool(1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
         executor.submit(int).result()
-        yield executor, pool
+        yield executor
+
+
+@pytest.fixture
+def pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        yield pool
 
 
 @pytest.fixture
@@ -89,8 +94,7 @@ def provider():
 
 
 @pytest.fixture(params=["urllib3", "urllib", "aiohttp", "boto3", "ollama", "executor", "raising job"])
-def call(request, pools, provider):
-    executor, _ = pools
+def call(request, executor, provider):
     way = {
         "urllib3": through_urllib3,
         "urllib": through_urllib,
@@ -144,23 +148,25 @@ def test_in_production_the_cost_is_unknown_with_one_warning(call, provider):
         call("q")
 
 
-def test_other_traffic_and_jobs_pass_untouched(provider, pools):
+def test_other_traffic_and_jobs_pass_untouched(provider, executor, pool):
     def agent(question):
         requests.get(f"{provider.base_url}/chat/completions")
         requests.post(f"{provider.url}/channels/1/messages", json={"text": "hello"})
         requests.post(f"{provider.url}/api/chat", json={"messages": MESSAGES})
         requests.post(f"{provider.url}/model/3/invoke", data=iter([b"an upload"]))
-        return [ask(provider, question), pools[0].submit(abs, -1).result(), *pools[1].imap(abs, [-2])]
+        return [ask(provider, question), executor.submit(abs, -1).result(), *pool.imap(abs, [-2])]
 
     result = search(provider, agent, 1, budget=1)
     assert (result.trials[0].output, len(result.trials[0].calls)) == (["yes", 1, 2], 1)
 
 
 @pytest.mark.parametrize("made", ["before", "in the run"])
-def test_calls_in_a_multiprocessing_pool_stop_a_search_and_warn_in_production(provider, pools, made):
+def test_calls_in_a_multiprocessing_pool_stop_a_search_and_warn_in_production(provider, request, made):
+    earlier = made == "before" and request.getfixturevalue("pool")
+
     def agent(question):
         fork = multiprocessing.get_context("fork")
-        with contextlib.nullcontext(pools[1]) if made == "before" else fork.Pool(1) as pool:
+        with contextlib.nullcontext(earlier) if earlier else fork.Pool(1) as pool:
             return pool.starmap(through_httpx, [(provider.base_url, "base")])[0]
 
     with pytest.raises(UsageError, match=r"multiprocessing\.Pool.*ProcessPoolExecutor"):
@@ -170,7 +176,7 @@ def test_calls_in_a_multiprocessing_pool_stop_a_search_and_warn_in_production(pr
         rolecast.use({"agent": "weak"}).run(agent, "q")
 
 
-def test_a_search_beside_a_multiprocessing_pool_says_that_it_cannot_see_into_it(provider, pools):
+def test_a_search_beside_a_multiprocessing_pool_says_that_it_cannot_see_into_it(provider, pool):
     assert any("multiprocessing.Pool" in note for note in search(provider).notes)
 
 
