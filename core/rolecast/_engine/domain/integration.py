@@ -26,8 +26,6 @@ class Agent:
     """Functions, classes and strings that define its behaviour. A study notices when they change."""
     check_input: Callable[[Any], object] = lambda input: None
     """Raises `UsageError` for an input that it can't run."""
-    more_sources: Sequence[object] = ()
-    """Hashed apart, so that an integration can cover more while the studies that it stored earlier still continue."""
     arun: Callable[[Any], Any] | None = None
     """Takes the place of `run` where the caller is async: in `asearch` and `Deployment.arun`."""
     converse: Converse | None = None
