@@ -23,7 +23,7 @@ DATASET = [("Where is order 3?", "shipped"), ("Where is order 4?", "shipped")]
 
 @tool
 async def look_up(question: str) -> str:
-    """Async only, as every MCP tool is."""
+    """Look up an order. It is async only, as every MCP tool is."""
     return "shipped"
 
 
