@@ -10,9 +10,8 @@ import uuid
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from rolecast import _tracing
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
@@ -20,13 +19,12 @@ from rolecast._engine.calls.hooks import catch_up
 from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._engine.calls.run import Run
-from rolecast._engine.calls.scope import SCOPE, Scope, entered, process_scopes
+from rolecast._engine.calls.scope import Scope, close_block, open_block, own_scope, process_scopes, running
 from rolecast._serving.measured import MeasuredAgent
 from rolecast._serving.policy import Options, Policy
 from rolecast._serving.revision import Revision
 from rolecast._serving.runs import BlockMeter, NestedMeter, RunMeter, RunResult, nested
 from rolecast._serving.served_combo import ServedCombo
-from rolecast._serving.watch import RoleWatch
 from rolecast._util import calling
 from rolecast._util.checks import check_number
 from rolecast._util.errors import UsageError
@@ -41,17 +39,6 @@ if hasattr(os, "register_at_fork"):  # A worker must not be forked in the middle
     os.register_at_fork(
         before=_switching.acquire, after_in_parent=_switching.release, after_in_child=_switching.release
     )
-
-
-class _Block(NamedTuple):
-    deployment: Deployment
-    watch: RoleWatch
-    before: Scope | None
-    parent: _Block | None
-
-
-# Per context, so that any number of threads and tasks may be inside one deployment at once.
-_BLOCK: ContextVar[_Block | None] = ContextVar("rolecast_block", default=None)
 
 
 class Deployment:
@@ -76,27 +63,22 @@ class Deployment:
         return dict(self._revision.policy.default.labels)
 
     def __enter__(self) -> Self:
-        revision, before = self._revision, SCOPE.get()
+        revision, before = self._revision, own_scope()
         served = _fixed(revision)
         if before is None or type(before.run.meters[0]) is BlockMeter:
-            scope = self._own_scope(revision)
+            scope = self._block_scope(revision)
         elif isinstance(meter := before.run.meters[0], RunMeter) and meter.watch in self._watches:
             scope = before  # One of our own runs, which keeps its combo.
         else:
             scope = served.scope(before.run, before, sticky=True)
         catch_up()
         self._serves_blocks = True
-        _BLOCK.set(_Block(self, revision.watch, before, _BLOCK.get()))
-        SCOPE.set(scope)
+        open_block(scope, self)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        block = _BLOCK.get()
-        if block is not None and block.deployment is self:  # A generator's block may be closed from another context.
-            _BLOCK.set(block.parent)
-            SCOPE.set(block.before)
-            if kind is None:
-                block.watch.review()
+        if close_block(self) and kind is None:
+            self._revision.watch.review()
 
     def install(self) -> Self:
         """Apply the combo to the whole process, except inside a block, a run or a search's trial.
@@ -187,7 +169,7 @@ class Deployment:
         function = ready.arun or ready.run
         picked = revision.policy.pick(input)
         with self._running(revision, picked, input, budget, id, tag) as result:
-            if ready.arun and (scope := SCOPE.get()) and not scope.run.is_trial:
+            if ready.arun and (scope := own_scope()) and not scope.run.is_trial:
                 scope.run.supervisor.threads = calling.threads()  # For a graph's sync nodes.
             result.output = await calling.acall(picked.wrap(function), input)
         return result
@@ -232,8 +214,7 @@ class Deployment:
         meter = RunMeter(watch, result, broker)
         run = Run(result.id, revision.prices, _SPANS, attributes, (meter,), broker, needs_prices=broker is not None)
         run.cold_prefixes = self._cold_prefixes
-        outer = SCOPE.get()
-        own = run.supervisor  # A run inside another goes by the outer one's.
+        outer = own_scope()
         if outer is not None and type(outer.run.meters[0]) is not BlockMeter:
             meter = NestedMeter(watch, result, budget)
             run = nested(run, meter, outer.run)
@@ -243,13 +224,13 @@ class Deployment:
         started, failure = time.monotonic(), None
         catch_up()
         try:
-            with entered(served.scope(run, outer, sticky=True)), _tracing.run_span(run.attributes):
+            with _tracing.run_span(run.attributes), running(served.scope(run, outer, sticky=True)):
                 yield result
         except BaseException as error:
             failure = error
             raise
         finally:
-            result.latency, own.agent_done = time.monotonic() - started, True
+            result.latency = time.monotonic() - started
             meter.account_for_unseen()
             for ended in filter(None, endings):
                 _tell(ended, failure)
@@ -276,12 +257,12 @@ class Deployment:
         self._revision = revision
 
     def _process_scope(self, revision: Revision) -> Scope:
-        scope = self._own_scope(revision)
+        scope = self._block_scope(revision)
         if not (revision.measured and scope.routes):
             return scope
         return scope._replace(measured=MeasuredAgent(revision.measured, scope, revision.watch))
 
-    def _own_scope(self, revision: Revision) -> Scope:
+    def _block_scope(self, revision: Revision) -> Scope:
         if revision.block_scope is None:
             for listener in revision.listeners:
                 if listener.refuses_blocks:
