@@ -42,7 +42,7 @@ def _through_call_path(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str]
             model = current_model() if current_role() and sending.get() is None else None
             return value if model is None else _model_info.as_agents_see_it(model, value)
         if not active():
-            if searching() and not _clients.on_wire(client):
+            if searching() and not _clients.over_http(client):
                 report_stray_call(f"a {type(client).__name__}")
             return value
         if isinstance(client, ChatCompletionCache):
@@ -55,13 +55,15 @@ def _through_call_path(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str]
 
 
 async def _create(client: ChatCompletionClient, messages: Any, **options: Any) -> Any:
-    return await aperform(AutoGenExchange(client, messages, options, streaming=False))
+    exchange = AutoGenExchange(client, messages, options, streaming=False)
+    return exchange.counted(await aperform(exchange))
 
 
 async def _create_stream(client: ChatCompletionClient, messages: Any, **options: Any) -> AsyncGenerator[Any]:
-    async with aclosing(await aperform(AutoGenExchange(client, messages, options, streaming=True))) as chunks:
+    exchange = AutoGenExchange(client, messages, options, streaming=True)
+    async with aclosing(await aperform(exchange)) as chunks:
         async for chunk in chunks:
-            yield chunk
+            yield exchange.counted(chunk)
 
 
 def _cache_by_model(cache: ChatCompletionCache) -> ChatCompletionCache:

@@ -32,18 +32,18 @@ def check_model(model: Model) -> None:
 
 def client_for(model: Model | None, written: Any) -> ChosenClient:
     if model is None:
-        return ChosenClient(written)
+        return ChosenClient(written, over_http(written))
     check_model(model)
     if model.instance is not None:
         client = model.instance
         while isinstance(client, ChatCompletionCache) and in_trial():  # Its hits would hide what the model costs.
             client = client.client
-        return ChosenClient(client)
+        return ChosenClient(client, over_http(client))
     endpoint, wire = model.endpoint(), wire_of(written)
     if endpoint is not None and not (wire == "chat" or (endpoint.provider and wire in endpoint.provider.wires)):
-        return ChosenClient(_fresh(model, endpoint.base_url, written))
+        return ChosenClient(_fresh(model, endpoint.base_url, written), over_http=True)
     if "model" not in getattr(written, "_create_args", ()):
-        return ChosenClient(written, swapped=False)
+        return ChosenClient(written, over_http(written), needs_wire=True)
     # The wire would set the name too, but the client also writes messages and reads replies by it.
     renamed = view(
         written,
@@ -52,7 +52,7 @@ def client_for(model: Model | None, written: Any) -> ChosenClient:
         _resolved_model=None,
         _model_info=_model_info.for_sending(model, _own_info(written)),
     )
-    return ChosenClient.renamed(renamed, model)
+    return ChosenClient.renamed(renamed, model, over_http=over_http(written))
 
 
 def view(original: T, **attributes: Any) -> T:
@@ -76,7 +76,7 @@ def wraps_another(client: object) -> bool:
     return wire_of(client) is None and any(isinstance(item, ChatCompletionClient) for item in held)
 
 
-def on_wire(client: object) -> bool:
+def over_http(client: object) -> bool:
     """Whether something below this client is sure to count its calls."""
     return wire_of(client) is not None or wraps_another(client)
 

@@ -20,7 +20,18 @@ from autogen_core.models import (
 from pydantic import TypeAdapter
 
 from rolecast import Model
-from rolecast.plugin import Answer, ClientExchange, Instructions, Message, Outcome, Prompt, Request, ToolRequest, Usage
+from rolecast.plugin import (
+    Answer,
+    ChosenClient,
+    ClientExchange,
+    Instructions,
+    Message,
+    Outcome,
+    Prompt,
+    Request,
+    ToolRequest,
+    Usage,
+)
 from rolecast_autogen import _clients
 
 sending: ContextVar[object] = ContextVar("rolecast_autogen_sending", default=None)
@@ -33,38 +44,33 @@ class AutoGenExchange(ClientExchange):
     def __init__(self, written: Any, messages: Sequence[LLMMessage], options: dict[str, Any], *, streaming: bool):
         super().__init__(streaming=streaming)
         self._written, self._written_messages, self._written_options = written, messages, options
-        self._client, self._messages, self._options = written, messages, options
+        self._messages, self._options = messages, options
         self._keeps_totals = False
-        self._limit_name: str | None = None
 
-    def aim(self, model: Model | None) -> Request:
+    def pick(self, model: Model | None) -> ChosenClient:
         chosen = _clients.client_for(model, self._written)
-        self._client = chosen.client
+        client, wire = chosen.client, _clients.wire_of(chosen.client)
         self._messages, self._options = self._written_messages, self._written_options
-        self._keeps_totals = model is not None and model.instance is None and self._client is not self._written
-        if type(self._client) is not type(self._written):
-            self._options = _portable(self._options, chat=_clients.wire_of(self._client) == "chat")
-        if model is not None and _clients.wire_of(self._client):
-            self._messages = _fitted(self._messages, self._client._model_info["family"])
-        settings = {**getattr(self._client, "_create_args", {}), **self._options.get("extra_create_args", {})}
-        request = self.describe(
-            self._client,
-            model,
-            on_wire=_clients.on_wire(self._client),
-            swapped=chosen.swapped,
-            max_output_tokens=_clients.output_bound(settings),
-        )
-        request.provider = request.provider or _clients.provider_of(self._client)
-        # A client may refuse an argument that it doesn't know, so only a limit that it has is lowered.
-        self._limit_name = next((name for name in ("max_completion_tokens", "max_tokens") if settings.get(name)), None)
-        request.can_limit = self._limit_name is not None
+        self._keeps_totals = model is not None and model.instance is None and client is not self._written
+        if type(client) is not type(self._written):
+            self._options = _portable(self._options, chat=wire == "chat")
+        if model is not None and wire:
+            self._messages = _fitted(self._messages, client._model_info["family"])
+        return chosen
+
+    def describe(self, model: Model | None) -> Request:
+        request = super().describe(model)
+        request.provider = request.provider or _clients.provider_of(self.chosen.client)
+        request.max_output_tokens = _clients.output_bound(self._create_args())
+        request.can_limit = self._limit_name() is not None
         return request
 
-    def _to_send(self) -> dict[str, Any]:
-        if self.output_limit is None:
-            return self._options
-        extra = {**self._options.get("extra_create_args", {}), self._limit_name: self.output_limit}
-        return self._options | {"extra_create_args": extra}
+    def _create_args(self) -> dict[str, Any]:
+        return {**getattr(self.chosen.client, "_create_args", {}), **self._options.get("extra_create_args", {})}
+
+    def _limit_name(self) -> str | None:
+        """A client may refuse an argument that it doesn't know, so only a limit that it has is lowered."""
+        return next(filter(self._create_args().get, ("max_completion_tokens", "max_tokens")), None)
 
     def written_model(self) -> str:
         return Model(self._written).name
@@ -76,19 +82,24 @@ class AutoGenExchange(ClientExchange):
         return Instructions.read(messages, tools)
 
     async def asend(self) -> Outcome[Any]:
-        token = sending.set(self._client)
+        token = sending.set(self.chosen.client)
         try:
             return await super().asend()
         finally:
             sending.reset(token)
 
     def call(self) -> Any:
-        return self._client.create(self._messages, **self._to_send())
+        client, options = self.chosen.client, self._options
+        if self.output_limit is not None:
+            extra = {**options.get("extra_create_args", {}), self._limit_name(): self.output_limit}
+            options = options | {"extra_create_args": extra}
+        return (client.create_stream if self.streaming else client.create)(self._messages, **options)
 
-    def stream(self) -> Any:
-        return self._client.create_stream(self._messages, **self._to_send())
+    def ends(self, item: Any) -> bool:
+        return isinstance(item, CreateResult)
 
-    def answer_in(self, item: Any) -> Answer | None:
+    def answer_of(self, items: list[Any]) -> Answer | None:
+        item = items[-1]
         if not isinstance(item, CreateResult):
             return None
         usage = Usage(item.usage.prompt_tokens or 0, item.usage.completion_tokens or 0)
@@ -100,9 +111,11 @@ class AutoGenExchange(ClientExchange):
             reply=lambda: _said(item.content),
         )
 
-    def received(self, item: Any) -> None:
-        if self._keeps_totals:
+    def counted(self, item: Any) -> Any:
+        """Keep `total_usage()` and `actual_usage()` of the agent's own client counting. Returns the item."""
+        if self._keeps_totals and isinstance(item, CreateResult):
             _add_to_totals(self._written, item.usage)
+        return item
 
     def prompt(self) -> Prompt:
         options = _as_data(self._written_options)
@@ -169,7 +182,6 @@ def _fitted(messages: Sequence[LLMMessage], family: str) -> Sequence[LLMMessage]
 
 
 def _add_to_totals(client: Any, usage: RequestUsage) -> None:
-    """Keep `total_usage()` and `actual_usage()` of the agent's own client counting."""
     for name in ("_total_usage", "_actual_usage"):
         if isinstance(before := getattr(client, name, None), RequestUsage):
             prompt = before.prompt_tokens + (usage.prompt_tokens or 0)

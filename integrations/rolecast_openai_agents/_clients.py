@@ -27,6 +27,10 @@ def wire_of(client: object) -> Wire | None:
     return "responses" if over_http else None
 
 
+def as_it_is(client: object) -> ChosenClient:
+    return ChosenClient(client, over_http=wire_of(client) is not None)
+
+
 def client_for(model: Model, written: Callable[[], agents.Model], *, needs_responses: bool) -> ChosenClient:
     check_model(model)
     endpoint = model.endpoint()
@@ -38,13 +42,14 @@ def client_for(model: Model, written: Callable[[], agents.Model], *, needs_respo
         own = None
     if endpoint is None:
         same = type(own) is type(model.instance) and _address(own) == _address(model.instance)
-        return ChosenClient(model.instance, foreign=not same)
+        return as_it_is(model.instance)._replace(foreign=not same)
     responses = needs_responses or own is None or isinstance(own, OpenAIResponsesModel)
     wire = _wire_for(endpoint, prefer_responses=responses, needs_responses=needs_responses)
     if wire_of(own) == wire:
         return _renamed(own, model)
     build = OpenAIResponsesModel if wire == "responses" else OpenAIChatCompletionsModel
-    return ChosenClient(build(model.id, _connection(asyncio.get_running_loop(), endpoint.base_url)), foreign=True)
+    client = build(model.id, _connection(asyncio.get_running_loop(), endpoint.base_url))
+    return ChosenClient(client, over_http=True, foreign=True)
 
 
 def _wire_for(endpoint: Endpoint, *, prefer_responses: bool, needs_responses: bool) -> Wire:
@@ -60,13 +65,13 @@ def _address(client: object) -> object:
 def _renamed(written: Any, model: Model) -> ChosenClient:
     """The wire would set the name too, but the SDK also writes messages and picks settings by it."""
     if isinstance(written, OpenAIResponsesWSModel):  # The wire can't set a candidate's params on a WebSocket.
-        return ChosenClient(OpenAIResponsesModel(model.id, written._client))
+        return ChosenClient(OpenAIResponsesModel(model.id, written._client), over_http=True)
     name = getattr(written, "model", None)
     if wire_of(written) is None and (not isinstance(name, str) or "/" in name):  # LiteLLM routes by the prefix.
-        return ChosenClient(written, swapped=False)
+        return ChosenClient(written, over_http=False, needs_wire=True)
     twin = copy.copy(written)
     twin.model, twin._model_is_explicit = model.id, True
-    return ChosenClient.renamed(twin, model)
+    return ChosenClient.renamed(twin, model, over_http=wire_of(twin) is not None)
 
 
 @functools.lru_cache(maxsize=32)

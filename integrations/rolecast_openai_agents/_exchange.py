@@ -51,12 +51,11 @@ class AgentsExchange(ClientExchange):
         super().__init__(streaming=streaming)
         self.asked_models: list[agents.Model] = []
         self._turn, self._arguments = turn, turn.arguments
-        self._client: Any = None
 
-    def aim(self, model: Model | None) -> Request:
+    def pick(self, model: Model | None) -> ChosenClient:
         turn = self._turn
         if model is None:
-            chosen, self._arguments = ChosenClient(turn.written()), turn.arguments
+            chosen, self._arguments = _clients.as_it_is(turn.written()), turn.arguments
             if current_model(turn.role) and isinstance(name := getattr(chosen.client, "model", None), str):
                 self._arguments = _fitted(turn, name, chosen)  # Its own settings were left out, for a swap.
         else:
@@ -68,24 +67,14 @@ class AgentsExchange(ClientExchange):
                     "through Chat Completions. Give that agent its own list of models, as in models={role: [...]}."
                 )
             self._arguments = _fitted(turn, model.id if model.instance is None else None, chosen)
-        self._client = chosen.client
         self.asked_models.append(chosen.client)
-        stateful = any(map(self._arguments.get, _ON_THE_SERVER))
-        request = self.describe(
-            chosen.client,
-            model,
-            on_wire=_clients.wire_of(chosen.client) is not None,
-            swapped=chosen.swapped,
-            max_output_tokens=self._arguments["model_settings"].max_tokens,
-        )
+        return chosen
+
+    def describe(self, model: Model | None) -> Request:
+        request, stateful = super().describe(model), any(map(self._arguments.get, _ON_THE_SERVER))
+        request.max_output_tokens = self._arguments["model_settings"].max_tokens
         request.can_limit, request.unbounded_input = not stateful, stateful
         return request
-
-    def _to_send(self) -> dict[str, Any]:
-        if self.output_limit is None:
-            return self._arguments
-        settings = dataclasses.replace(self._arguments["model_settings"], max_tokens=self.output_limit)
-        return self._arguments | {"model_settings": settings}
 
     def written_model(self) -> str | None:
         name = getattr(self._turn.named, "model", self._turn.named)
@@ -97,16 +86,22 @@ class AgentsExchange(ClientExchange):
         return Instructions.read([{"role": "system", "content": arguments["system_instructions"]}], tools)
 
     def call(self) -> Any:
-        return self._client.get_response(**self._to_send())
-
-    def stream(self) -> Any:
+        client, arguments = self.chosen.client, self._arguments
+        if self.output_limit is not None:
+            settings = dataclasses.replace(arguments["model_settings"], max_tokens=self.output_limit)
+            arguments = arguments | {"model_settings": settings}
+        if not self.streaming:
+            return client.get_response(**arguments)
         # As the SDK passes them, since a custom model may name its parameters otherwise.
-        arguments = self._to_send()
         keywords = {name: value for name, value in arguments.items() if name not in _POSITIONAL}
-        return self._client.stream_response(*(arguments[name] for name in _POSITIONAL), **keywords)
+        return client.stream_response(*(arguments[name] for name in _POSITIONAL), **keywords)
 
-    def answer_in(self, item: Any) -> Answer | None:
-        if self.streaming and item.type not in _LAST_EVENTS:
+    def ends(self, item: Any) -> bool:
+        return item.type in _LAST_EVENTS
+
+    def answer_of(self, items: list[Any]) -> Answer | None:
+        item = next(filter(self.ends, reversed(items)), None) if self.streaming else items[0]
+        if item is None:
             return None
         response = item.response if self.streaming else item
         usage, limit = _usage(response.usage), self._arguments["model_settings"].max_tokens

@@ -17,7 +17,8 @@ from langchain_core import exceptions as langchain_errors
 from langchain_core.language_models import BaseChatModel
 
 from rolecast import CallRefused
-from rolecast.plugin import ClientExchange, ErrorResponse, fault_of, redact
+from rolecast._engine.calls.choice import Choice
+from rolecast.plugin import ChosenClient, ClientExchange, ErrorResponse, fault_of, redact
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import route_of
 from rolecast_http._sender import Sender
@@ -96,6 +97,12 @@ def on_the_wire(sent):
         return exchange.send()
 
 
+def sent_by(exchange):
+    choice = Choice("agent", None, None, False, exchange.prompt, None, print)
+    exchange.chosen, exchange.choice, exchange.scope = exchange.pick(None), choice, None
+    return asyncio.run(exchange.asend()) if exchange.is_async else exchange.send()
+
+
 def in_langgraph(error):
     class Failing(BaseChatModel):
         _llm_type = "failing"
@@ -103,19 +110,22 @@ def in_langgraph(error):
         def _generate(self, messages, stop=None, **kwargs):
             raise error
 
-    return LangChainExchange(ChatCall(Failing(), [], None, {}), None, is_async=False, streaming=False).send()
+    return sent_by(LangChainExchange(ChatCall(Failing(), [], None, {}), None, is_async=False, streaming=False))
 
 
 def in_an_async_client(error):
     """As AutoGen's and the Agents SDK's calls go."""
 
     class Failing(ClientExchange):
-        aim = stream = answer_in = chars_in = codec = asked = None
+        answer_of = ends = chars_in = None
+
+        def pick(self, model):
+            return ChosenClient(None, over_http=False)
 
         async def call(self):
             raise error
 
-    return asyncio.run(Failing(streaming=False).asend())
+    return sent_by(Failing(streaming=False))
 
 
 FRAMEWORKS = [in_langgraph, in_an_async_client]

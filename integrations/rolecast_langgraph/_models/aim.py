@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
@@ -14,8 +14,9 @@ from rolecast_langgraph._models.formats import family
 from rolecast_langgraph._models.messages import ReplyConverter, suits_any_provider, translated, with_thoughts
 
 
-@dataclass(slots=True)
-class ChatCall:
+class ChatCall(NamedTuple):
+    """The arguments of a chat model's `_generate` or `_stream`."""
+
     llm: BaseChatModel
     messages: list[BaseMessage]
     stop: list[str] | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_to_dict, messages_from_dict
@@ -12,13 +11,12 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic_core import to_json
 
 from rolecast.plugin import Answer, Usage
-from rolecast_langgraph._models.dialogue import reply_of
 
 _VERSION = 1
 _STOP_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
-def answer_of(result: ChatResult, *, streamed: bool = False, complete: bool = True) -> Answer:
+def answer_of(result: ChatResult, *, streamed: bool) -> Answer:
     """`result` holds the choices of a reply or, if `streamed`, its chunks."""
     messages = [generation.message for generation in result.generations]
     reports = [report for message in messages if (report := getattr(message, "usage_metadata", None))]
@@ -27,19 +25,17 @@ def answer_of(result: ChatResult, *, streamed: bool = False, complete: bool = Tr
         total = add_usage(total, report)
     metadata = (generation.message.response_metadata for generation in result.generations)
     return Answer(
-        usage=(_usage(total) or _legacy_usage(result.llm_output or {})) if complete else None,
-        payload=(lambda: _payload(result)) if complete else None,
+        usage=_usage(total) or _legacy_usage(result.llm_output or {}),
         model=next((name for one in metadata if (name := one.get("model_name"))), None),
-        output_chars=sum(map(_length, messages)),
+        output_chars=sum(map(length, messages)),
         messages=lambda: [{"role": "assistant", "content": "".join(message.text for message in messages)}],
-        reply=lambda: reply_of(result.generations, streamed=streamed),
-        cut_off=any(map(_is_cut_off, result.generations)),
+        cut_off=any(stop_reasons(generation) & {"length", "max_tokens"} for generation in result.generations),
     )
 
 
-def _is_cut_off(generation: ChatGeneration) -> bool:
+def stop_reasons(generation: ChatGeneration) -> set[str]:
     facts = (generation.generation_info or {}) | generation.message.response_metadata
-    return any(str(facts.get(key)).lower() in ("length", "max_tokens") for key in _STOP_REASONS)
+    return {str(facts[key]).lower() for key in _STOP_REASONS if facts.get(key)}
 
 
 def _usage(report: Any) -> Usage | None:
@@ -64,12 +60,12 @@ def _legacy_usage(output: dict[str, Any]) -> Usage | None:
     return Usage(counts["prompt_tokens"] or 0, counts.get("completion_tokens") or 0)
 
 
-def _length(message: BaseMessage) -> int:
+def length(message: BaseMessage) -> int:
     calls = getattr(message, "tool_call_chunks", None) or getattr(message, "tool_calls", ())
     return len(message.text) + sum(len(str(call["args"] or "")) for call in calls)
 
 
-def _payload(result: ChatResult) -> bytes | None:
+def payload_of(result: ChatResult) -> bytes | None:
     generations = [[_stored(one.message), _without_headers(one.generation_info)] for one in result.generations]
     data = {"version": _VERSION, "generations": generations, "output": _without_headers(result.llm_output)}
     try:
@@ -107,9 +103,9 @@ def replayed(payload: bytes) -> ChatResult:
     return ChatResult(generations=generations, llm_output=data["output"])
 
 
-def as_chunks(result: ChatResult) -> Sequence[ChatGenerationChunk]:
+def as_chunk(result: ChatResult) -> ChatGenerationChunk:
     """A whole reply as a stream of one chunk."""
     generation = result.generations[0]
     fields = {name: value for name, value in vars(generation.message).items() if name in AIMessage.model_fields}
     message = AIMessageChunk(**{**fields, "type": "AIMessageChunk"}, chunk_position="last")
-    return [ChatGenerationChunk(message=message, generation_info=generation.generation_info)]
+    return ChatGenerationChunk(message=message, generation_info=generation.generation_info)

@@ -31,16 +31,10 @@ def prompt_of(call: ChatCall) -> Prompt:
     )
 
 
-def tool_names(call: ChatCall) -> list[str]:
-    """Those of `prompt_of`, which takes longer."""
-    tools = call_options.read(call.llm, call.kwargs).tools
-    return [function["name"] for tool in tools for function in _functions(tool) if function]
-
-
-def reply_of(generations: Sequence[ChatGeneration], *, streamed: bool) -> Message:
-    """From a reply's choices or, if `streamed`, its chunks."""
-    first, *others = [generation.message for generation in generations] or [AIMessage("")]
-    return _message(first + others if streamed and others and isinstance(first, AIMessageChunk) else first)
+def reply_of(parts: Sequence[ChatGeneration]) -> Message:
+    """From a reply's first choice, or a stream's chunks."""
+    first, *others = [part.message for part in parts] or [AIMessage("")]
+    return _message(first + others if others and isinstance(first, AIMessageChunk) else first)
 
 
 def _message(message: BaseMessage) -> Message:

@@ -21,6 +21,7 @@ from rolecast import plugin
 from rolecast.plugin import Patches
 from rolecast_langgraph._models import call_options, formats
 from rolecast_langgraph._models.aim import ChatCall
+from rolecast_langgraph._models.answers import as_chunk
 from rolecast_langgraph._models.exchange import LangChainExchange
 from rolecast_langgraph._models.fallbacks import unless_fallback
 
@@ -117,66 +118,90 @@ class _Sender:
 
     def __init__(self, llm: BaseChatModel) -> None:
         self._llm = llm
-        self._exchange: LangChainExchange | None = None
+        self._streamer: BaseChatModel | None = None
+        """The model whose own chunks the agent is getting."""
 
     def _generate(self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
-        return self._perform(ChatCall(self._llm, messages, stop, kwargs), run_manager, streaming=False)
+        call = ChatCall(self._llm, messages, stop, kwargs)
+        exchange = LangChainExchange(call, run_manager, is_async=False, streaming=False)
+        return exchange.whole(self._perform(exchange, call))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        result: ChatResult = await self._aperform(
-            ChatCall(self._llm, messages, stop, kwargs), run_manager, streaming=False
-        )
-        return result
+        call = ChatCall(self._llm, messages, stop, kwargs)
+        exchange = LangChainExchange(call, run_manager, is_async=True, streaming=False)
+        return exchange.whole(await self._aperform(exchange, call))
 
     def _stream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        yield from self._perform(ChatCall(self._llm, messages, stop, kwargs), run_manager, streaming=True)
+        call = ChatCall(self._llm, messages, stop, kwargs)
+        exchange = LangChainExchange(call, run_manager, is_async=False, streaming=True)
+        response, texts = self._perform(exchange, call), []
+        if not exchange.streaming:
+            yield as_chunk(exchange.whole(response))
+            return
+        self._streamer = exchange.chosen.client
+        try:
+            for chunk in response:
+                texts.append(chunk.text)
+                yield exchange.chunk(chunk)
+        finally:
+            if close := getattr(response, "close", None):
+                close()
+        yield from exchange.last_chunks(texts)
 
     async def _astream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        chunks = await self._aperform(ChatCall(self._llm, messages, stop, kwargs), run_manager, streaming=True)
+        call = ChatCall(self._llm, messages, stop, kwargs)
+        exchange = LangChainExchange(call, run_manager, is_async=True, streaming=True)
+        response, texts = await self._aperform(exchange, call), []
+        if not exchange.streaming:
+            yield as_chunk(exchange.whole(response))
+            return
+        self._streamer = exchange.chosen.client
         try:
-            async for chunk in chunks:
-                yield chunk
+            async for chunk in response:
+                texts.append(chunk.text)
+                yield exchange.chunk(chunk)
         finally:
-            if close := getattr(chunks, "aclose", None):
+            if close := getattr(response, "aclose", None):
                 await close()
+        for chunk in exchange.last_chunks(texts):
+            yield chunk
 
-    def _perform(self, call: ChatCall, run_manager: Any, *, streaming: bool) -> Any:
-        exchange = self._exchange = LangChainExchange(call, run_manager, is_async=False, streaming=streaming)
+    def _perform(self, exchange: LangChainExchange, call: ChatCall) -> Any:
         if not plugin.active():
-            _report_stray(call, is_async=False)
-            return exchange.untouched()
+            return _outside_any_run(exchange, call)
         with unless_fallback(self._llm):
             return plugin.perform(exchange)
 
-    async def _aperform(self, call: ChatCall, run_manager: Any, *, streaming: bool) -> Any:
-        exchange = self._exchange = LangChainExchange(call, run_manager, is_async=True, streaming=streaming)
+    async def _aperform(self, exchange: LangChainExchange, call: ChatCall) -> Any:
         if not plugin.active():
-            _report_stray(call, is_async=True)
-            return exchange.untouched() if streaming else await exchange.untouched()
+            response = _outside_any_run(exchange, call)
+            return response if exchange.streaming else await response
         with unless_fallback(self._llm):
             return await plugin.aperform(exchange)
 
     # Whether a stream must end in a finish reason is for the model that sent it to say.
 
     def _requires_finish_signal(self) -> bool:
-        exchange = self._exchange
-        return exchange is not None and exchange.streams and exchange.answering._requires_finish_signal()
+        return self._streamer is not None and self._streamer._requires_finish_signal()
 
     def _raise_if_stream_incomplete(self, chunks: list[ChatGenerationChunk]) -> None:
-        if self._exchange is not None and self._exchange.streams:
-            self._exchange.answering._raise_if_stream_incomplete(chunks)
+        if self._streamer is not None:
+            self._streamer._raise_if_stream_incomplete(chunks)
 
     def _raise_if_finish_event_incomplete(self, event: Any) -> None:
-        if self._exchange is not None and self._exchange.streams:
-            self._exchange.answering._raise_if_finish_event_incomplete(event)
+        if self._streamer is not None:
+            self._streamer._raise_if_finish_event_incomplete(event)
 
 
-def _report_stray(call: ChatCall, *, is_async: bool) -> None:
-    if plugin.searching() and formats.wire_of(call.llm, call.kwargs, is_async) is None:  # The wire reports its own.
+def _outside_any_run(exchange: LangChainExchange, call: ChatCall) -> Any:
+    """What the model's own method returns. A search that is running hears of the call."""
+    exchange.chosen = exchange.pick(None)
+    if not exchange.chosen.over_http:  # The wire reports its own.
         plugin.report_stray_call(f"{type(call.llm).__name__} ({formats.model_name(call.llm)})")
+    return exchange.call()

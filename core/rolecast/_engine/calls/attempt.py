@@ -13,18 +13,16 @@ from typing import Any
 
 from rolecast._engine.calls.billing import Costing, cost_of, terms_of
 from rolecast._engine.calls.broker import Bill, CachedCall, Quote, Reservation
+from rolecast._engine.calls.choice import Choice
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
 from rolecast._engine.calls.exchange import Answer, Fault, FaultKind, Request
 from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.listener import CallEnded
 from rolecast._engine.calls.pricing import Tariff
 from rolecast._engine.calls.prompt_text import SentPrompt, prompt_text
 from rolecast._engine.calls.redaction import short_line
-from rolecast._engine.calls.scope import Route, Scope
-from rolecast._engine.domain.dialogue import Message, Prompt
-from rolecast._engine.domain.models import Model
+from rolecast._engine.calls.scope import Scope
+from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.records import Call, Usage, Verdict
-from rolecast._engine.domain.role_patterns import Instructions
 from rolecast._util.errors import CallRefused
 
 _CHARS_PER_TOKEN = 4
@@ -33,44 +31,49 @@ _OUTGROWN = "The answer was longer than the {:,} tokens that the budget had give
 _NEARLY = 0.9  # An answer that is cut well below our limit has met the model's own.
 _END_TOKENS = 2  # Some servers count a token or two beyond the limit. One that is far beyond didn't keep it.
 _closing = threading.RLock()
-HTTP_IS_SEEN: dict[str, bool] = {}
-"""By `AimedCall.client`, whether the calls of a framework's client have turned out to be counted further down."""
 
 
 @dataclass(slots=True)
-class AimedCall:
-    """A call, pointed at one model."""
+class Waiter:
+    """The thread or task that made a call, and waits for its answer."""
 
     scope: Scope
-    role: str
-    route: Route | None
-    model: Model | None
-    request: Request
-    tariff: Tariff | None
-    started: float
+    task: int | None
+    """None when waiting blocks the whole thread."""
     caller: Hashable
-    ended: CallEnded | None
-    can_fail_over: bool
-    key: bytes | None = None
-    prompt: Callable[[], Prompt | None] | None = None
-    """As the agent's own client had it."""
-    unmarked: Instructions | None = None
-    """Its instructions, if they were read and no pattern matched."""
-    waited_for_prefix: bool = False
-    outgrew: int = 0
-    """The output limit of ours that cut its last answer."""
-    sent: float = math.inf
-    _text: bytes | None = None
-    _billed_at: Tariff | None = None
+    """As in `Timing`."""
+    started: float
+    sending: bool = False
+    cancelled: bool = False
+    """It waits no more: learn the bill of what was sent, and send nothing else."""
 
-    @property
-    def lane(self) -> str:
-        return f"{self.request.endpoint} {self.request.model}"
+
+class ModelCall:
+    """A call to one model, over all its attempts."""
+
+    def __init__(self, waiter: Waiter, choice: Choice, role: str, request: Request) -> None:
+        scope, model = waiter.scope, choice.model
+        self.waiter, self.scope, self.choice = waiter, scope, choice
+        self.role, self.model, self.request = role, model, request
+        self.label = model.label if model else request.model
+        self.target = f"{request.endpoint} {request.model}"
+        """The endpoint and the model, which is what providers limit and cache by."""
+        self.tariff = scope.run.prices.find(model, request.model, request.provider)
+        purpose = scope.run.supervisor.purpose
+        self.purpose = "scoring" if scope.scoring and purpose != "selector" else purpose
+        self.key: bytes | None = None
+        self.waited_for_prefix = False
+        self.outgrew = 0
+        """The output limit of ours that cut its last answer."""
+        self.sent = math.inf
+        self._ended = scope.run.listener.call_began(scope.run.attributes, in_trial=scope.run.is_trial)
+        self._text: bytes | None = None
+        self._billed_at: Tariff | None = None
 
     @property
     def client(self) -> str:
         """Calls that agree in this go the same way, and are expected to be of like length within a role."""
-        return f"{self.lane} {self.request.settings}"
+        return f"{self.target} {self.request.settings}"
 
     @property
     def text(self) -> bytes:
@@ -79,15 +82,6 @@ class AimedCall:
             request = self.request
             self._text = prompt_text(request) if request.kind == "chat" and not request.hidden_input else b""
         return self._text
-
-    @property
-    def label(self) -> str:
-        return self.model.label if self.model else self.request.model
-
-    @property
-    def purpose(self) -> str:
-        purpose = self.scope.run.supervisor.purpose
-        return "scoring" if self.scope.scoring and purpose != "selector" else purpose
 
     def quote(self) -> Quote | None:
         request, tariff = self.request, self.tariff
@@ -114,20 +108,24 @@ class AimedCall:
         now = self.scope.run.supervisor.clock()
         if call.error and timed:  # An attempt that is made again is no step of the run.
             call = self._read(call, None)
-        self.scope.run.record(call, Timing(self.started, now, call.latency, self.caller) if timed else None)
-        if self.unmarked and (kept := self.scope.run.supervisor.unmarked) is not None:
-            kept.append((self.unmarked, call))
+        self.scope.run.record(
+            call, Timing(self.waiter.started, now, call.latency, self.waiter.caller) if timed else None
+        )
+        if self.choice.unmarked and (kept := self.scope.run.supervisor.unmarked) is not None:
+            kept.append((self.choice.unmarked, call))
         if self.scope.run.cold_prefixes and not (call.error or call.estimated):
             self._report_prompt(call, self.scope.run.cold_prefixes, now)
-        if self.ended is not None:
-            self.ended(call, self.request, answer, now - self.started, error_type)
+        if self._ended is not None:
+            self._ended(call, self.request, answer, now - self.waiter.started, error_type)
 
     def _report_prompt(self, call: Call, cold_prefixes: ColdPrefixes, now: float) -> None:
         run = self.scope.run
-        cold_prefixes.billed(self.lane, call.usage, waited=self.waited_for_prefix)
+        cold_prefixes.billed(self.target, call.usage, waited=self.waited_for_prefix)
         if run.is_trial and not call.scoring and call.usage.input and self.text:
             rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
-            run.supervisor.prompted(SentPrompt(call, self.lane, self.text, rates, self.started, now, self.sent))
+            run.supervisor.prompted(
+                SentPrompt(call, self.target, self.text, rates, self.waiter.started, now, self.sent)
+            )
 
     def costing(self, answer: Answer, usage: Usage) -> Costing:
         costing = cost_of(answer, usage, self.request, self.tariff, self.scope.run.prices)
@@ -145,7 +143,7 @@ class AimedCall:
         more_than_tokens = self.tariff is None or usage != entry.usage or today != self.tariff.cost(usage)
         reprice = given or entry.cost is None or (entry.outdated and more_than_tokens)
         cost = today if reprice and today is not None else entry.cost
-        call = self.call(usage, cost, 0.0, entry.latency, entry.estimated, cached=True)
+        call = self.new_record(usage, cost, 0.0, entry.latency, entry.estimated, cached=True)
         self.record(self.described(call, answer) if answer else call, None)
 
     def described(self, call: Call, answer: Answer) -> Call:
@@ -157,11 +155,11 @@ class AimedCall:
         return self._read(call, answer.reply) if answer.reply else call
 
     def _read(self, call: Call, reply: Callable[[], Message] | None) -> Call:
-        if self.prompt is None or call.scoring:
+        if call.scoring:
             return call
-        return self.scope.run.supervisor.read_call(call, self.prompt, reply)
+        return self.scope.run.supervisor.read_call(call, self.choice.prompt, reply)
 
-    def call(
+    def new_record(
         self,
         usage: Usage,
         cost: float | None,
@@ -194,31 +192,18 @@ class AimedCall:
 
 
 class Attempt:
-    """Settles exactly once. For a stream it is also the `OpenStream`."""
+    """One sending of a request, which is settled exactly once. For a stream it is also the `OpenStream`."""
 
-    __slots__ = (
-        "_closed",
-        "_read",
-        "_reservation",
-        "_sent",
-        "_written_off",
-        "aimed",
-        "handed_over",
-        "inner_fault",
-        "so_far",
-    )
-
-    def __init__(self, aimed: AimedCall, reservation: Reservation | None) -> None:
-        self.aimed = aimed
+    def __init__(self, call: ModelCall, reservation: Reservation | None, sent: float | None = None) -> None:
+        self._call = call
         self.so_far: Callable[[], Answer] | None = None
-        self.handed_over = False
-        self.inner_fault: Fault[Any] | None = None
         self._reservation = reservation
-        self._sent = aimed.scope.run.supervisor.clock()
+        self._run = call.scope.run
+        self._sent = self._run.supervisor.clock() if sent is None else sent
         self._closed = False
         self._read = (-1, 0.0)
         self._written_off: float | None = None
-        aimed.scope.run.open_attempts.add(self)
+        self._run.open_attempts.add(self)
 
     @property
     def limit(self) -> int:
@@ -232,7 +217,7 @@ class Attempt:
 
     def report_if_unread(self, seconds: float) -> None:
         """An agent may open several streams before it reads any, and then none can wait for another to end."""
-        broker, reservation, now = self.aimed.scope.run.broker, self._reservation, time.monotonic()
+        broker, reservation, now = self._run.broker, self._reservation, time.monotonic()
         if self.so_far is None or broker is None or reservation is None or self._closed:
             return
         if (chars := self.so_far().output_chars) != self._read[0]:
@@ -240,26 +225,18 @@ class Attempt:
         elif now - self._read[1] >= seconds:
             broker.stall(reservation)
 
-    def hand_over(self) -> None:
-        """An exchange nested in this one does the counting."""
-        self.handed_over = HTTP_IS_SEEN[self.aimed.client] = True
-        self.release()
-
     def release(self, *, in_doubt: bool = False) -> None:
         """End it with nothing known to be billed. `in_doubt` keeps its reservation against the cap."""
         if self._close():
-            self._settle(Bill(self.aimed.purpose, confirmed=not in_doubt, cut_short=in_doubt))
+            self._settle(Bill(self._call.purpose, confirmed=not in_doubt, cut_short=in_doubt))
 
     def answered(self, answer: Answer) -> Future[None] | None:
         if not self._close():
             return self._correct(answer)
-        aimed = self.aimed
-        HTTP_IS_SEEN.setdefault(aimed.client, False)
-        call, entry = self._price(answer, complete=True)
-        stored = self._settle(self._bill(call, entry, confirmed=answer.usage is not None))
-        aimed.record(aimed.described(call, answer), answer)
-        if aimed.route and aimed.model:
-            aimed.route.report(aimed.model, healthy=True)
+        record, entry = self._price(answer, complete=True)
+        stored = self._settle(self._bill(record, entry, confirmed=answer.usage is not None))
+        self._call.record(self._call.described(record, answer), answer)
+        self._call.choice.report_health(True)
         return stored
 
     def is_outgrown(self, answer: Answer) -> bool:
@@ -268,7 +245,7 @@ class Attempt:
         if not limit or usage is None:
             return bool(limit) and answer.cut_off
         if answer.cut_off:
-            return usage.output >= _NEARLY * limit / self.aimed.request.choices
+            return usage.output >= _NEARLY * limit / self._call.request.choices
         return any(0 <= tokens - limit <= _END_TOKENS for tokens in (usage.output, usage.output - usage.reasoning))
 
     def superseded(self, wasted: Answer | None) -> None:
@@ -276,38 +253,39 @@ class Attempt:
         if wasted is None:
             self.release()
             return
-        aimed, outgrown = self.aimed, self.is_outgrown(wasted)
+        outgrown = self.is_outgrown(wasted)
         wasted.payload = None
         if not self._close():
             self._correct(wasted)
             return
         why = _OUTGROWN.format(self.limit) if outgrown else _STARVED
-        call, _ = self._price(wasted, complete=True, error=why, counts=not aimed.scope.run.is_trial)
-        self._settle(self._bill(call, None, confirmed=wasted.usage is not None)._replace(outgrown=outgrown))
-        aimed.record(call, wasted, timed=False, error_type="output_limit")
+        record, _ = self._price(wasted, complete=True, error=why, counts=not self._run.is_trial)
+        self._settle(self._bill(record, None, confirmed=wasted.usage is not None)._replace(outgrown=outgrown))
+        self._call.record(record, wasted, timed=False, error_type="output_limit")
         if outgrown:
-            aimed.outgrew = self.limit
-            aimed.scope.run.supervisor.wasted(call.latency)
+            self._call.outgrew = self.limit
+            self._run.supervisor.wasted(record.latency)
 
     def faulted(self, fault: Fault[Any], *, last: bool, quiet: float) -> None:
         if not self._close():
             if self._written_off is not None and fault.billed is None and not fault.in_doubt:
                 estimate, self._written_off = self._written_off, None
-                self._settle(Bill(self.aimed.purpose, -estimate))
+                self._settle(Bill(self._call.purpose, -estimate))
             return
-        aimed = self.aimed
         counts = last and fault.kind == "rejected"
         if fault.billed is not None:
-            call, _ = self._price(fault.billed, complete=False, error=fault.message, counts=counts)
-            bill = self._bill(call, None, confirmed=fault.billed.usage is not None)._replace(cut_short=True)
+            record, _ = self._price(fault.billed, complete=False, error=fault.message, counts=counts)
+            bill = self._bill(record, None, confirmed=fault.billed.usage is not None)._replace(cut_short=True)
         else:
-            call = aimed.call(Usage(), 0.0, 0.0, aimed.scope.run.supervisor.clock() - self._sent, False, fault.message)
-            slow_down = quiet if fault.kind == "rate_limit" and aimed.scope.run.is_trial else None
-            bill = Bill(aimed.purpose, slow_down=slow_down, confirmed=not fault.in_doubt, cut_short=fault.in_doubt)
+            record = self._call.new_record(
+                Usage(), 0.0, 0.0, self._run.supervisor.clock() - self._sent, False, fault.message
+            )
+            slow_down = quiet if fault.kind == "rate_limit" and self._run.is_trial else None
+            bill = Bill(self._call.purpose, slow_down=slow_down, confirmed=not fault.in_doubt, cut_short=fault.in_doubt)
         self._settle(bill)
-        aimed.record(call, fault.billed, timed=last, error_type=fault.kind)
-        if aimed.route and aimed.model and fault.kind != "rejected":
-            aimed.route.report(aimed.model, healthy=False)
+        self._call.record(record, fault.billed, timed=last, error_type=fault.kind)
+        if fault.kind != "rejected":
+            self._call.choice.report_health(False)
 
     def write_off(self, why: str) -> None:
         """The answer won't be waited for. What was seen of it is spent, and the rest stays reserved."""
@@ -326,11 +304,11 @@ class Attempt:
             await asyncio.wrap_future(stored)
 
     def broke(self, so_far: Answer, message: str, kind: FaultKind = "outage") -> None:
-        aimed, message = self.aimed, short_line(message)
+        message = short_line(message)
         if self._cut_short(so_far, message, kind) is not None:
-            aimed.mark_failed(kind, message, cause="cut stream")
-            if aimed.route and aimed.model and kind != "rejected":
-                aimed.route.report(aimed.model, healthy=False)
+            self._call.mark_failed(kind, message, cause="cut stream")
+            if kind != "rejected":
+                self._call.choice.report_health(False)
 
     def abandon(self, so_far: Answer) -> None:
         self._cut_short(so_far, "The stream was closed before its end.", "abandoned")
@@ -339,32 +317,32 @@ class Attempt:
         """Part of the stream has been read, so it can't be sent again. A trial is run again, as after any cut."""
         if self.is_outgrown(answer):
             self.superseded(answer)
-            message = f"{self.aimed.label}: {_OUTGROWN.format(self.limit)} Raise the budget."
-            self.aimed.scope.run.supervisor.judge(Verdict("unavailable", "cut stream", message))
+            message = f"{self._call.label}: {_OUTGROWN.format(self.limit)} Raise the budget."
+            self._run.supervisor.judge(Verdict("unavailable", "cut stream", message))
             raise CallRefused(message)
 
     def _cut_short(self, so_far: Answer, message: str, error_type: str) -> float | None:
         if not self._close():
             return None
-        call, _ = self._price(so_far, complete=False, error=message)
-        self._settle(self._bill(call, None, confirmed=False)._replace(cut_short=True))
-        self.aimed.record(call, so_far, error_type=error_type)
-        return call.spent
+        record, _ = self._price(so_far, complete=False, error=message)
+        self._settle(self._bill(record, None, confirmed=False)._replace(cut_short=True))
+        self._call.record(record, so_far, error_type=error_type)
+        return record.spent
 
     def _correct(self, answer: Answer) -> Future[None] | None:
         """An answer that came after its write-off replaces the estimate in the bill, and is kept."""
         estimate, self._written_off = self._written_off, None
         if estimate is None:
             return None
-        call, entry = self._price(answer, complete=True)
-        bill = self._bill(call, entry, confirmed=answer.usage is not None)
-        return self._settle(bill._replace(spent=call.spent - estimate))
+        record, entry = self._price(answer, complete=True)
+        bill = self._bill(record, entry, confirmed=answer.usage is not None)
+        return self._settle(bill._replace(spent=record.spent - estimate))
 
     def _price(
         self, answer: Answer, *, complete: bool, error: str | None = None, counts: bool = True
     ) -> tuple[Call, CachedCall | None]:
-        aimed, request = self.aimed, self.aimed.request
-        latency = aimed.scope.run.supervisor.clock() - self._sent
+        request = self._call.request
+        latency = self._run.supervisor.clock() - self._sent
         usage, estimated = answer.usage, answer.usage is None or not complete
         if usage is None or estimated:
             usage = usage or Usage()
@@ -372,16 +350,16 @@ class Attempt:
                 input=usage.input or request.input_tokens() // _CHARS_PER_TOKEN,
                 output=max(usage.output, -(-answer.output_chars // _CHARS_PER_TOKEN)),
             )
-        cost, spent, _ = aimed.costing(answer, usage)
-        kept = complete and aimed.key and aimed.scope.run.supervisor.may_cache(aimed.key, answer)
+        cost, spent, _ = self._call.costing(answer, usage)
+        kept = complete and self._call.key and self._run.supervisor.may_cache(self._call.key, answer)
         payload = answer.payload() if kept and answer.payload else None
         entry = None if payload is None else CachedCall(payload, request.model, usage, cost, latency, estimated)
         cost = cost if counts else 0.0
-        return aimed.call(usage, cost, spent, latency, estimated, error, answered_by=answer.model), entry
+        return self._call.new_record(usage, cost, spent, latency, estimated, error, answered_by=answer.model), entry
 
-    def _bill(self, call: Call, entry: CachedCall | None, *, confirmed: bool) -> Bill:
-        key = self.aimed.key if entry else None
-        return Bill(self.aimed.purpose, call.spent, call.usage.output, key, entry, confirmed=confirmed)
+    def _bill(self, record: Call, entry: CachedCall | None, *, confirmed: bool) -> Bill:
+        key = self._call.key if entry else None
+        return Bill(self._call.purpose, record.spent, record.usage.output, key, entry, confirmed=confirmed)
 
     def _close(self) -> bool:
         with _closing:
@@ -389,7 +367,7 @@ class Attempt:
         return not was_closed
 
     def _settle(self, bill: Bill) -> Future[None] | None:
-        run, reservation = self.aimed.scope.run, self._reservation
+        run, reservation = self._run, self._reservation
         stored = (
             run.broker.settle(reservation, bill) if run.broker and (reservation or bill.spent or bill.entry) else None
         )

@@ -1,38 +1,58 @@
-"""The part of an exchange that is the same for every framework whose model clients are async."""
+"""Calls to a framework's model client.
+
+An adapter picks the client that suits the chosen model. If that sends HTTP which rolecast sees, its request is paid for
+on the wire. If not, it is paid for here, from the usage that the client reports.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
+import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Generator, Iterable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rolecast._engine.calls.attempt import Attempt, Waiter
+from rolecast._engine.calls.broker import Broker, CachedCall, Reservation
+from rolecast._engine.calls.choice import Choice
 from rolecast._engine.calls.client_faults import fault_of
-from rolecast._engine.calls.exchange import Answer, Exchange, OpenStream, Outcome, Reply, Request, Stream
-from rolecast._engine.calls.scope import Scope, current_scope, entered
+from rolecast._engine.calls.exchange import Answer, Exchange, Fault, OpenStream, Outcome, Reply, Request, Resend, Stream
+from rolecast._engine.calls.path import Payment
+from rolecast._engine.calls.scope import Scope, entered
+from rolecast._engine.calls.steps import Steps, send
 from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.records import Verdict
 from rolecast._util.errors import UsageError
 from rolecast._util.object_settings import settings_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+_END = object()
+_MEDIA = re.compile(r"'type': '(input_)?(image|audio|video|file|document|media)|\{'(data|image|document|video)': ")
+_http_is_seen: dict[str, bool] = {}
+"""By `ModelCall.client`, what has turned out for the clients whose adapter couldn't say."""
+
 
 class ChosenClient(NamedTuple):
     """The framework's client that serves a call."""
 
     client: Any
-    swapped: bool = True
-    """False if only the wire can complete the swap."""
+    over_http: bool
+    """It is known to send HTTP that rolecast sees."""
+    needs_wire: bool = False
+    """It reaches the model only if its request is rewritten on the wire."""
     foreign: bool = False
     """It shares no connection with the agent's own client, so it must get none of that one's headers and extras."""
 
     @classmethod
-    def renamed(cls, client: Any, model: Model) -> ChosenClient:
+    def renamed(cls, client: Any, model: Model, *, over_http: bool) -> ChosenClient:
         """The agent's own client under the model's name, which leaves the endpoint and the params to the wire."""
-        return cls(client, swapped=model.endpoint() is None and not model.params)
+        return cls(client, over_http, needs_wire=model.endpoint() is not None or bool(model.params))
 
     @staticmethod
     def check(model: Model, base: type, *, what: str, example: str) -> None:
@@ -49,158 +69,327 @@ class ChosenClient(NamedTuple):
 
 
 class ClientExchange(Exchange[Any]):
-    """A call to a framework's async client. The agent gets its result or, if `streaming`, an async generator.
+    """A call to a framework's client. Its response is the client's result or, if `streaming`, a generator of items.
 
-    A subclass chooses the client in `aim`, and returns `describe(...)`. Where the wire doesn't see the call, this
-    class tells outages from failures, meters the stream and keeps the answer for the cache.
+    The methods below deal in lists of items, and a whole result is a list of one.
     """
 
-    level = "framework"
+    chosen: ChosenClient
+    scope: Scope
+    choice: Choice
+    """These three are set by `call_client`, before each `send`."""
 
-    def __init__(self, *, streaming: bool) -> None:
-        self.streaming = streaming
+    def __init__(self, *, streaming: bool, is_async: bool = True) -> None:
+        self.streaming, self.is_async = streaming, is_async
         self.output_limit: int | None = None
         """The budget's, for a subclass whose request `can_limit` to pass to its client."""
-        self._on_wire = False
-        self._unchanged: Callable[[], bool] = lambda: False
+        self._settings: object = None
 
     @abstractmethod
-    def call(self) -> Awaitable[Any]:
-        """Make the call, as aimed."""
+    def pick(self, model: Model | None) -> ChosenClient:
+        """The client for a model, or the agent's own for None. Raises `UsageError` for a swap that can't be made."""
 
     @abstractmethod
-    def stream(self) -> AsyncIterator[Any]:
-        """Make the call, as aimed, for a stream."""
+    def call(self) -> Any:
+        """Call the chosen client, and return what it does: a result, an awaitable or a stream."""
 
     @abstractmethod
-    def answer_in(self, item: Any) -> Answer | None:
-        """The answer, for a whole result or a stream's last item. None for any other item."""
+    def answer_of(self, items: list[Any]) -> Answer | None:
+        """None for a stream that lacks its end."""
+
+    @abstractmethod
+    def ends(self, item: Any) -> bool:
+        """Whether a stream's item tells the agent that the reply is over."""
 
     @abstractmethod
     def chars_in(self, item: Any) -> int:
-        """How much text an earlier item of a stream adds."""
+        """How much text a stream's item adds."""
 
-    @abstractmethod
-    def codec(self) -> TypeAdapter[Any]:
-        """Of a list that holds the result, or the items of a stream."""
-
-    @abstractmethod
     def asked(self) -> Any:
-        """The call's arguments, as aimed, in a form that pydantic can write as JSON."""
+        """The call's arguments, in a form that pydantic can write as JSON. `describe` needs them."""
+        raise NotImplementedError
 
-    def describe(
-        self, client: object, model: Model | None, *, on_wire: bool, swapped: bool, max_output_tokens: int | None
-    ) -> Request:
-        """The request that `client` is about to get. The keywords are fields of `Request`."""
-        self._on_wire = on_wire
-        own_name = Model(client).name
+    def codec(self) -> TypeAdapter[Any]:
+        """Of a list of items. `dump` and `load` need it."""
+        raise NotImplementedError
+
+    def describe(self, model: Model | None) -> Request:
+        """The request that the chosen client is about to get. A subclass adds what it knows of output limits."""
+        from pydantic_core import to_jsonable_python
+
+        client = self.chosen.client
+        kind, own_name = type(client), Model(client).name
+        asked = functools.cache(lambda: to_jsonable_python(self.asked(), fallback=repr, bytes_mode="base64"))
 
         def fingerprint() -> bytes | None:
-            kind = type(client)
             if own_name == kind.__name__:  # A scripted client: its next answer depends on the calls that reach it.
                 return None
-            before = settings_of(vars(client))
-            self._unchanged = lambda: settings_of(vars(client)) == before
-            who = [kind.__module__, kind.__qualname__, model and model.label, before]
-            return json.dumps([who, self.streaming, self._asked_data()], sort_keys=True).encode()
+            self._settings = settings_of(vars(client))
+            who = [kind.__module__, kind.__qualname__, model and model.label, self._settings]
+            return json.dumps([who, self.streaming, asked()], sort_keys=True).encode()
 
         return Request(
             model=model.id if model and model.instance is None else own_name,
             provider=model.provider if model else None,
-            endpoint=type(client).__name__,
+            endpoint=kind.__name__,
             fingerprint=fingerprint,
-            input_tokens=lambda: len(json.dumps(self._asked_data(), ensure_ascii=False).encode(errors="replace")),
-            max_output_tokens=max_output_tokens,
-            swapped=swapped,
-            on_wire=on_wire,
-            messages=self._asked_data,
+            input_tokens=lambda: len(json.dumps(asked(), ensure_ascii=False).encode(errors="replace")),
+            messages=asked,
             stream=self.streaming,
         )
+
+    def dump(self, items: list[Any]) -> bytes | None:
+        """The payload for the cache, or None if it couldn't be replayed."""
+        # A hit would skip a change that the call made to its client, whose next answer may depend on it.
+        if settings_of(vars(self.chosen.client)) != self._settings:
+            return None
+        try:
+            payload = self.codec().dump_json(items, warnings=False)
+            self.load(payload)
+        except ValueError:
+            return None
+        return payload
+
+    def load(self, payload: bytes) -> list[Any]:
+        items: list[Any] = self.codec().validate_json(payload)
+        return items
+
+    def aim(self, model: Model | None) -> Request:
+        self.chosen = self.pick(model)
+        return self.describe(model)
 
     def limit_output(self, tokens: int | None) -> None:
         self.output_limit = tokens
 
-    async def asend(self) -> Outcome[Any]:
+    # A stream's first item is pulled at once, so that an outage can still be retried or fail over.
+
+    def send(self) -> Outcome[Any]:
+        reception = _Reception(self)
         try:
-            if not self.streaming:
-                result = await self.call()
-                return Reply(result, self._whole([result]) or Answer(None))
-            source = aiter(self.stream())
-            items = [await anext(source)]
-        except StopAsyncIteration:
-            return Reply(_one_by_one([]), Answer(None))
+            with entered(self.scope):
+                response = self.call()
+                if self.streaming:
+                    reception.add(next(response := iter(response), _END))
         except Exception as error:
-            if self._on_wire or (fault := fault_of(error)) is None:
-                raise
-            return fault
-        relay = functools.partial(self._relay, source, items, current_scope())
-        return Stream(relay, functools.partial(self._so_far, items))
+            return reception.fault(error)
+        return reception.outcome(response)
+
+    async def asend(self) -> Outcome[Any]:
+        reception = _Reception(self)
+        try:
+            with entered(self.scope):
+                if self.streaming:
+                    reception.add(await anext(response := aiter(self.call()), _END))
+                else:
+                    response = await self.call()
+        except Exception as error:
+            return reception.fault(error)
+        return reception.outcome(response)
 
     def replay(self, payload: bytes) -> Any:
-        items = self.codec().validate_json(payload)
-        return _one_by_one(items) if self.streaming else items[0]
+        return self._response_of(self.load(payload))
 
     def reread(self, payload: bytes) -> Answer | None:
-        return self._last_answer(self.codec().validate_json(payload))
+        return self.answer_of(self.load(payload))
+
+    def read(self, response: Any) -> tuple[Any, Message]:
+        return self._read(list(response) if self.streaming else [response])
 
     async def aread(self, response: Any) -> tuple[Any, Message]:
-        items = [item async for item in response] if self.streaming else [response]
-        answer = self._last_answer(items)
-        reply = answer.reply() if answer and answer.reply else Message("assistant")
-        return _one_by_one(items) if self.streaming else response, reply
+        return self._read([item async for item in response] if self.streaming else [response])
 
-    def received(self, item: Any) -> None:
-        """Hear of a whole result, or a stream's last item, that the client has just given."""
+    def _read(self, items: list[Any]) -> tuple[Any, Message]:
+        answer = self.answer_of(items) if items else None
+        return self._response_of(items), answer.reply() if answer and answer.reply else Message("assistant")
 
-    def _last_answer(self, items: list[Any]) -> Answer | None:
-        return next(filter(None, map(self.answer_in, reversed(items))), None)
+    def _response_of(self, items: list[Any]) -> Any:
+        if not self.streaming:
+            return items[0]
+        return _one_by_one(items) if self.is_async else (item for item in items)
 
-    async def _relay(
-        self, source: AsyncIterator[Any], items: list[Any], sending: Scope | None, call: OpenStream
-    ) -> AsyncGenerator[Any]:
-        try:
-            while True:
-                if answer := self._whole(items):
-                    await call.afinish(answer)
-                yield items[-1]
-                with entered(sending):  # A client may yield before it sends, and that call is still this one.
-                    items.append(await anext(source))
-        except StopAsyncIteration:
-            pass
-        except Exception as error:
-            if fault := fault_of(error):
-                call.broke(self._so_far(items), fault.message, fault.kind)
+
+def call_client(exchange: ClientExchange, waiter: Waiter, choice: Choice, model: Model | None) -> Steps[Any]:
+    """The steps of a call to the client for `model`. They end in its response, or in a fault."""
+    exchange.chosen = chosen = exchange.pick(model)
+    has_params = bool(model and model.params) and not (chosen.over_http or chosen.needs_wire)
+    # A copy, as one client may wrap another, and each has its own requests.
+    choice = dataclasses.replace(choice, client_has_params=has_params, release=None, request_seen=False, fault=None)
+    exchange.choice, exchange.scope, exchange.output_limit = choice, waiter.scope._replace(choice=choice), None
+    if chosen.over_http:
+        steps = _over_http(exchange, waiter, model)
+    else:
+        steps = _ClientPayment(exchange, waiter, choice, exchange.describe(model)).prepare()
+    return _with_fault(steps, choice)
+
+
+def _with_fault(steps: Steps[Any], choice: Choice) -> Steps[Any]:
+    try:
+        return (yield from steps)
+    except Exception as error:
+        if choice.fault is None:
             raise
-        finally:
-            call.abandon(self._so_far(items))
+        return Fault(choice.fault.kind, choice.fault.message, error=error)
+
+
+def _over_http(exchange: ClientExchange, waiter: Waiter, model: Model | None) -> Steps[Any]:
+    outcome = yield send(exchange)
+    if exchange.choice.request_seen:
+        return outcome.response
+    # A subclass or a mock has answered in another way. That isn't free, though it is too late to reserve for it.
+    return (yield from _ClientPayment(exchange, waiter, exchange.choice, exchange.describe(model)).record(outcome))
+
+
+class _ClientPayment(Payment[Any]):
+    """Pays for a client's call, and stands back if the client turns out to send a request that is seen."""
+
+    def record(self, outcome: Reply[Any] | Stream[Any]) -> Steps[Any]:
+        attempt = Attempt(self._call, None, sent=self._waiter.started)
+        self._call.choice.release = attempt.release  # A stream may yield before it sends.
+        return self._deliver(attempt, outcome)
+
+    def _admit(self, broker: Broker) -> Steps[CachedCall | Reservation]:
+        request, is_seen = self._call.request, _http_is_seen.get(self._call.client)
+        request.unbounded_input |= _may_hold_media(request)  # Only the wire knows what media count as.
+        # The wire would take our limit for the agent's, so a client gets one only once its HTTP has gone unseen.
+        request.can_limit &= is_seen is False
+        if is_seen:
+            request.max_output_tokens = None  # The wire will lower it.
+        return super()._admit(broker)
+
+    def _send_in_turn(self, reservation: Reservation | None) -> Steps[tuple[Attempt, Outcome[Any]]]:
+        """It takes no turn on a cold prefix: a request of its own would then wait for it."""
+        call = self._call
+        attempt = _ClientAttempt(call, reservation)
+        call.choice.release = attempt.stand_back
+        _, outcome = yield from self._send(attempt)
+        if attempt.limit and isinstance(outcome, Fault) and outcome.kind == "rejected":
+            call.request.can_limit = False  # Our limit may be the cause, and only the wire can tell.
+            outcome = Resend(call.request)
+        return attempt, outcome
+
+
+class _ClientAttempt(Attempt):
+    """Notes whether the client's HTTP was seen."""
+
+    def stand_back(self) -> None:
+        _http_is_seen[self._call.client] = True
+        self.release()
+
+    def answered(self, answer: Answer) -> Future[None] | None:
+        _http_is_seen.setdefault(self._call.client, False)
+        return super().answered(answer)
+
+
+class _Reception:
+    """Takes in what a client gives for one call, and passes a stream on as it comes."""
+
+    def __init__(self, exchange: ClientExchange) -> None:
+        self._exchange, self._choice = exchange, exchange.choice
+        self._items: list[Any] = []
+        self._handed_on = 0
+        self._ending = self._exhausted = False
+
+    def add(self, item: Any) -> None:
+        if item is _END:
+            self._exhausted = True
+        else:
+            self._items.append(item)
+            self._ending = self._ending or (not self._choice.request_seen and self._exchange.ends(item))
+
+    def fault(self, error: Exception) -> Fault[Any]:
+        """Raises an error that is the agent's own, or that the wire has judged already."""
+        if (fault := self._fault_of(error)) is None:
+            raise error
+        return fault
+
+    def outcome(self, response: Any) -> Outcome[Any]:
+        exchange, choice = self._exchange, self._choice
+        relay = functools.partial(self._arelay if exchange.is_async else self._relay, response)
+        if choice.request_seen:  # It is paid for, so there is nothing to read.
+            return Reply(relay(None) if exchange.streaming else response, Answer(None))
+        if choice.model and exchange.chosen.needs_wire:
+            message = (
+                f"The swap of role {choice.role!r} to {choice.model.label} didn't take effect: its client sends no "
+                "HTTP that rolecast can see. Give that role model objects, or names with a provider: prefix."
+            )
+            exchange.scope.run.supervisor.judge(Verdict("fatal", "usage", message))
+        if exchange.streaming:
+            return Stream(relay, self._so_far)
+        self._items.append(response)
+        return Reply(response, self._answer())
+
+    def _relay(self, source: Any, stream: OpenStream | None) -> Generator[Any]:
+        try:
+            while not self._exhausted:
+                yield from self._ready()
+                with entered(self._exchange.scope):  # A client may yield before it sends.
+                    self.add(next(source, _END))
+        except BaseException as error:
+            self._cut_short(stream, error)
+            if close := getattr(source, "close", None):
+                close()
+            raise
+        if stream:
+            stream.finish(self._answer())
+        yield from self._items[self._handed_on :]
+
+    async def _arelay(self, source: Any, stream: OpenStream | None) -> AsyncGenerator[Any]:
+        try:
+            while not self._exhausted:
+                for item in self._ready():
+                    yield item
+                with entered(self._exchange.scope):
+                    self.add(await anext(source, _END))
+        except BaseException as error:
+            self._cut_short(stream, error)
             if close := getattr(source, "aclose", None):
                 await close()
+            raise
+        if stream:
+            await stream.afinish(self._answer())
+        for item in self._items[self._handed_on :]:
+            yield item
 
-    def _whole(self, items: list[Any]) -> Answer | None:
-        if answer := self.answer_in(items[-1]):
-            self.received(items[-1])
-            answer.payload = functools.partial(self._pack, items)
+    def _ready(self) -> list[Any]:
+        """The items to hand on now. Those that end the reply wait until it is stored."""
+        ready = [] if self._ending else self._items[self._handed_on :]
+        self._handed_on += len(ready)
+        return ready
+
+    def _cut_short(self, stream: OpenStream | None, error: BaseException) -> None:
+        if stream is None:
+            return
+        if not isinstance(error, Exception):
+            stream.abandon(self._so_far())
+        elif fault := self._fault_of(error):
+            stream.broke(self._so_far(), fault.message, fault.kind)
+        elif self._ending:  # The client objects to a whole answer, such as one that an output limit cut.
+            stream.finish(dataclasses.replace(self._answer(), payload=None))
+        else:
+            stream.abandon(self._so_far())
+
+    def _fault_of(self, error: Exception) -> Fault[Any] | None:
+        return None if self._choice.request_seen or self._exchange.chosen.over_http else fault_of(error)
+
+    def _answer(self) -> Answer:
+        exchange = self._exchange
+        if not (answer := exchange.answer_of(self._items) if self._items else None):
+            return self._so_far()
+        if not exchange.chosen.needs_wire:  # Or it is another model's answer.
+            answer.payload = functools.partial(exchange.dump, self._items)
         return answer
 
-    def _so_far(self, items: list[Any]) -> Answer:
-        return Answer(None, output_chars=sum(map(self.chars_in, items)))
-
-    def _pack(self, items: list[Any]) -> bytes | None:
-        if not self._unchanged():  # A hit would skip the change, and the client's next answer may depend on it.
-            return None
-        try:
-            payload = self.codec().dump_json(items, warnings=False)
-            self.codec().validate_json(payload)
-        except ValueError:  # It couldn't be replayed.
-            return None
-        return payload
-
-    def _asked_data(self) -> Any:
-        from pydantic_core import to_jsonable_python
-
-        return to_jsonable_python(self.asked(), fallback=repr, bytes_mode="base64")
+    def _so_far(self) -> Answer:
+        return Answer(None, output_chars=sum(map(self._exchange.chars_in, self._items)))
 
 
-async def _one_by_one(items: list[Any]) -> AsyncGenerator[Any]:
+def _may_hold_media(request: Request) -> bool:
+    try:
+        return request.messages is not None and _MEDIA.search(repr(request.messages())) is not None
+    except ValueError:  # A part that the framework can't write as a plain message.
+        return True
+
+
+async def _one_by_one(items: Iterable[Any]) -> AsyncGenerator[Any]:
     for item in items:
         yield item

@@ -11,7 +11,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeAlias, TypeVar
 
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.domain.adaptation import Adaptation
@@ -47,11 +47,6 @@ class Request:
     max_output_tokens: int | None = None
     """The request's own bound, over all its choices."""
     kind: Literal["chat", "embedding"] = "chat"
-    swapped: bool = True
-    """False when a framework's client is left as written, for the wire to swap. If no call then shows on the wire,
-    the swap didn't take effect and the search stops."""
-    on_wire: bool = False
-    """For a framework's exchange: its HTTP is certain to be seen, so nothing need be reserved at this level."""
     messages: Callable[[], Any] | None = None
     """The prompt as JSON data, for spans that opt in to content."""
     settings: str = ""
@@ -181,11 +176,7 @@ class OpenStream(Protocol):
 
 @dataclass(slots=True)
 class Stream(Generic[R]):
-    """A response that is still arriving. `open` builds what the caller gets, which reports to the `OpenStream`.
-
-    A framework's exchange returns this only once it has pulled the first chunk inside `send`: the wire call is then
-    seen as nested, and an outage can still fail over.
-    """
+    """A response that is still arriving. `open` builds what the caller gets, which reports to the `OpenStream`."""
 
     open: Callable[[OpenStream], R]
     so_far: Callable[[], Answer]
@@ -199,13 +190,9 @@ Outcome: TypeAlias = Reply[R] | Fault[R] | Stream[R] | Resend
 class Exchange(ABC, Generic[R]):
     """One model call as the agent made it. `R` is what the agent's side gets back.
 
-    Wire exchanges sit on HTTP. A framework's exchange sits above them, to swap in a client that speaks another
-    format and to meter models whose HTTP can't be seen. When another exchange starts inside its `send`, that inner
-    one takes over the counting, caching and retrying, and is aimed at the same model (or as written, for a model
-    object), so a framework need only pick a client of the right format: the wire sets name, endpoint, key and params.
+    This is for a request on the wire. A call to a framework's client is a `ClientExchange`.
     """
 
-    level: ClassVar[Literal["wire", "framework"]] = "wire"
     swappable: bool = True
     """False for embeddings, which are metered and never swapped."""
 

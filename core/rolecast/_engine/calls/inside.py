@@ -97,14 +97,13 @@ def stop_search(message: str) -> NoReturn:
 def owns_retries() -> bool:
     """Whether an SDK's own retries would only repeat the call path's, or delay its failover."""
     scope = current_scope()
-    return scope is not None and (scope.run.is_trial or (scope.outer is not None and scope.outer.aimed.can_fail_over))
+    return scope is not None and (scope.run.is_trial or (scope.choice is not None and scope.choice.can_fail_over))
 
 
 def client_has_params() -> bool:
     """Whether a framework's adapter, expecting no wire, has built this call's client from the candidate's params."""
     scope = current_scope()
-    aimed = scope.outer.aimed if scope and scope.outer else None
-    return bool(aimed and aimed.model and aimed.model.params and aimed.request.swapped and not aimed.request.on_wire)
+    return scope is not None and scope.choice is not None and scope.choice.client_has_params
 
 
 def current_role() -> str | None:
@@ -154,7 +153,7 @@ def report_unseen_call(model: str, way: str, *, chat: bool = True) -> None:
     scope = current_scope()
     if scope is None:
         report_stray_call(f"{model} {way}")
-    elif scope.outer is None:  # Else a framework's adapter counts it.
+    elif scope.choice is None:  # Else a framework's adapter counts it.
         role, route = scope.resolve(current_role() or DEFAULT_ROLE)
         unswapped = chat and bool(scope.composite(role) or (route is not None and route.current().id != model))
         scope.run.unseen(UnseenCall(role, model, way, chat, scope.scoring, unswapped))
@@ -169,7 +168,7 @@ def complete(model: object, prompt: str, system: str | None = None, *, schema: d
     asked, scope = as_model(model), current_scope()
     if scope is not None:  # Every role leads to this model, so that the call gets its price and label.
         route = Route(asked)
-        scope = scope._replace(routes=dict.fromkeys(scope.routes, route), every_role=route, swapping=True, outer=None)
+        scope = scope._replace(routes=dict.fromkeys(scope.routes, route), every_role=route, swapping=True, choice=None)
     with entered(scope):
         answer: str = load_plugin("integration", "http").complete(asked, prompt, system, schema)
     return answer

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from rolecast._engine.calls.exchange import Exchange
 from rolecast._engine.calls.run import Run
-from rolecast._engine.calls.scope import DEFAULT_ROLE, VISIT, Scope
+from rolecast._engine.calls.scope import DEFAULT_ROLE, VISIT, Scope, Visit
 from rolecast._engine.domain.callers import Caller
 from rolecast._engine.domain.role_patterns import Instructions
 
@@ -16,13 +15,22 @@ _PLAIN = Caller()
 
 def name_call(exchange: Exchange[Any], scope: Scope) -> tuple[str, Instructions | None]:
     """A mark's name, else a pattern's, else the default. With the last come the call's instructions."""
-    name, unmarked = _name_as_written(exchange, scope)
-    if scope.scoring or not exchange.swappable:
+    visit = VISIT.get()
+    name, unmarked = visit.role if visit else DEFAULT_ROLE, None
+    if not exchange.swappable:
+        return name, None
+    if (scope.patterns or scope.run.supervisor.unmarked is not None) and (visit is None or visit.is_default):
+        instructions = exchange.instructions()
+        if matched := instructions and scope.patterns.role_of(instructions):
+            name = matched
+        else:
+            unmarked = instructions
+    if scope.scoring:
         return name, unmarked
     if scope.measured and scope.swapping and not scope.every_role:
-        name = scope.outer.aimed.role if scope.outer else scope.measured.role_of(_caller(exchange, name))
-    elif scope.run.is_trial and not scope.outer:
-        callers_in(scope.run)[_caller(exchange, name)] = None
+        name = scope.measured.role_of(_caller(exchange, visit, name, unmarked))
+    elif scope.run.is_trial and not scope.choice:
+        callers_in(scope.run)[_caller(exchange, visit, name, unmarked)] = None
     return name, unmarked
 
 
@@ -32,28 +40,14 @@ def callers_in(run: Run) -> dict[Caller, None]:
     return callers
 
 
-def _name_as_written(exchange: Exchange[Any], scope: Scope) -> tuple[str, Instructions | None]:
-    visit = VISIT.get()
-    name = visit.role if visit else DEFAULT_ROLE
-    wanted = scope.patterns or scope.run.supervisor.unmarked is not None
-    if not wanted or (visit and not visit.is_default) or not exchange.swappable:
-        return name, None
-    if scope.outer is not None:
-        # The framework has named it, and may since have rewritten the prompt for another model.
-        return scope.outer.aimed.role if scope.patterns else name, scope.outer.aimed.unmarked
-    instructions = exchange.instructions()
-    matched = instructions and scope.patterns.role_of(instructions)
-    return (matched, None) if matched else (name, instructions)
-
-
-def _caller(exchange: Exchange[Any], role: str) -> Caller:
-    """It is read once, though a call is named several times on its way."""
-    if "_caller" not in vars(exchange):
-        visit = VISIT.get()
-        caller = ((visit and visit.caller) or _PLAIN)._replace(role=role)
-        with suppress(Exception):  # A request that can't be read mustn't cost the agent its answer.
-            caller = caller._replace(model=exchange.written_model())
-            if told := exchange.instructions():
-                caller = caller._replace(system=told.system, tools=frozenset(filter(None, told.tools.split(", "))))
-        vars(exchange)["_caller"] = caller
-    return cast(Caller, vars(exchange)["_caller"])
+def _caller(exchange: Exchange[Any], visit: Visit | None, role: str, instructions: Instructions | None) -> Caller:
+    """`instructions` are the call's, if they have been read already."""
+    known = (visit and visit.caller) or _PLAIN
+    model, system, tools = known.model, known.system, known.tools
+    try:
+        model = exchange.written_model()
+        if told := instructions or exchange.instructions():
+            system, tools = told.system, frozenset(told.tools.split(", ") if told.tools else ())
+    except Exception:
+        pass  # A request that can't be read mustn't cost the agent its answer.
+    return Caller(role, known.graph, known.nodes, known.node, system, tools, model)

@@ -8,24 +8,35 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from rolecast._engine.calls.broker import Broker
+from rolecast._engine.calls.cold_prefixes import ColdPrefixes
+from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.latency import Timing
 from rolecast._engine.calls.listener import Listener
 from rolecast._engine.calls.pricing import PriceBook
+from rolecast._engine.calls.prompt_text import SentPrompt
+from rolecast._engine.calls.tool_log import TrialTools
+from rolecast._engine.calls.unseen import UnseenCall
 from rolecast._engine.domain.dialogue import Message, Prompt
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, Verdict
 from rolecast._engine.domain.role_patterns import Instructions
 
-if TYPE_CHECKING:
-    from rolecast._engine.calls.attempt import Attempt
-    from rolecast._engine.calls.cold_prefixes import ColdPrefixes
-    from rolecast._engine.calls.exchange import Answer, Request
-    from rolecast._engine.calls.prompt_text import SentPrompt
-    from rolecast._engine.calls.tool_log import TrialTools
-    from rolecast._engine.calls.unseen import UnseenCall
+
+class OpenAttempt(Protocol):
+    """A request that has been sent, and isn't settled."""
+
+    so_far: Callable[[], Answer] | None
+    """Set once its answer is streaming."""
+
+    @property
+    def awaits_answer(self) -> bool: ...
+
+    def write_off(self, why: str) -> None: ...
+
+    def report_if_unread(self, seconds: float) -> None: ...
 
 
 class Meter:
@@ -130,7 +141,8 @@ class Run:
     broker: Broker | None = None
     needs_prices: bool = False
     supervisor: Supervisor = field(default_factory=Supervisor)
-    open_attempts: set[Attempt] = field(default_factory=set)
+    open_attempts: set[Any] = field(default_factory=set)
+    """Each is an `OpenAttempt`."""
     busy_threads: set[threading.Thread] = field(default_factory=set)
     """Threads that are running a job of this run."""
     locals: dict[Hashable, Any] = field(default_factory=dict)

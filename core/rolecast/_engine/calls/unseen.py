@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rolecast._engine.calls.scope import DEFAULT_ROLE
 from rolecast._engine.domain.records import Call, Usage
+from rolecast._engine.domain.role_patterns import DEFAULT_ROLE
 
 
 class UnseenCall(NamedTuple):

@@ -9,6 +9,9 @@ from typing import Any, Self
 
 from rolecast._engine.domain.models import Model
 
+AND, TO = " + ", " -> "
+"""They join its models in a label."""
+
 
 class Composite(Model, ABC):
     """The call path hands it each call of its role. `Escalate` is the one kind."""
