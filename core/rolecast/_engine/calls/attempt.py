@@ -140,8 +140,7 @@ class ModelCall:
         today = self.costing(answer or Answer(usage), usage).cost
         # A hit keeps its list price, which may change by the hour. A price that the user gave may have been corrected.
         given = self.tariff is not None and self.tariff.given
-        more_than_tokens = self.tariff is None or usage != entry.usage or today != self.tariff.cost(usage)
-        reprice = given or entry.cost is None or (entry.outdated and more_than_tokens)
+        reprice = given or entry.cost is None
         cost = today if reprice and today is not None else entry.cost
         call = self.new_record(usage, cost, 0.0, entry.latency, entry.estimated, cached=True)
         self.record(self.described(call, answer) if answer else call, None)

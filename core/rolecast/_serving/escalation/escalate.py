@@ -27,11 +27,11 @@ from rolecast._engine.domain.models import Model, as_model
 from rolecast._engine.domain.records import Call, Escalation, Trial, Verdict
 from rolecast._inputs.scoring import scorers
 from rolecast._inputs.scoring.builtin import Builtin
-from rolecast._serving.cascade.cascade import VERIFIER_ROLE
+from rolecast._serving.cascade.verifiers import VERIFIER_ROLE
 from rolecast._serving.escalation import doubt
 from rolecast._serving.escalation.predictor import Predictor
 from rolecast._serving.escalation.rules import RunSoFar, Thresholds
-from rolecast._serving.failover import DraftRoute, draft_route
+from rolecast._serving.failover import Failover, draft_route
 from rolecast._util import calling
 from rolecast._util.checks import check_number, check_parameters, shown
 from rolecast._util.errors import CallRefused, RolecastError, RolecastWarning, UsageError, did_you_mean
@@ -172,7 +172,7 @@ class _Draft(Meter):
         self._last = call
 
     def claim_call(self) -> bool:
-        return not isinstance(self.route, DraftRoute) or self.route.claim_call()
+        return not isinstance(self.route, Failover) or self.route.claim_call()
 
     @property
     def failure(self) -> str | None:
