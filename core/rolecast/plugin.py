@@ -4,9 +4,9 @@ from rolecast._api.keywords import SearchKeywords
 from rolecast._api.optimize import asearch, search
 from rolecast._api.worker import Worker
 from rolecast._engine.calls.broker import Broker
+from rolecast._engine.calls.choose import aperform, perform
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
 from rolecast._engine.calls.client_faults import fault_of
-from rolecast._engine.calls.drivers import aperform, perform
 from rolecast._engine.calls.error_responses import ErrorResponse
 from rolecast._engine.calls.exchange import (
     Answer,

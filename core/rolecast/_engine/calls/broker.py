@@ -17,8 +17,6 @@ class CachedCall(NamedTuple):
     cost: float | None
     latency: float
     estimated: bool
-    outdated: bool = False
-    """Priced by a release that read no receipts."""
 
 
 class Quote(NamedTuple):

@@ -93,7 +93,7 @@ def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
         tools = exchange.tools()
     except Exception:  # The client will say what is wrong with the call, and each tool is checked when it is called.
         return
-    if scope.outer or scope.choice:  # The framework has named its own, less those that only shape the answer.
+    if scope.choice is not None:  # The framework has named its own, less those that only shape the answer.
         tools = [tool for tool in tools if isinstance(tool, Tool)]
     _offer(tools, scope)
 
