@@ -64,6 +64,7 @@ from rolecast._engine.search.executor import Executor, Job, Report, Workload
 from rolecast._util.calling import run_apart
 from rolecast._util.checks import check_count, check_number
 from rolecast._util.errors import did_you_mean, missing_extra
+from rolecast._util.frameworks import check_options, read_input, read_only_hint
 from rolecast._util.patches import Patches
 from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
 from rolecast._util.versions import at_least, require_versions
@@ -132,6 +133,7 @@ __all__ = [
     "at_least",
     "check_count",
     "check_number",
+    "check_options",
     "client_has_params",
     "current_model",
     "current_role",
@@ -153,6 +155,8 @@ __all__ = [
     "owns_retries",
     "perform",
     "provider_at",
+    "read_input",
+    "read_only_hint",
     "redact",
     "remember_key",
     "report_stray_call",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rolecast._engine.calls.inside import current_role, stop_search
-from rolecast._engine.calls.redaction import short_line
+from rolecast._engine.calls.redaction import describe_error, short_line
 from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope, entered
 from rolecast._engine.calls.steps import Step, Steps, adrive, drive
 from rolecast._engine.calls.tool_log import TrialTools
@@ -22,7 +22,7 @@ from rolecast._engine.calls.tools.stand_ins import bind, skipped
 from rolecast._engine.calls.tools.trial import RunningTool, ran_live
 from rolecast._engine.domain.records import ToolUse
 from rolecast._util import calling
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import Unavailable, UsageError
 from rolecast._util.plain_data import as_whole_data
 
 _UNFINISHED = "The trial ended before the tool did."
@@ -109,6 +109,8 @@ class _ToolPath:
             result = yield from replay.steps(send, blocking=blocking) if replay else send()
         except BaseException as error:
             self._end(slot, running, replay, started, None, f"{type(error).__name__}: {error}")
+            if isinstance(error, Unavailable) and not scope.scoring:  # A framework may hand it to its model as text.
+                self._supervisor.judge(Verdict("unavailable", type(error).__name__, describe_error(error)))
             if exchange.pauses(error) and not scope.scoring:
                 tools.slots[slot[0]] = None
             raise
