@@ -4,36 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.domain.models import AS_WRITTEN, Model
-from rolecast._engine.domain.records import BASELINE, Call, Trial
+from rolecast._engine.domain.records import Call, Trial
 from rolecast._engine.domain.selector import Baseline
-from rolecast._engine.search.dispatch import Dispatcher
 from rolecast._engine.search.lineup import Lineup
-from rolecast._engine.search.roles_seen import RolesSeen
-from rolecast._engine.search.schedule import Schedule
-from rolecast._engine.search.stages import BASELINE_SHARE, Listed
-from rolecast._engine.store.snapshot import StopReason
 
 FIRST_RUNS = 3
-
-
-async def run_baseline(
-    stage: str, count: int, dispatcher: Dispatcher, schedule: Schedule, roles: RolesSeen, broker: LocalBroker
-) -> StopReason:
-    """On the first `count` datapoints. Under a budget, a few at a time: a dear baseline could take all of it."""
-    done, count = 0, min(count, schedule.searched)
-    while done < count:
-        step = count if broker.cap is None else max(done // 2, 1)
-        bill = broker.spending["baseline"] * (done + step) / max(done, 1)
-        if done and roles.called and roles.saw_a_whole_run and bill > BASELINE_SHARE * (broker.cap or 0.0):
-            break
-        work = (schedule.work(BASELINE, position) for position in range(done, min(done + step, count)))
-        if (reason := await dispatcher.run(Listed(stage, work))) != "finished":
-            return reason
-        done += step
-    return "finished"
 
 
 def describe_baseline(trials: Sequence[Trial], lineup: Lineup, prices: PriceBook) -> Baseline:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import re
 import threading
@@ -20,7 +19,6 @@ from rolecast._engine.calls.scope import DEFAULT_ROLE
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, ToolUse, Verdict
 from rolecast._engine.search.executor import HARNESS, Job, Prompt, Workload
-from rolecast._engine.search.samples import take_answer
 
 _OUT_OF_ANSWERS = Verdict("unavailable", "out of answers", "The run was only to see the agent's requests.")
 _PROMPTS_WATCHED = 40
@@ -44,7 +42,7 @@ class CacheKeys:
         """By key, the role and the readings of the clock that were left out."""
         self._results: dict[int, str] = {}
         self._has_unseen_tools = False
-        self._answers = functools.partial(take_answer, list(job.sample)) if job.sample else job.answers
+        self._answers = job.answers
 
     def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
         workload, job = self._workload, self._job

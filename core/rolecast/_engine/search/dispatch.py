@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.domain.space import Combo
@@ -23,10 +22,13 @@ _FIRST_TRIAL_ALONE = 1.0  # Seconds.
 
 
 class Work(NamedTuple):
+    """A job, with its combo and its datapoint's position in the study's order."""
+
     combo: Combo
     position: int
     job: Job
-    probe: bool = False
+    stored: bool = True
+    """False for a trial that only tells us something about the agent."""
 
 
 class Reserve(NamedTuple):
@@ -57,6 +59,8 @@ class Outlays:
 
 
 class Stage(Protocol):
+    """One part of a search, as a source of work."""
+
     name: str
 
     async def more(self) -> Sequence[Work]:
@@ -65,22 +69,12 @@ class Stage(Protocol):
     def reserve(self, running: int) -> Reserve: ...
 
 
-class Watch(Protocol):
-    """Hears every trial of a stage, and may put trials of its own before the stage's. Those aren't collected."""
-
-    @property
-    def suspicious(self) -> bool: ...
-
-    def probe(self, running: int) -> Work | None:
-        """The trial to run while it is `suspicious`. None means wait."""
-
-    def hear(self, work: Work, report: Report) -> None: ...
-
-
 class Dispatcher:
+    """Runs a stage's work, and hands the reports to `collect` in batches."""
+
     def __init__(
         self,
-        run: Callable[[Job], Awaitable[Report]],
+        run: Callable[[Job], Coroutine[Any, Any, Report]],
         collect: Callable[[list[tuple[Work, Report]]], None],
         tick: Callable[[], None],
         broker: LocalBroker,
@@ -90,14 +84,13 @@ class Dispatcher:
     ) -> None:
         self._run, self._collect, self._tick = run, collect, tick
         self._broker, self._concurrency, self._trials_left = broker, concurrency, trials_left
-        self._running: dict[asyncio.Task[None], Work] = {}
-        self._finished: list[tuple[asyncio.Task[None], Report | Exception]] = []
+        self._running: dict[asyncio.Task[Report], Work] = {}
+        self._finished: list[asyncio.Task[Report]] = []
         self._labels_running: Counter[str] = Counter()
         self._parked: dict[str, deque[Work]] = {}
-        self._wake: asyncio.Future[None] | None = None
+        self._wake = asyncio.Event()
         self._began = self._ticked = time.monotonic()
         self._outlays, self._measured = outlays, False
-        self._watch: Watch | None = None
         self.stage = "starting"
         self.halted: StopReason | None = None
         """Once it is set, no stage starts another trial."""
@@ -108,9 +101,8 @@ class Dispatcher:
     def running(self) -> int:
         return len(self._running)
 
-    async def run(self, stage: Stage, watch: Watch | None = None) -> StopReason:
+    async def run(self, stage: Stage) -> StopReason:
         ready: deque[Work] = deque()
-        self._watch = watch
         self._parked.clear()
         self.stage, self._broker.exhausted = stage.name, None
         self._tick()
@@ -121,7 +113,10 @@ class Dispatcher:
                     self.refusals[refusal] = None
                 return reason or "finished"
             if not self._finished:
-                await self._sleep()
+                self._wake.clear()
+                timer = asyncio.get_running_loop().call_later(TICK, self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
             self._gather()
             if time.monotonic() - self._ticked >= TICK:
                 self._tick()
@@ -129,15 +124,13 @@ class Dispatcher:
 
     async def abort(self) -> None:
         """Cancel what is running, and keep what had already ended."""
-        running = [task for task in self._running if not task.done()]
-        for task in running:
+        for task in self._running:
             task.cancel()
-        if running:
-            await asyncio.wait(running, timeout=2)
-        ended = [(self._running[task], report) for task, report in self._finished if isinstance(report, Report)]
-        self._running.clear()
-        self._finished.clear()
-        self._collect([(work, report) for work, report in ended if not work.probe])
+        if self._running:
+            await asyncio.wait(self._running, timeout=2)
+        running, self._running = self._running, {}
+        done = [task for task in running if task.done() and not task.cancelled() and not task.exception()]
+        self._collect([(running[task], task.result()) for task in done])
 
     async def _fill(self, stage: Stage, ready: deque[Work]) -> StopReason | None:
         throttled = self._broker.throttled()
@@ -160,12 +153,7 @@ class Dispatcher:
             if shortage := self._shortage(stage.reserve(self.running)):
                 ready.appendleft(work)
                 return shortage
-            if self._watch and self._watch.suspicious:
-                ready.appendleft(work)
-                if (probe := self._watch.probe(self.running)) is None:
-                    return None
-                self._start(probe)
-            elif label := self._crowded(work, throttled):
+            if label := self._crowded(work, throttled):
                 self._parked.setdefault(label, deque()).append(work)
             else:
                 self._start(work)
@@ -202,57 +190,34 @@ class Dispatcher:
     def _start(self, work: Work) -> None:
         self._trials_left -= 1
         self._labels_running.update(set(work.job.labels.values()))
-        self._running[asyncio.create_task(self._attend(work.job))] = work
+        task = asyncio.create_task(self._run(work.job))
+        task.add_done_callback(self._on_done)
+        self._running[task] = work
 
-    async def _attend(self, job: Job) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        report: Report | Exception
-        try:
-            report = await self._run(job)
-        except Exception as error:
-            report = error
-        self._finished.append((task, report))
-        self._rouse()
-
-    async def _sleep(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._wake = loop.create_future()
-        timer = loop.call_later(TICK, self._rouse)
-        try:
-            await self._wake
-        finally:
-            timer.cancel()
-
-    def _rouse(self) -> None:
-        if self._wake is not None and not self._wake.done():
-            self._wake.set_result(None)
+    def _on_done(self, task: asyncio.Task[Report]) -> None:
+        self._finished.append(task)
+        self._wake.set()
 
     def _gather(self) -> None:
+        """Collect the trials that have ended, and only then raise for one that stops the search."""
         finished, self._finished = self._finished, []
         ended, errors = [], []
-        for task, report in finished:
+        for task in finished:
             work = self._running.pop(task)
             self._labels_running.subtract(set(work.job.labels.values()))
-            if isinstance(report, Exception):
-                errors.append(report)
+            if error := task.exception():
+                errors.append(error)
                 continue
+            report = task.result()
             ended.append((work, report))
-            if self._watch:
-                self._watch.hear(work, report)
             if trial := report.trial:
                 self._measured = True
                 self._outlays.add(trial.spent, sum(call.spent for call in trial.calls if call.kind == "charge"))
-        self._collect([(work, report) for work, report in ended if not work.probe])
-        for error in itertools.chain(errors, filter(None, (_fatal(report) for _, report in ended))):
-            raise error
+        self._collect(ended)
+        if errors:
+            raise errors[0]
+        for _, report in ended:
+            if (verdict := report.verdict) and verdict.kind == "fatal":
+                raise (UsageError if verdict.cause == "usage" else SearchError)(verdict.message) from report.error
         if self._broker.store_error:
             raise self._broker.store_error
-
-
-def _fatal(report: Report) -> Exception | None:
-    if report.verdict is None or report.verdict.kind != "fatal":
-        return None
-    error = (UsageError if report.verdict.cause == "usage" else SearchError)(report.verdict.message)
-    error.__cause__ = report.error
-    return error

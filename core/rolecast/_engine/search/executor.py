@@ -25,7 +25,6 @@ from rolecast._engine.domain.scorer import Scorer
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._engine.search.target import Target
-from rolecast._engine.store.design import SampledRequest
 
 HARNESS = "(harness)"
 """In place of a role, for the calls of a scorer or a simulated user."""
@@ -118,14 +117,12 @@ class Job:
     """Today's agent blocks this input and there is no label, so any answer is wrong."""
     classes: Sequence[str] = ()
     """The dataset's expected answers, if they are classes."""
-    sample: Sequence[SampledRequest] = ()
-    """The requests of a stored trial that is run again, only on their stored answers and with no score."""
     answers: Callable[[Prompt], bytes | None] | None = None
     """For a stored trial that is run again, unscored: gives the cache key of the stored answer to each request."""
 
     @property
     def scored(self) -> bool:
-        return self.purpose not in ("reference", "proposal") and not (self.sample or self.answers)
+        return self.purpose not in ("reference", "proposal") and self.answers is None
 
     def unrun(self, verdict: Verdict, score: float | None = None) -> Report:
         """The report of a trial that left no record: failed if it has a score, else unavailable."""

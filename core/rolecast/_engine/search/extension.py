@@ -41,6 +41,12 @@ class Extension:
         """May wrap the stage that follows the selector."""
         return stage
 
-    def finish(self) -> Iterable[str]:
-        """The search has ended, however it did. Returns notes for the result."""
+    def alerts(self) -> Iterable[str]:
+        """Notes that are also given as warnings, since the search may not have tested what its user thinks."""
         return ()
+
+    def notes(self) -> Iterable[str]:
+        return ()
+
+    def finish(self) -> None:
+        """The search has ended, however it did, and its study is about to be saved."""

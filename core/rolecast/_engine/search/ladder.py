@@ -16,9 +16,13 @@ from rolecast._engine.domain.model_data import model_from_data
 from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.providers import PROVIDERS, configured_url
 from rolecast._engine.domain.records import Call, Trial
-from rolecast._engine.search.executor import Report
+from rolecast._engine.search.continuing import models_data
+from rolecast._engine.search.executor import Job, Report
+from rolecast._engine.search.extension import Extension
+from rolecast._engine.search.search import BASELINE_SAMPLE, Search
 from rolecast._engine.store.design import Design
-from rolecast._util.errors import RolecastError, UsageError
+from rolecast._engine.store.study import Study
+from rolecast._util.errors import RolecastError, SearchError, UsageError
 
 _RUNGS = 3
 _DEAREST = 0.7
@@ -33,7 +37,51 @@ _API_PATH = r"(/openai)?(/v1(alpha|beta)?)?(/openai)?"
 _NAME_THEM = "name the candidates: models=[...], or --model NAME."
 
 
+class Proposals(Extension):
+    """Gives a search with no `models` its candidates, once the baseline has shown today's."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._ladder: Ladder | None = None
+
+    def before_opening(self, earlier: Study | None) -> None:
+        search, lineup = self._search, self._search.settings.lineup
+        if not lineup.proposing:
+            return
+        if earlier and earlier.design.roles:
+            lineup.for_every_role = []
+            lineup.set_roles(stored_candidates(earlier.design))
+            search.check_models()
+        else:
+            self._ladder = Ladder(search.agent, search.prices)
+            search.spare_models = self._ladder.models
+
+    async def roles_found(self) -> None:
+        if (ladder := self._ladder) is None:
+            return
+        search, study, trials = self._search, self._search.study, self._search.trials
+        sample = study.first_baseline_trials(BASELINE_SAMPLE)
+        if not sample and trials.first_failure:
+            raise SearchError(f"The agent, as written, failed on every datapoint so far: {trials.first_failure}")
+        busiest = max(sample, key=lambda trial: len(trial.role_costs), default=None)
+        points = search.schedule.datapoints
+        point = next((point for point in points if busiest and point.id == busiest.datapoint), points[0])
+
+        async def run(labels: dict[str, str]) -> Report:
+            return await trials.run_aside(Job(point, labels, purpose="proposal"))
+
+        lineup = search.settings.lineup
+        lineup.set_roles(await ladder.propose(sample, trials.roles, study.outcome.baseline_endpoints, run))
+        study.design.models |= models_data(lineup, search.prices)
+        study.outcome.lasting_notes += [
+            f"No models were given, so these were proposed: {', '.join(ladder.rungs)}.",
+            *ladder.notes,
+        ]
+
+
 class Ladder:
+    """Picks up to three models, each a clear step cheaper than the last, and tries that they can take the calls."""
+
     def __init__(self, agent: Agent, prices: PriceBook) -> None:
         self.models: dict[str, Model] = {}
         """All that may be proposed, by label, in each provider's order of preference."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeAlias
@@ -12,6 +12,8 @@ from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.selector import Observation
 from rolecast._engine.domain.shared_roles import roles_in
+from rolecast._engine.search.extension import Extension
+from rolecast._engine.search.search import Search
 from rolecast._util.errors import UsageError
 from rolecast._util.text import one_line
 
@@ -21,6 +23,8 @@ Labels: TypeAlias = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Prior:
+    """The scores of one earlier study or recording."""
+
     name: str
     scores: Mapping[Labels, Sequence[tuple[str, float]]]
     """Each combo's datapoints, with their scores."""
@@ -74,6 +78,39 @@ class Prior:
         """What the role called as written. Empty if that is unknown, or was several models."""
         called = {model for name, model in self.baseline_models.items() if f"{name}/".startswith(f"{role}/")}
         return _bare(called.pop()) if len(called) == 1 else ""
+
+
+class Priors(Extension):
+    """Hands the selector its priors. One that fits no combo is refused before any money is spent."""
+
+    def __init__(self, search: Search, priors: Sequence[Prior]) -> None:
+        self._search, self._priors = search, priors
+        lineup = search.settings.lineup
+        if lineup.roles or not lineup.proposing:
+            self._placed()
+
+    def before_selecting(self) -> None:
+        self._search.priors = self._placed()
+
+    def notes(self) -> Iterator[str]:
+        search = self._search
+        if search.priors:
+            sizes = zip(self._priors, map(len, search.priors), strict=True)
+            used = ", ".join(f"{prior.name!r} ({size:,} scores)" for prior, size in sizes)
+            yield f"The search started from {used}. No earlier score is in these figures."
+        elif self._priors and search.chooser:
+            yield f"The selector {search.study.design.selector} can't use prior, so it had no effect."
+
+    def _placed(self) -> tuple[list[Observation], ...]:
+        """Until the roles of a plain list are found, each prior's own stand in for them."""
+        settings, lineup = self._search.settings, self._search.settings.lineup
+        if not (self._priors and settings.selector.uses_priors):
+            return ()
+        held_out = {point.id for point in settings.dataset if settings.held_out(point)}
+        return tuple(
+            prior.place(lineup.dimensions or dict.fromkeys(prior.roles, lineup.for_every_role), lineup.models, held_out)
+            for prior in self._priors
+        )
 
 
 def _places(labels: Sequence[str], models: Mapping[str, Model]) -> dict[str, int]:

@@ -11,7 +11,6 @@ import dataclasses
 import random
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from rolecast._engine.calls.redaction import HIDDEN, as_stored
@@ -19,20 +18,14 @@ from rolecast._engine.domain.records import BASELINE, Datapoint, Verdict
 from rolecast._engine.domain.scorer import classes_in, expects_a_block
 from rolecast._engine.domain.writes import Writes, same_writes, writes_of
 from rolecast._engine.search.executor import Job, Report
-from rolecast._engine.search.settings import Settings
-from rolecast._engine.store.study import Study
+from rolecast._engine.search.extension import Extension
+from rolecast._engine.search.search import Search
+from rolecast._engine.search.trials import add_lasting_note
 
 _RENEWED = (
     "Some of the baseline's calls weren't cached, so its answers were bought again, and earlier trials were "
     "scored against its earlier answers."
 )
-_REWORDED = (
-    "Today's agent words the arguments of its writes ({tools}) differently from run to run, so this scorer can't tell "
-    "a good one from a bad one. Score with a judge (--judge MODEL), which reads them, under a new study name. If their "
-    "wording doesn't matter, use scorers.tool_calls(arguments=False). If the tool only reads, declare that."
-)
-# The search stops once this many of the baseline's trials, and this share of them, have lost for wording alone.
-_FEWEST_REWORDED, _SHARE_REWORDED = 3, 0.02
 _TRIES_FOR_AN_ANSWER = 20
 _NETWORK_ERROR = re.compile("Connect|Timeout")
 
@@ -45,22 +38,21 @@ class Reference(NamedTuple):
     block: Verdict | None = None
 
 
-class ReferenceAnswers:
-    """Each is bought when a trial first needs it, so that a small budget isn't spent on them alone."""
+class ReferenceAnswers(Extension):
+    """Buys today's answer on a datapoint when a trial first needs it, so that a small budget isn't spent on those."""
 
-    def __init__(self, study: Study, run: Callable[[Job], Awaitable[Report]], settings: Settings) -> None:
-        self._study, self._run, self._settings = study, run, settings
+    def __init__(self, search: Search) -> None:
+        self._search, self._settings = search, search.settings
         self._known: dict[str, Reference | Report] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._has_answered = False
-        self._baseline_trials = self._reworded = 0
         self._labels = Counter[str]()
         self._classes: list[str] = []
-        self._learn_classes([point.expected for point in settings.dataset])
+        self._learn_classes([point.expected for point in search.settings.dataset])
 
-    async def label(self, job: Job) -> Report | None:
+    async def before_trial(self, job: Job) -> Report | None:
         """Give the job's datapoint its expected answer, or return what stands in for the trial."""
-        if self._settings.labelled:
+        if self._settings.labelled or not job.scored:
             job.classes = self._classes
             return None
         point, reference = job.datapoint, await self._reference(job.datapoint)
@@ -75,45 +67,35 @@ class ReferenceAnswers:
         verdict = Verdict("unavailable", "no reference", f"The baseline gave no answer: {reference.verdict.message}")
         return job.unrun(verdict)
 
-    async def settle(self, job: Job, report: Report) -> Report:
+    async def after_trial(self, job: Job, report: Report) -> None:
         """Give full marks to a trial that blocks its input as today's agent does. It keeps its `error` and `cause`."""
         trial, labelled = report.trial, self._settings.labelled
-        if trial is None or not job.scored:
-            return report
-        if job.name == BASELINE and (stop := self._hear_of_wording(report)):
-            report.verdict = Verdict("fatal", "usage", stop)
+        if trial is None or not job.scored or not is_block(report.verdict):
+            return
         # A label such as "blocked" may also be a class to answer with, so today's agent has to raise there too.
-        may_block = expects_a_block(job.datapoint.expected) if labelled else job.should_block
-        if not (may_block and is_block(report.verdict)):
-            return report
+        if not (expects_a_block(job.datapoint.expected) if labelled else job.should_block):
+            return
         reference = await self._reference(job.datapoint)
         if isinstance(reference, Report):
-            return reference if _stops_the_search(reference) else report
+            if _stops_the_search(reference):
+                report.trial, report.verdict = None, reference.verdict
+            return
         if not reference.block or reference.block.cause != trial.cause:
-            return report
+            return
         if labelled or same_writes(reference.writes, writes_of(trial.tool_calls), free_text=False):
             score = max(1.0, self._settings.goal.failure_score + 1.0)
             report.trial, report.verdict = dataclasses.replace(trial, status="ok", score=score), None
-            report.notes.add(
+            add_lasting_note(
+                self._search.study,
                 f"Today's agent ends some inputs with {trial.cause}, which is taken for a block: a trial is right "
-                "there only if it ends in the same way. If that is a crash, fix it and search again."
+                "there only if it ends in the same way. If that is a crash, fix it and search again.",
             )
-        return report
 
     def _learn_classes(self, answers: list[Any]) -> None:
         """With no labels they are today's answers, as far as those are known."""
         if text_of := self._settings.scorer.text_of:
             self._labels.update(filter(None, map(text_of, answers)))
             self._classes = classes_in(self._labels)
-
-    def _hear_of_wording(self, report: Report) -> str | None:
-        """Why to stop, if today's agent fails its own comparison. A bad candidate would then lose no more than it."""
-        self._baseline_trials += 1
-        self._reworded += bool(report.reworded)
-        if not report.reworded or self._reworded < max(_FEWEST_REWORDED, _SHARE_REWORDED * self._baseline_trials):
-            return None
-        self._study.outcome.blind_spots = [stop := _REWORDED.format(tools=", ".join(report.reworded))]
-        return stop
 
     async def _reference(self, point: Datapoint) -> Reference | Report:
         """Or the report of a run that gave none. An agent that answers nothing is broken, and blocks nothing."""
@@ -147,21 +129,20 @@ class ReferenceAnswers:
             return reference
 
     async def _obtain(self, point: Datapoint) -> Reference | Report:
-        scorer, stored = self._settings.scorer, self._study.reference(point.id)
+        scorer, stored = self._settings.scorer, self._search.study.reference(point.id)
         # What the store lacks is made again, from cached calls: writes, a key that was hidden, or a framework's
         # objects, which the user's scorer may need.
         if stored is not None:
             output, whole, facts = stored
             if facts.get("writes") is not None and (whole or (scorer.inline and HIDDEN not in str(output))):
                 return Reference(output, facts["writes"], facts["block"] and Verdict(*facts["block"]))
-        report = await self._run(Job(point, {}, BASELINE, purpose="reference"))
+        report = await self._search.trials.run(Job(point, {}, BASELINE, purpose="reference"))
         if report.verdict is not None:
             return report
         reference = Reference(scorer.label(report.output, report.details), _writes(report))
-        if stored is not None and report.trial is not None:
-            bought = not all(call.cached for call in report.trial.calls if call.kind != "charge")
-            if bought and _RENEWED not in (notes := self._study.outcome.lasting_notes):
-                notes.append(_RENEWED)
+        calls = report.trial.calls if report.trial else ()
+        if stored is not None and not all(call.cached for call in calls if call.kind != "charge"):
+            add_lasting_note(self._search.study, _RENEWED)
         self._store(point, reference)
         return reference
 
@@ -170,7 +151,7 @@ class ReferenceAnswers:
             output, writes = as_stored(reference.output), as_stored(reference.writes)
             whole = type(output) is type(reference.output) and _same(output, reference.output)
             writes = writes if writes == reference.writes else None
-            self._study.set_reference(point.id, output, whole=whole, writes=writes, block=reference.block)
+            self._search.study.set_reference(point.id, output, whole=whole, writes=writes, block=reference.block)
 
 
 def is_block(verdict: Verdict | None) -> bool:

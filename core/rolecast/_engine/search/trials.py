@@ -1,19 +1,20 @@
-"""Sees a job through to its report: its reference first if it needs one, and another run after a cut stream."""
+"""Runs jobs through the extensions and the executor, and keeps what their trials show of the agent."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from rolecast._engine.domain.records import Verdict
-from rolecast._engine.search.blind_spots import BlindSpots
-from rolecast._engine.search.executor import Executor, Job, Report
-from rolecast._engine.search.reference_answers import ReferenceAnswers
-from rolecast._engine.search.remarks import Remarks
-from rolecast._engine.search.samples import Samples
-from rolecast._engine.search.settings import Settings
+from rolecast._engine.calls.path import NOMINAL
+from rolecast._engine.calls.redaction import redact
+from rolecast._engine.domain.callers import learnt
+from rolecast._engine.domain.records import BASELINE, Call, Trial
+from rolecast._engine.search.executor import Executor, Job, Report, with_endpoints
+from rolecast._engine.search.extension import Extension
 from rolecast._engine.store.conduct import ConductLog
+from rolecast._engine.store.snapshot import TrialRow
 from rolecast._engine.store.study import Study
 from rolecast._util.errors import StoreError
 
@@ -21,48 +22,94 @@ _RUNS_AFTER_CUT_STREAM = 4  # The calls before the cut are cached, so running th
 
 
 class Trials:
-    def __init__(self, executor: Executor, study: Study, remarks: Remarks, settings: Settings) -> None:
-        self._executor, self._remarks = executor, remarks
-        self._caches = settings.cache
-        self._study, self._conduct = study, ConductLog(study.outcome.conduct)
+    """Runs the trials of one search."""
+
+    def __init__(self, executor: Executor, study: Study, extensions: Sequence[Extension]) -> None:
+        self.roles: dict[str, None] = {}
+        """Those that called a chat model or looked one up, in order of appearance."""
+        self.billed_roles: set[str] = set()
+        self.datapoints: set[str] = set()
+        """Those that have had a trial."""
+        self.uses_model_for = False
+        self.saw_a_whole_run = False
+        """One that no outage cut short."""
+        self.first_failure: str | None = None
+        self.first_outage: str | None = None
+        self._executor, self._study, self._extensions = executor, study, extensions
+        self._conduct = ConductLog(study.outcome.conduct)
+        self._endpoints: dict[str, str] = {}
         self._numbers = itertools.count()
-        self.samples = Samples(study, settings, self.run_aside)
-        continued = remarks.roles.saw_a_whole_run
-        self._blind_spots = BlindSpots(study.outcome, settings, self.run_aside, continued=continued)
-        self._references = ReferenceAnswers(study, self._execute, settings)
 
     async def run(self, job: Job) -> Report:
-        if stop := self._blind_spots.stop:
-            return Report(None, Verdict("fatal", "usage", stop))
-        if instead := await self._references.label(job):
-            return instead
-        report = await self._execute(job)
-        wasteful = self._remarks.volatile.reason_to_stop(report.trial) if report.trial else None
-        if stop := self._blind_spots.stop or wasteful:
-            report.verdict = Verdict("fatal", "usage", stop)
+        for extension in self._extensions:
+            if report := await extension.before_trial(job):
+                break
+        else:
+            report = await self._run_to_the_end(job)
+            self._record(report)
+        for extension in self._extensions:
+            await extension.after_trial(job, report)
         return report
 
     async def run_aside(self, job: Job) -> Report:
-        """Off the record."""
+        """Off the record: no extension hears of it."""
         return await self._executor.run(dataclasses.replace(job, number=next(self._numbers)))
 
-    async def _execute(self, job: Job) -> Report:
-        spent = 0.0
+    def count(self, trial: Trial | TrialRow, callers: Iterable[str]) -> None:
+        """Note the roles of a trial, which may be one that an earlier search stored."""
+        self.roles |= dict.fromkeys(callers)
+        self.billed_roles.update(trial.role_costs)
+        self.datapoints.add(trial.datapoint)
+        self.saw_a_whole_run |= trial.status != "unavailable"
+
+    async def _run_to_the_end(self, job: Job) -> Report:
+        """Runs it again after a cut stream. The last report has the bills and notes of them all."""
+        spent, notes = 0.0, set[str]()
         for _ in range(_RUNS_AFTER_CUT_STREAM):
             job.number = next(self._numbers)
-            job.watched = self._remarks.volatile.wants(job.datapoint.id) or self.samples.wanted
-            report = await self._references.settle(job, await self._executor.run(job))
+            report = await self._executor.run(job)
+            report.notes |= notes
             if spent and report.trial:
                 report.trial = dataclasses.replace(report.trial, spent=report.trial.spent + spent)
-            self.samples.hear(job, report)
-            if not self._caches:  # No call is shared, so volatile text does no harm.
-                report.prompts = ()
-            self._remarks.hear(report)
             if report.trial is None or report.trial.cause != "cut stream":
                 break
-            spent = report.trial.spent
-        if report.trial and self._conduct.add(report.trial):
+            spent, notes = report.trial.spent, report.notes
+        return report
+
+    def _record(self, report: Report) -> None:
+        outcome = self._study.outcome
+        for note in report.notes:
+            if note == NOMINAL:
+                outcome.nominal_prices = True
+            else:
+                add_lasting_note(self._study, note)
+        if (trial := report.trial) is None:
+            return
+        self.count(trial, callers_of(trial, report))
+        self.uses_model_for |= bool(report.asked_roles)
+        self.first_failure = self.first_failure or trial.error
+        if trial.status == "unavailable":
+            self.first_outage = self.first_outage or trial.error
+        outcome.callers = learnt(outcome.callers, report.callers)
+        if trial.name == BASELINE:
+            outcome.baseline_models = trial.combo | outcome.baseline_models
+            self._endpoints = with_endpoints(self._endpoints, report.own_endpoints)
+            outcome.baseline_endpoints |= {model: redact(url) for model, url in self._endpoints.items()}
+        if self._conduct.add(trial):
             with suppress(StoreError):  # Saved now in case the process is killed. Storing the trial reports the error.
                 self._study.save()
-        await self._blind_spots.hear(job, report)
-        return report
+
+
+def add_lasting_note(study: Study, note: str) -> None:
+    if note not in study.outcome.lasting_notes:
+        study.outcome.lasting_notes.append(note)
+
+
+def chats(trial: Trial) -> list[Call]:
+    """The agent's own calls to chat models."""
+    return [call for call in trial.calls if call.kind == "chat" and not call.scoring]
+
+
+def callers_of(trial: Trial, report: Report) -> list[str]:
+    """The roles that looked up a model or called one."""
+    return [*report.asked_roles, *[call.role for call in chats(trial)]]

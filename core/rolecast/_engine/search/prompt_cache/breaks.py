@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from rolecast._engine.calls.prompt_text import LONG_PREFIX, SentPrompt
 from rolecast._engine.calls.redaction import redact
+from rolecast._engine.search.health_volatile import around
 from rolecast._engine.search.prompt_cache.tree import common_length
-from rolecast._engine.search.volatile_watch import around
 
 _COMPARISONS = 16
 _PROBES, _PROBE_BYTES = 64, 48

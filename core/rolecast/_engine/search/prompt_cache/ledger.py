@@ -10,11 +10,14 @@ from typing import NamedTuple
 from rolecast._engine.calls.pricing import Rates
 from rolecast._engine.calls.prompt_text import SentPrompt
 from rolecast._engine.domain.records import Call, Trial, Usage
+from rolecast._engine.search.dispatch import Work
+from rolecast._engine.search.executor import Report
+from rolecast._engine.search.extension import Extension
 from rolecast._engine.search.prompt_cache.breaks import Breaks
 from rolecast._engine.search.prompt_cache.hits import Lookup, OwnPrefix, RoleCache
 from rolecast._engine.search.prompt_cache.tree import Prefix, common_length
+from rolecast._engine.search.search import Search
 from rolecast._engine.store.snapshot import PromptReuse
-from rolecast._engine.store.study import Study
 
 _MOST_UNSETTLED = 300
 _MOST_BYTES = 20_000_000
@@ -28,12 +31,12 @@ class _Entry(NamedTuple):
     lookup: Lookup
 
 
-class PromptLedger:
+class PromptLedger(Extension):
     """A trial is priced when it ends, and again once those that ran beside it have ended too."""
 
-    def __init__(self, study: Study, concurrency: int) -> None:
-        self._study, self._concurrency = study, concurrency
-        self._continued = study.has_trials()
+    def __init__(self, search: Search) -> None:
+        self._search, self._concurrency = search, search.settings.concurrency
+        self._continued = False
         self._trees: defaultdict[str, Prefix] = defaultdict(Prefix)
         self._caches: dict[tuple[str, str], RoleCache] = {}
         self._lookups: defaultdict[Hashable, list[Lookup]] = defaultdict(list)
@@ -42,7 +45,17 @@ class PromptLedger:
         self._bytes = 0
         self._breaks = Breaks()
 
-    def priced(self, trial: Trial, position: int, prompts: Sequence[SentPrompt]) -> Trial:
+    async def start(self) -> None:
+        self._continued = self._search.study.has_trials()
+
+    def before_storing(self, ended: list[tuple[Work, Report]]) -> None:
+        if len(self._unsettled) >= _MOST_UNSETTLED or self._bytes >= _MOST_BYTES:
+            self.finish()
+        for work, report in ended:
+            if report.trial:
+                report.trial = self._priced(report.trial, work.position, report.sent)
+
+    def _priced(self, trial: Trial, position: int, prompts: Sequence[SentPrompt]) -> Trial:
         if not prompts or trial.status == "unavailable":
             return trial
         self._breaks.hear(position, prompts)
@@ -56,10 +69,8 @@ class PromptLedger:
         self._unsettled.append((trial, priced, entries))
         return priced
 
-    def settle(self, *, if_full: bool = False) -> None:
-        """Call it when the trials that were priced are in the store."""
-        if if_full and len(self._unsettled) < _MOST_UNSETTLED and self._bytes < _MOST_BYTES:
-            return
+    def finish(self) -> None:
+        """Price for good the trials that are in the store."""
         for cache in self._caches.values():
             cache.calibrate()
         unsettled, self._unsettled, changed = self._unsettled, [], []
@@ -68,7 +79,7 @@ class PromptLedger:
             self._tally(entries, usages)
             if (priced := _repriced(billed, entries, usages)).calls != stored.calls:
                 changed.append(priced)
-        self._study.update_costs(changed)
+        self._search.study.update_costs(changed)
         if self._bytes >= _MOST_BYTES:
             self._forget()
 
@@ -92,7 +103,7 @@ class PromptLedger:
 
     def _tally(self, entries: list[_Entry], usages: list[Usage]) -> None:
         calls = Counter(entry.lookup.cache for entry in entries)
-        rows = self._study.outcome.prompt_reuse
+        rows = self._search.study.outcome.prompt_reuse
         counted = set()
         for entry, usage in zip(entries, usages, strict=True):
             call, cache = entry.call, entry.lookup.cache
