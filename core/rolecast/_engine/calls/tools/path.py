@@ -20,7 +20,7 @@ from rolecast._engine.calls.tools.permission import guards
 from rolecast._engine.calls.tools.replay import Replay
 from rolecast._engine.calls.tools.stand_ins import bind, skipped
 from rolecast._engine.calls.tools.trial import RunningTool, ran_live
-from rolecast._engine.domain.records import ToolUse
+from rolecast._engine.domain.records import ToolUse, Verdict
 from rolecast._util import calling
 from rolecast._util.errors import Unavailable, UsageError
 from rolecast._util.plain_data import as_whole_data
