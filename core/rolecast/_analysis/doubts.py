@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from rolecast._analysis.measurements import Measurements, gather
-from rolecast._analysis.phase import PhaseAnalysis
-from rolecast._analysis.standings import FEWEST, Standings
+from rolecast._analysis.phase import FEWEST, PhaseAnalysis, Standings
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.signal import RARE_CLASSES, UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.domain.space import Combo

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from rolecast._analysis.advice import Advice, advise
-from rolecast._analysis.case import Case
+from rolecast._analysis.advice import Advice, Case, advise
 from rolecast._analysis.doubts import in_question, no_signal
 from rolecast._analysis.escalation.suggest import Suggestion, suggest
-from rolecast._analysis.escalation.tally import EscalationRate, Outcomes, outcomes_by_combo, tally
+from rolecast._analysis.escalation.tally import EscalationRate, Reasons, counts_by_combo, tally
 from rolecast._analysis.intervals import Scale
 from rolecast._analysis.measurements import gather
 from rolecast._analysis.phase import PhaseAnalysis
@@ -77,14 +76,14 @@ class Analysis:
 
     @cached_property
     def escalations(self) -> list[EscalationRate]:
-        return tally(self.snapshot, self._outcomes.values())
+        return tally(self.snapshot, self._reasons.values())
 
     def escalations_in(self, combo: ComboResult) -> list[EscalationRate]:
-        return tally(self.snapshot, [self._outcomes.get(combo._key, {})])
+        return tally(self.snapshot, [self._reasons.get(combo._key, {})])
 
     @cached_property
-    def _outcomes(self) -> dict[Combo, Outcomes]:
-        return outcomes_by_combo(self.snapshot)
+    def _reasons(self) -> dict[Combo, Reasons]:
+        return counts_by_combo(self.snapshot)
 
     @cached_property
     def suggestions(self) -> list[Suggestion]:

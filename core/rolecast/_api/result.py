@@ -32,22 +32,26 @@ class Result:
 
     def __init__(self, snapshot: StudySnapshot) -> None:
         self._snapshot = snapshot
+        self.study: str = snapshot.name
+        """The study's name."""
+        self.goal: Goal = snapshot.goal
+        """The goal that the study was last run with."""
+        self.trials: Sequence[Trial] = snapshot.trials
+        """Every trial, with its output and calls, read from the store when it is asked for."""
+        self.spent: float = snapshot.spent
+        """The dollars that the study is known to have been billed, judges included."""
+        self.unconfirmed: float = snapshot.unconfirmed
+        """The dollars that may have been billed beyond `spent`, for calls whose usage never arrived."""
+        self.overshoot: float = snapshot.overshoot
+        """The dollars by which `spent` passed the budget."""
+        self.stop_reason: StopReason = snapshot.stop_reason
+        """Why the search ended: "finished", "budget", "trials", "no_signal", "interrupted", "disk_full" or "error"."""
 
     @cached_property
     def _analysis(self) -> Analysis:
         from rolecast._analysis.study import Analysis
 
         return Analysis(self._snapshot)
-
-    @property
-    def study(self) -> str:
-        """The study's name."""
-        return self._snapshot.name
-
-    @property
-    def goal(self) -> Goal:
-        """The goal that the study was last run with."""
-        return self._snapshot.goal
 
     @property
     def verdict(self) -> Verdict:
@@ -128,31 +132,6 @@ class Result:
         from rolecast._api.suggestions import Suggestion
 
         return [Suggestion(**vars(each), _snapshot=self._snapshot) for each in self._analysis.suggestions]
-
-    @property
-    def trials(self) -> Sequence[Trial]:
-        """Every trial, with its output and calls, read from the store when it is asked for."""
-        return self._snapshot.trials
-
-    @property
-    def spent(self) -> float:
-        """The dollars that the study is known to have been billed, judges included."""
-        return self._snapshot.spent
-
-    @property
-    def unconfirmed(self) -> float:
-        """The dollars that may have been billed beyond `spent`, for calls whose usage never arrived."""
-        return self._snapshot.unconfirmed
-
-    @property
-    def overshoot(self) -> float:
-        """The dollars by which `spent` passed the budget."""
-        return self._snapshot.overshoot
-
-    @property
-    def stop_reason(self) -> StopReason:
-        """Why the search ended: "finished", "budget", "trials", "no_signal", "interrupted", "disk_full" or "error"."""
-        return self._snapshot.stop_reason
 
     @property
     def notes(self) -> list[str]:

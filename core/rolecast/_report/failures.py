@@ -50,6 +50,8 @@ class Error:
 
 @dataclass
 class Cause:
+    """The trials that ended for one cause, in one role."""
+
     name: str
     status: str
     place: Place | None

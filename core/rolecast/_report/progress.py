@@ -13,7 +13,7 @@ _PLAIN_EVERY = 5.0  # Seconds.
 
 
 class Progress:
-    """`shown=None` is live in a terminal, and in a pipe speaks only once the search has taken a while."""
+    """The line of progress. With `shown=None`, in a pipe it speaks only once the search has taken a while."""
 
     def __init__(self, shown: bool | None) -> None:
         self.enabled = shown is not False

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, Tr
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from rolecast._engine.calls.redaction import without_keys
-from rolecast._engine.calls.scope import SCOPE
+from rolecast._engine.calls.scope import own_scope
 from rolecast._tracing.content import content_wanted, holds_content
 from rolecast._util.errors import MissingExtra, UsageError, did_you_mean, missing_extra
 
@@ -29,7 +29,7 @@ class Stamp(SpanProcessor):
     """Puts a run's attributes on the spans that frameworks and the agent's own code start inside it."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if (scope := SCOPE.get()) is not None:
+        if (scope := own_scope()) is not None:
             own = span.attributes or {}
             span.set_attributes({name: value for name, value in scope.run.attributes.items() if name not in own})
 

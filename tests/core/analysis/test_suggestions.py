@@ -7,7 +7,7 @@ import pytest
 
 from core.analysis.studies import Study
 from rolecast import Goal
-from rolecast._analysis.escalation.paths import Paths, Played
+from rolecast._analysis.escalation.suggest import Paths, RoleTrial
 from rolecast._engine.domain.records import Call, Progress, Reading, Trial
 from rolecast.plugin import Usage
 
@@ -83,7 +83,7 @@ def test_the_estimate_allows_for_the_pick():
 
 
 def played(model, calls, score=1.0, added=None, leads=False):
-    return Played(model, Trial({}, "d0", "ok", score, 0.0, 0.0, 0.0, calls=calls), added or {}, leads)
+    return RoleTrial(model, Trial({}, "d0", "ok", score, 0.0, 0.0, 0.0, calls=calls), added or {}, leads)
 
 
 def test_a_longer_run_goes_as_the_strong_models_did_from_the_first_doubt():

@@ -9,7 +9,7 @@ from core.analysis.studies import Study, passes
 from rolecast import Goal
 from rolecast._engine.domain.records import Call, Datapoint, Excerpt, Usage
 from rolecast._engine.store.snapshot import PromptReuse
-from rolecast._report.axes import Axis
+from rolecast._report.charts import Axis
 
 _INLINE = r"""</?(?:bdi|b|code)>|<span class="signed">(.*?)</span>"""
 
@@ -30,6 +30,19 @@ def test_a_verdict_to_keep_names_todays_models():
     opening = words_of(study.result(baseline_models={"planner": "gpt-5", "solver": "gpt-5-mini", "critic": "o3"}))
     assert "Keep the baseline" in opening and "export" not in opening
     assert re.search(r"planner gpt-5 a \S+ solver gpt-5-mini b \S+ critic o3 no change", opening)
+
+
+def test_the_terminal_the_report_and_the_data_agree():
+    study = Study("ab", ("planner", "solver"), holdout=10)
+    for combo, right, cost in ((("a", "b"), 36, 0.002), (("b", "b"), 31, 0.007), ("baseline", 30, 0.01)):
+        study.add(combo, passes(right, 40), cost=cost).add(combo, passes(right // 4, 10), cost=cost, phase="holdout")
+    result = study.result(baseline_models={"planner": "b", "solver": "b"}, notes=["Usage was estimated."])
+    data, terminal, page = result.to_dict(), " ".join(str(result).split()), words_of(result, "<main>", "</main>")
+    for text in (terminal, page):
+        assert data["summary"] in text and data["notes"][0] in text and "planner b a $4.00" in text
+        for combo in (*data["combos"], data["baseline"]):
+            low, high = combo["interval"]
+            assert f"{combo['score']:.3f} {low:.3f} to {high:.3f} ${1000 * combo['cost']:.2f}" in text
 
 
 def test_a_pick_that_is_todays_agent_has_one_set_of_figures():

@@ -32,13 +32,13 @@ class EscalationRate:
     """How many did so for each reason, the commonest first."""
 
 
-Outcomes: TypeAlias = dict[tuple[str, str], Counter[str | None]]
+Reasons: TypeAlias = dict[tuple[str, str], Counter[str | None]]
 """By role and label, how many calls escalated for each reason, and under None how many didn't."""
 
 
-def outcomes_by_combo(snapshot: StudySnapshot) -> dict[Combo, Outcomes]:
+def counts_by_combo(snapshot: StudySnapshot) -> dict[Combo, Reasons]:
     labels = {label for label, data in snapshot.models.items() if "drafts" in data}
-    outcomes: dict[Combo, Outcomes] = {}
+    counts: dict[Combo, Reasons] = {}
     for row in snapshot.rows() if labels else ():
         combo = snapshot.contenders.get(row.combo) if isinstance(row.combo, str) else snapshot.space.labels(row.combo)
         if combo is None or labels.isdisjoint(combo.values()):
@@ -49,15 +49,15 @@ def outcomes_by_combo(snapshot: StudySnapshot) -> dict[Combo, Outcomes]:
                 step = call.role, call.escalation.step
                 steps[step] = call.escalation.reason or steps.get(step)
         for (role, _), reason in steps.items():
-            outcomes.setdefault(row.combo, {}).setdefault((role, trial.combo[role]), Counter())[reason] += 1
-    return outcomes
+            counts.setdefault(row.combo, {}).setdefault((role, trial.combo[role]), Counter())[reason] += 1
+    return counts
 
 
-def tally(snapshot: StudySnapshot, combos: Iterable[Outcomes]) -> list[EscalationRate]:
+def tally(snapshot: StudySnapshot, combos: Iterable[Reasons]) -> list[EscalationRate]:
     """Over these combos together."""
-    total: Outcomes = defaultdict(Counter)
-    for outcomes in combos:
-        for place, seen in outcomes.items():
+    total: Reasons = defaultdict(Counter)
+    for counts in combos:
+        for place, seen in counts.items():
             total[place] += seen
     rates = []
     for (role, label), seen in sorted(total.items()):

@@ -46,7 +46,9 @@ _IS_WRONG = re.compile(
 _SHORT = 400
 
 
-class Pick(NamedTuple):
+class Chosen(NamedTuple):
+    """The option that a text picks."""
+
     letter: str | None = None
     """In upper case. None if the text picks none, or several."""
     rivals: frozenset[str] = frozenset()
@@ -57,10 +59,10 @@ def choice_in(answer: Any, letters: str) -> str | None:
     return pick_in(answer, letters).letter
 
 
-def pick_in(answer: Any, letters: str) -> Pick:
+def pick_in(answer: Any, letters: str) -> Chosen:
     """Where the options are letters, a whole number counts from 0."""
     if letters.isalpha() and re.fullmatch(r"[0-9]{1,2}", index := normal(answer)):
-        return Pick(letters[int(index)].upper() if int(index) < len(letters) else None)
+        return Chosen(letters[int(index)].upper() if int(index) < len(letters) else None)
     return _options(letters).read(re.sub(r"\\(?:text|math)\w*\{|\\[()]|[*`$]|(?<!\S)_+|_+(?![\w{])", "", typed(answer)))
 
 
@@ -75,33 +77,33 @@ class _Options:
             rf"{letter}(?![{_WORD}+#_^-]|\([a-z]|\] [a-z/]|'[a-z]{{1,2}}\b(?<!'d[ıi]r)|\.[{_WORD}]| ?=)"
         )
 
-    def read(self, text: str) -> Pick:
+    def read(self, text: str) -> Chosen:
         for mark in marks(text):
             said = mark.text.translate(_LOOKALIKES) if self._in_latin and len(mark.text) < 4 else mark.text
             if pick := self._stated(said, opening=True) or self._sole(said):
                 return pick
         if pick := self._stated(text.partition("\n\n")[0], opening=False):
             return pick
-        return self._sole(text) or Pick()
+        return self._sole(text) or Chosen()
 
-    def _stated(self, text: str, *, opening: bool) -> Pick | None:
+    def _stated(self, text: str, *, opening: bool) -> Chosen | None:
         """The letter that is all of the text or, with `opening`, that starts it."""
         letter, named = self._letter, self._named
         if several := re.match(rf"{_LEAD}({letter})(?:{_OR}({named}))+(?! (?:is|are) )", text):
-            return Pick(None, frozenset(several.groups()))
+            return Chosen(None, frozenset(several.groups()))
         found = re.fullmatch(rf"{_LEAD}((?i:{letter}))[)\]}}.:\"'」】。 ]*", text)
         if opening and not found:
             found = re.match(
                 rf"{_LEAD}({named}|(?i:{letter})(?=\)))(?!\)? (?:is|ist) (?:wrong|incorrect|falsch))", text
             )
-        return Pick(found[1].upper()) if found else None
+        return Chosen(found[1].upper()) if found else None
 
-    def _sole(self, text: str) -> Pick | None:
+    def _sole(self, text: str) -> Chosen | None:
         """The option that the strongest sign points to, where that sign points to just one."""
         rivals: set[str] = set()
         for found in self._signs(text):
             if len(found) == 1:
-                return Pick(min(found), frozenset(rivals - found))
+                return Chosen(min(found), frozenset(rivals - found))
             rivals |= found
         return None
 

@@ -29,7 +29,7 @@ _workers: dict[int, subprocess.Popen[str]] = {}
 _FLOAT_NOISE = Fraction(1, 10**15)  # 0.1 + 0.2 is 0.3.
 
 
-class Comparison(NamedTuple):
+class Equality(NamedTuple):
     equal: bool
     expected: float | None
     """Its value, if it is a real number."""
@@ -47,7 +47,7 @@ def require_math_verify(formula: str) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def compare(expected: str, given: str) -> Comparison | None:
+def compare(expected: str, given: str) -> Equality | None:
     """None if either can't be read, or it takes too long."""
     with _lock:
         worker = _workers.get(os.getpid()) or _start()
@@ -60,7 +60,7 @@ def compare(expected: str, given: str) -> Comparison | None:
             raise
         if not line:
             _stop()
-    return Comparison(*found) if line and (found := json.loads(line)) else None
+    return Equality(*found) if line and (found := json.loads(line)) else None
 
 
 def _start() -> subprocess.Popen[str]:

@@ -68,7 +68,9 @@ _LONGEST_SENTENCE = 2000
 _LONGEST_FORMULA = 500
 
 
-class Reading(NamedTuple):
+class Stated(NamedTuple):
+    """The quantity that a text gives as its answer."""
+
     values: tuple[Quantity, ...] = ()
     """What the answer is, the likelier first. Empty if the text has none."""
     rivals: tuple[Quantity, ...] = ()
@@ -94,51 +96,51 @@ class _Standing(NamedTuple):
     not_setting: bool
 
 
-def quantity_in(answer: Any) -> Reading:
+def quantity_in(answer: Any) -> Stated:
     """The quantity that is marked as the answer, or else the one that the text concludes with."""
     if isinstance(answer, (bool, dict, list)):
-        return Reading()
+        return Stated()
     text = _UNIT_POWER.sub("", _LATEX_SPACING.sub("", typed(answer).replace("{,}", ",")))
     text = _DISPLAY.sub(lambda display: f"${' '.join(display[1].split())}$", text)
     point = "." if isinstance(answer, (int, float)) else decimal_mark(text)
     for mark in marks(text):
-        if reading := _read_marked(mark, point):
-            return reading
+        if stated := _read_marked(mark, point):
+            return stated
     if whole := _formula(text):
-        return Reading((whole,))
-    return _leading(text, point) or _concluding(text, point) or _spelt(text) or Reading()
+        return Stated((whole,))
+    return _leading(text, point) or _concluding(text, point) or _spelt(text) or Stated()
 
 
-def _read_marked(mark: Mark, point: DecimalMark) -> Reading | None:
+def _read_marked(mark: Mark, point: DecimalMark) -> Stated | None:
     text = mark.text[:_LONGEST_SENTENCE]
     if whole := _formula(text):
-        return Reading((whole,))
+        return Stated((whole,))
     if not (found := _find(text, point)):
         return _spelt(text)
     first = found[0]
     if len(found) > 1 and _ALTERNATIVE.fullmatch(text, first.end, found[1].start) and first.values != found[1].values:
-        return Reading((), first.values + found[1].values)
+        return Stated((), first.values + found[1].values)
     # In "the answer is 6 * 7 = 42", the number that counts follows the equals sign.
     is_worked_out = re.match(r"[^,;(=]{0,20}(?:[-+*/×÷x]|\\times|\\cdot)[^,;=]*=", text[first.end :])
     if _OPENING.fullmatch(text, 0, first.start) and not is_worked_out:
-        return Reading(first.values, first.rivals)
+        return Stated(first.values, first.rivals)
     later = None if mark.enclosed else _concluding(mark.rest, point)
     if later and (_EQUALS.search(text) or text.rstrip().endswith(":") or re.match(r"(?i)step|first|let", text)):
         return None  # The marker only opened the working.
-    reading = _pick(text, found, _last_result(mark.before, point))
-    return reading._replace(rivals=reading.rivals + (later.values if later else ()))
+    stated = _pick(text, found, _last_result(mark.before, point))
+    return stated._replace(rivals=stated.rivals + (later.values if later else ()))
 
 
-def _leading(text: str, point: DecimalMark) -> Reading | None:
+def _leading(text: str, point: DecimalMark) -> Stated | None:
     """A number that stands alone at the start, with its unit at most, before its explanation."""
     opening = _ALONE_AT_START.match(text)
     if opening is None or len(found := _find(opening[1], point)) != 1:
         return None
     later = _concluding(text[opening.end() :], point)
-    return Reading(found[0].values, found[0].rivals + (later.values if later else ()))
+    return Stated(found[0].values, found[0].rivals + (later.values if later else ()))
 
 
-def _concluding(text: str, point: DecimalMark) -> Reading | None:
+def _concluding(text: str, point: DecimalMark) -> Stated | None:
     for sentence in reversed(sentences(text)):
         sentence = sentence[-_LONGEST_SENTENCE:]
         found = [] if _OFFER.search(sentence) else _find(sentence, point)
@@ -154,7 +156,7 @@ def _last_result(working: str, point: DecimalMark) -> tuple[Quantity, ...]:
     return found[0].values if found else ()
 
 
-def _pick(sentence: str, found: list[_Found], result: tuple[Quantity, ...]) -> Reading:
+def _pick(sentence: str, found: list[_Found], result: tuple[Quantity, ...]) -> Stated:
     """The last quantity of those that stand out most."""
 
     def standing(each: _Found) -> _Standing:
@@ -171,11 +173,11 @@ def _pick(sentence: str, found: list[_Found], result: tuple[Quantity, ...]) -> R
 
     best = max(reversed(found), key=standing)
     if not standing(best).not_denied:
-        return Reading((), best.values)
+        return Stated((), best.values)
     rivals = [each for each in found if each is not best]
     if standing(best).bold or standing(best).worked_out:  # What comes before it is the working.
         rivals = [each for each in rivals if each.start > best.start]
-    return Reading(best.values, best.rivals + tuple(value for each in rivals for value in each.values))
+    return Stated(best.values, best.rivals + tuple(value for each in rivals for value in each.values))
 
 
 def _find(text: str, point: DecimalMark) -> list[_Found]:
@@ -210,6 +212,6 @@ def _formula(text: str) -> str | None:
     )
 
 
-def _spelt(text: str) -> Reading | None:
+def _spelt(text: str) -> Stated | None:
     value = spelt_number(normal(text))
-    return None if value is None else Reading((value,))
+    return None if value is None else Stated((value,))
