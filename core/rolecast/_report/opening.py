@@ -177,7 +177,7 @@ class Opening:
         self.heading = "proposed" if self.proposes else words.leader_name.removeprefix("the ")
         """What the pick is called in tables."""
         shown = None if self._snapshot.blind_spots else analysis.leader or analysis.baseline
-        self.contrast = shown and Contrast(analysis, words, shown)
+        self.contrast = Contrast(analysis, words, shown) if shown else None
         """Of the combo that the verdict is about."""
 
     def text(self) -> str:

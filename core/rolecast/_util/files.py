@@ -126,6 +126,7 @@ def keep_out_of_git(file: Path, *side_files: str) -> None:
             git = root / git.read_text().removeprefix("gitdir:").strip()
         if (git / "commondir").is_file():
             git /= (git / "commondir").read_text().strip()
+        # To git, "my [1].html" is a pattern, unless its signs are escaped.
         name = re.sub(r"[\\*?\[ ]", r"\\\g<0>", file.relative_to(root).as_posix()).replace("\n", "?")
         (git / "info").mkdir(exist_ok=True)
         with (git / "info" / "exclude").open("a+", encoding="utf-8", errors="surrogateescape") as stream:

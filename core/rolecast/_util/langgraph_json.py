@@ -18,7 +18,7 @@ from rolecast._util.validation import validate
 
 FILE = "langgraph.json"
 _REFERENCE = re.compile(r"(.*?\.json)(?::(.*))?")
-_JAVASCRIPT = re.compile(r"\.[cm]?[jt]s(:|$)")
+_JAVASCRIPT = re.compile(r"\.[cm]?[jt]s(:|$)")  # As in ./src/agent.ts:graph.
 
 
 def split_reference(reference: str) -> tuple[str, str | None] | None:

@@ -23,9 +23,11 @@ ANSWER_KEYS = (
     ("answer",),
     ("output", "response", "result", "reply", "generation", "completion", "prediction", "output_text"),
 )
+# What a copy has in place of an object that it won't enter: <OpenAI object>.
 OPAQUE = re.compile(r"<[\w.\[\], ]+ object>")
 _COPIED_FIRST = ("final_output", "structured_response", *itertools.chain(*ANSWER_KEYS), "stdout", "messages")
 _READABLE = (*_COPIED_FIRST, "chat_message", "choices", "message", "content", "text", "role")
+# Names of fields that hold keys, such as x-api-key, client_secret or accessToken, but not max_tokens.
 _SECRET = re.compile(
     r"(.*[-_])?(api[-_]?key|authorization|secret([-_]?(access[-_]?)?key)?|password|cookies?|credentials?"
     r"|(private|access|openai|anthropic|gemini)[-_]?key|(access|auth|api|bearer|refresh|session)[-_]?token)",

@@ -19,6 +19,7 @@ import rolecast
 from rolecast import Conversation, Limits, Price, Result, SearchError, UsageError
 from rolecast._inputs.scoring.scorers import exact
 from rolecast.testing import Fault, Provider, Request, ToolCall
+from rolecast.testing.integration_suite import BARE_SEARCH
 
 __all__ = ["ApprovalSuite", "ConversationSuite", "Desk"]
 
@@ -159,11 +160,9 @@ class ConversationSuite:
             "conversation": True,
             "models": {"clerk": ["openai:small"]},
             "score": lambda expected, output: 1,
-            "selector": "brute_force",
             "prices": provider.prices,
-            "store": None,
             "tools": "live",
-            **dict.fromkeys(("baseline", "cache", "progress"), False),
+            **BARE_SEARCH,
         }
         return rolecast.optimize(self.build(desk or Desk(provider.base_url, book)), **keywords | given)
 

@@ -19,12 +19,15 @@ import pytest
 
 import rolecast
 from rolecast import Escalate, Limits, Price, Result, SearchError
+from rolecast._util.calling import finish
 from rolecast.testing import Fault, Provider, Request, ToolCall
 
 __all__ = ["Blueprint", "IntegrationSuite"]
 
 _PRICES = {"base": Price(20, 40), "small": Price(1, 2), "large": Price(5, 10)}
 _CANDIDATES = ["openai:small", "anthropic:large"]
+BARE_SEARCH = {"selector": "brute_force", "store": None, "baseline": False, "cache": False, "progress": False}
+"""Keywords for a search that runs every combo, and does nothing else."""
 _ALL = {"planner": _CANDIDATES, "solver": _CANDIDATES}
 _ONE = {"planner": "openai:small", "solver": "anthropic:large"}
 _streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -80,17 +83,7 @@ class IntegrationSuite:
 
     @_streamed_or_not
     def test_each_call_reaches_its_roles_model_with_50_trials_in_flight(self, provider: Provider, stream: bool) -> None:
-        crowd = asyncio.Event()
-
-        async def once_all_are_in_flight(request: Request) -> Any:
-            if provider.in_flight >= 50:
-                crowd.set()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(crowd.wait(), 30)
-            crowd.set()
-            return await _script(request)
-
-        provider.script = once_all_are_in_flight
+        hold_until_crowded(provider, 50)
         result = self._search(provider, _ALL, questions=13, stream=stream, concurrency=52)
         assert provider.peak_in_flight >= 50
         assert [(trial.error, trial.score) for trial in result.trials] == [(None, 1)] * 52
@@ -309,11 +302,9 @@ class IntegrationSuite:
             "dataset": [(f"q{number}", f"fact-q{number}") for number in range(questions)],
             "models": models,
             "score": lambda expected, output: self.text(output).endswith(expected),
-            "selector": "brute_force",
             "prices": provider.prices,
-            "store": None,
             "tools": "live",
-            **dict.fromkeys(("baseline", "cache", "progress"), False),
+            **BARE_SEARCH,
         }
         target = self.build(Blueprint(provider.base_url, tool or look_up, stream))
         return self.optimize(target, stream=stream, **keywords | given)
@@ -322,6 +313,20 @@ class IntegrationSuite:
 def look_up(topic: str) -> str:
     """Look a topic up."""
     return f"fact-{topic}"
+
+
+def hold_until_crowded(provider: Provider, calls: int) -> None:
+    """Have the provider answer only once so many calls are in flight."""
+    script, crowd = provider.script, asyncio.Event()
+
+    async def held(request: Request) -> Any:
+        if provider.in_flight < calls:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(crowd.wait(), 30)
+        crowd.set()
+        return await finish(script(request))
+
+    provider.script = held
 
 
 def _role(request: Request) -> str:

@@ -5,8 +5,6 @@ Subclass `ToolSuite` under a name that starts with `Test`, and write its `build`
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import datetime
 import decimal
 import json
@@ -25,6 +23,7 @@ import pytest
 import rolecast
 from rolecast import Cascade, Price, Result, ToolUse, UsageError
 from rolecast.testing import Provider, Request, ToolCall
+from rolecast.testing.integration_suite import BARE_SEARCH, hold_until_crowded
 
 __all__ = ["Clerk", "ToolSuite"]
 
@@ -143,16 +142,8 @@ class ToolSuite:
         )
 
     def test_trials_that_ask_at_once_share_one_run_and_its_latency(self, provider: Provider, shop: _Shop) -> None:
-        shop.seconds, crowd = _SLOW, asyncio.Event()
-
-        async def once_all_are_in_flight(request: Request) -> Any:
-            if provider.in_flight >= 3:
-                crowd.set()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(crowd.wait(), 30)
-            return _script(request)
-
-        provider.script = once_all_are_in_flight
+        shop.seconds = _SLOW
+        hold_until_crowded(provider, 3)
         result = self._search(provider, shop, [_plan(_search("a"))], tools={"search": "replay"}, repeats=2)
         assert shop.log == ["search a"]
         assert sorted(use.source for _, use in _uses(result, "search")) == ["live", "replay", "replay", "replay"]
@@ -326,11 +317,9 @@ class ToolSuite:
             "dataset": [(plan, "done") for plan in plans],
             "models": ["small", "large"] if delegated else {"clerk": ["small", "large"]},
             "score": score,
-            "selector": "brute_force",
             "prices": provider.prices,
-            "store": None,
             "budget": math.inf,
-            **dict.fromkeys(("baseline", "cache", "progress"), False),
+            **BARE_SEARCH,
         }
         others_live = given.pop("others_live", True)
         if isinstance(tools := given.get("tools", {}), dict) and "*" not in tools and others_live:
