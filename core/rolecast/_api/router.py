@@ -27,7 +27,7 @@ class Router:
         self, saved: router_file.SavedRouter, features: Features | None, live: Mapping[str, object] | None = None
     ) -> None:
         self._saved, self._features, self._live = saved, features, dict(live or {})
-        self._rule = saved.rule.revive() if saved.rule else None
+        self._rule = saved.rule
 
     @classmethod
     def fit(

@@ -20,8 +20,7 @@ from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.validation import Table, check_keys, validate
 
 VERSION = 3
-NEW_IN_VERSION_2 = ("adaptations", "drafts", "prompt_cache", "replicas")
-NEW_IN_VERSION_3 = ("proposal", "measured")
+"""Version 2 added adaptations, escalations, patterns and caching. Version 3 added `proposal` and `measured`."""
 MAX_BYTES = 250_000
 KIND = FileKind("a combo file", (".yaml", ".yml"), re.compile(r"""\b(roles|cascade)["']?:""").search, atomic=True)
 _Roles = Annotated[

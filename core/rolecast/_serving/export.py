@@ -5,25 +5,27 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._engine.calls.pricing import PriceBook
-from rolecast._engine.domain.model_data import label_in, members_data, model_from_data
-from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._engine.calls.scope import DEFAULT_ROLE
+from rolecast._engine.domain.composite import Composite
+from rolecast._engine.domain.model_data import model_from_data
+from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.records import BASELINE
+from rolecast._engine.domain.shared_roles import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._serving import combo_file, litellm, yaml_text
-from rolecast._serving.adaptation_data import adaptation_to_data
-from rolecast._serving.backups import with_backups
 from rolecast._serving.evidence import details
-from rolecast._serving.role_models import read_roles
+from rolecast._serving.role_models import RoleModels, endpoint_table, is_endpoint_of, read_roles, role_table
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
+from rolecast._util.plain_data import as_list
 
 _MOST_RIVALS = 12
 _HEADING = """\
@@ -50,11 +52,11 @@ def export(
     old = yaml_text.parse(old_text) or {}
     # With no baseline nothing can be proven, which is no reason to replace what a file serves.
     serving = bool(old.get("roles") or old.get("cascade"))
-    if combo is not None or is_proven(analysis, chosen) or (analysis.baseline is None and not serving):
+    if combo is not None or _is_proven(analysis, chosen) or (analysis.baseline is None and not serving):
         _warn_if_unsupported(analysis, chosen, stacklevel=4)
         data = _whole_file(analysis, chosen)
         with located(path):
-            data = with_backups(data, old.get("roles") or {}, analysis.snapshot)
+            data = _with_backups(data, old.get("roles") or {}, analysis.snapshot)
         return write_file(path, _text(analysis, data), combo_file.KIND)
 
     if serving or analysis.baseline is None:
@@ -82,14 +84,14 @@ def replaced_text(path: str | os.PathLike[str]) -> str:
     return text
 
 
-def is_proven(analysis: Analysis, combo: ComboResult) -> bool:
+def _is_proven(analysis: Analysis, combo: ComboResult) -> bool:
     return analysis.advice_on(combo).verdict == "switch"
 
 
 def served_data(analysis: Analysis, combo: ComboResult | str | None, stacklevel: int) -> dict[str, Any]:
     """What `use(result)` serves. Warnings go to the user's line, `stacklevel` calls up."""
     chosen = choose_combo(analysis, combo)
-    if combo is None and analysis.baseline and not is_proven(analysis, chosen):
+    if combo is None and analysis.baseline and not _is_proven(analysis, chosen):
         warnings.warn(_unproven(analysis, "the agent runs as written"), RolecastWarning, stacklevel=stacklevel)
         chosen = analysis.baseline
     _warn_if_unsupported(analysis, chosen, stacklevel + 1)
@@ -97,7 +99,7 @@ def served_data(analysis: Analysis, combo: ComboResult | str | None, stacklevel:
 
 
 def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: ComboResult, *, named: bool) -> Path:
-    if not (named or is_proven(analysis, chosen)) and (analysis.baseline or os.path.exists(path)):
+    if not (named or _is_proven(analysis, chosen)) and (analysis.baseline or os.path.exists(path)):
         raise UsageError(_unproven(analysis, f"{path} wasn't written, as a proxy would serve it at once"))
     _warn_if_unsupported(analysis, chosen, stacklevel=5)
     entry = entry_data(analysis, chosen)
@@ -119,11 +121,8 @@ def _warn_if_unsupported(analysis: Analysis, chosen: ComboResult, stacklevel: in
 
 
 def _text(analysis: Analysis, data: dict[str, Any]) -> str:
-    version: int = 2 if "patterns" in data else version_for([data, *data.get("rivals", ())])
-    if not data.keys().isdisjoint(combo_file.NEW_IN_VERSION_3):
-        version = 3
     heading = _HEADING + (_NOMINAL if analysis.snapshot.nominal_prices else "")
-    return heading + yaml_text.dump({"version": version, **data})
+    return heading + yaml_text.dump({"version": combo_file.VERSION, **data})
 
 
 def _whole_file(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
@@ -155,12 +154,6 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
     return data
 
 
-def version_for(entries: Iterable[Mapping[str, Any]]) -> Literal[1, 2]:
-    """The oldest that can hold them, so that a server with an older rolecast reads what it can."""
-    keys = {key for entry in entries for role in entry.get("roles", {}).values() for key in role}
-    return 1 if keys.isdisjoint(combo_file.NEW_IN_VERSION_2) else 2
-
-
 def entry_data(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
     snapshot, evidence = analysis.snapshot, _evidence(combo)
     if combo.name == BASELINE:
@@ -168,7 +161,7 @@ def entry_data(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
     labels = combo.combo if combo.name is None else snapshot.contenders[combo.name]
     if labels is None:
         return {"cascade": combo.name, "evidence": evidence}
-    roles = {role: _role(label, snapshot.models[label], snapshot) for role, label in labels.items()}
+    roles = {role: role_table(label, snapshot.models[label], snapshot.adaptations) for role, label in labels.items()}
     if listed := {role: price for role, label in labels.items() if (price := _list_price(snapshot.models[label]))}:
         evidence["list_prices"] = listed
     return {**({"name": combo.name} if combo.name else {}), "roles": roles, "evidence": evidence}
@@ -195,20 +188,6 @@ def choose_combo(analysis: Analysis, combo: object) -> ComboResult:
         f"This result has no combo {combo!r:.200}. Pass one of result.combos or result.frontier"
         + (f", or one of the names {names}." if names else ".")
     )
-
-
-def _role(label: str, model: Mapping[str, Any], snapshot: StudySnapshot) -> dict[str, Any]:
-    if model.get("object"):
-        return {"object": label, **({"price": model["price"]} if "price" in model else {})}
-    settings = {key: value for key, value in model.items() if key not in ("name", "label")}
-    if "drafts" in model:
-        *drafts, to = (_role(label_in(each), each, snapshot) for each in members_data(model))
-        return settings | {"drafts": drafts, "to": to, "label": label}
-    if model_from_data({"name": model["name"], **settings}).label != label:
-        settings["label"] = label
-    if made := snapshot.adaptations.get(label):
-        settings["adaptations"] = list(map(adaptation_to_data, made))
-    return {"model": model["name"], **settings}
 
 
 def _list_price(model: Mapping[str, Any]) -> dict[str, float] | None:
@@ -243,3 +222,56 @@ def _study(analysis: Analysis) -> dict[str, Any]:
         **({"stand_ins": list(snapshot.stand_ins)} if snapshot.stand_ins else {}),
         **({"nominal_prices": True} if snapshot.nominal_prices else {}),
     }
+
+
+def _with_backups(data: dict[str, Any], old_roles: Mapping[str, Any], snapshot: StudySnapshot) -> dict[str, Any]:
+    """A new file's data, with the endpoints and fallbacks that people wrote in the file that it replaces."""
+    roles, has_roles = dict(data.get("roles", {})), "roles" in data  # A cascade has none.
+    for role, written in by_role(old_roles).items():
+        old, today = read_roles({role: written})[role], snapshot.todays_model(role)
+        table, has_backups = _as_table(written, old), len(old.models) > 1
+        as_written = roles.get(role, {"model": AS_WRITTEN.name}).get("model") == AS_WRITTEN.name
+        was_measured = as_written and today == old.endpoints[0].label  # As when the agent applies this file itself.
+        never_met = has_backups and today is None and role not in (*roles, DEFAULT_ROLE)
+        if has_roles and (was_measured or never_met):
+            roles[role] = table
+        elif has_backups:
+            if as_written and (not has_roles or role not in snapshot.baseline_models):
+                raise UsageError(
+                    f"Role {role!r} has endpoints or fallbacks, for which the new combo has no place, so the file "
+                    "was left alone. Export to another file, or delete that role from this one."
+                )
+            new = {"model": today} if as_written else roles[role]  # "as written" can't have a fallback.
+            roles[role] = new | _backups(table, old.endpoints[0], _model_in(new))
+    return data | {"roles": roles} if roles else data
+
+
+def _model_in(written: Any) -> Model:
+    return read_roles({DEFAULT_ROLE: written})[DEFAULT_ROLE].endpoints[0]
+
+
+def _as_table(written: Any, old: RoleModels) -> dict[str, Any]:
+    if not isinstance(written, list):
+        return dict(written) if isinstance(written, Mapping) else {"model": written}
+    table = _as_table(written[0], old)
+    for each in written[1:]:
+        kind = "endpoints" if is_endpoint_of(_model_in(each), old.endpoints[0]) else "fallbacks"
+        table.setdefault(kind, []).append(each)
+    return table
+
+
+def _backups(written: Mapping[str, Any], was: Model, new: Model) -> dict[str, list[Any]]:
+    """An endpoint that can only be for the old model becomes a fallback on that model."""
+    same_model = (was.name, was.params) == (new.name, new.params)
+    plain = new.instance is None and not isinstance(new, Composite)
+    inherited = {key: written[key] for key in ("model", "params", "prompt_cache") if key in written}
+    endpoints, moved = [], []
+    for endpoint in as_list(written.get("endpoints")):
+        table = endpoint_table(endpoint)
+        only_an_address = table.keys() <= {"base_url", "api_key_env"} and was.provider == new.provider
+        if plain and (same_model or only_an_address):
+            endpoints.append(endpoint)
+        else:
+            moved.append(table if "object" in table else inherited | table)
+    backups = {"endpoints": endpoints, "fallbacks": [*moved, *as_list(written.get("fallbacks"))]}
+    return {key: value for key, value in backups.items() if value}

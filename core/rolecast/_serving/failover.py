@@ -101,9 +101,6 @@ class Failover(Route):
         return up
 
 
-DraftRoute = Failover
-
-
 def draft_route(model: Model, recheck: float) -> Failover:
     replicas = model._at_each_replica()
     return Failover(replicas, recheck, len(replicas))

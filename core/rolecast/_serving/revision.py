@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from rolecast._engine.calls.hooks import keep_hooks_for
+from rolecast._engine.calls.hooks import install_hooks
 from rolecast._engine.calls.path import unknown_price
 from rolecast._engine.calls.pricing import PriceBook, load_list_prices
 from rolecast._engine.calls.scope import Scope
@@ -65,7 +65,7 @@ class Revision:
         self.watch = RoleWatch(policy.roles)
         for role in options.patterns.by_role:
             self.watch.expect(role)
-        keep_hooks_for(self.watch)  # Which its scopes refer to, and they may outlive the deployment.
+        install_hooks()
         self._priced = False
         self._agents: dict[int, tuple[Any, Agent | None]] = {}
         """Each target that has been reviewed, and how it runs without options."""

@@ -10,8 +10,8 @@ import yaml
 import rolecast
 from core.serving.helpers import PRICES, search, solver, two_roles
 from rolecast import AS_WRITTEN, Goal, RolecastWarning, UsageError, use
+from rolecast._engine.domain.adaptation import Adaptation
 from rolecast._serving import combo_file
-from rolecast._serving.adaptation_data import adaptation_from_data
 from rolecast.testing import Provider
 
 DEPLOYED = """\
@@ -137,7 +137,7 @@ def test_a_proxys_config_is_only_written_for_a_proven_or_named_combo(provider):
 
 def test_a_proxy_gets_no_winner_that_it_cant_run_as_it_was_measured(provider):
     result = searched(provider, ["written", "weak"], 30, models={"solver": [provider.model("weak")]})
-    adaptation = adaptation_from_data({"change": "system_as_user"})
+    adaptation = Adaptation("system_as_user")
     result = rolecast.Result(dataclasses.replace(result._snapshot, adaptations={"weak": [adaptation]}))
     with pytest.raises(UsageError, match=r"can't hold adaptations.*combo=result\.best"):
         result.export("proxy.yaml", format="litellm")

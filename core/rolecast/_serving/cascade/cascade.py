@@ -11,11 +11,9 @@ from typing import Any
 from rolecast._engine.calls.roles import role
 from rolecast._engine.calls.scope import Scope, current_scope, entered
 from rolecast._engine.calls.tools.offers import WriteWatch
-from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import Tool
-from rolecast._serving.cascade.verifiers import VERIFIER_ROLE as VERIFIER_ROLE
-from rolecast._serving.cascade.verifiers import Steps, Verifier, Work, as_verifier
+from rolecast._serving.cascade.verifiers import VERIFIER_ROLE, Steps, Verifier, Work, as_verifier
 from rolecast._serving.policy import Options, Policy
 from rolecast._serving.role_models import bind, read_roles
 from rolecast._serving.runs import RunMeter
@@ -57,23 +55,12 @@ class Cascade(Strategy):
         self._looked_up: dict[str, Tool] = {}
         self._writers_told: set[str] = set()
 
-    @property
-    def _combos(self) -> Sequence[Mapping[str, Model]]:
         firsts = [{name: choice.endpoints[0] for name, choice in stage.items()} for stage in self._stages]
         choices = (each for stage in self._stages for each in stage.items())
-        return firsts + [{name: model} for name, choice in choices for model in choice.models[1:]]
-
-    @property
-    def _stage_labels(self) -> list[dict[str, str]]:
-        return [{name: choice.endpoints[0].label for name, choice in stage.items()} for stage in self._stages]
-
-    @property
-    def _other_models(self) -> Sequence[Model]:
-        return [model for verifier in self._verifiers for model in verifier.models]
-
-    @property
-    def _sources(self) -> Sequence[object]:
-        return [*(source for verifier in self._verifiers for source in verifier.sources), *self._read_only]
+        self._combos = firsts + [{name: model} for name, choice in choices for model in choice.models[1:]]
+        self._stage_labels = [{name: model.label for name, model in combo.items()} for combo in firsts]
+        self._other_models = [model for verifier in self._verifiers for model in verifier.models]
+        self._sources = [*(source for verifier in self._verifiers for source in verifier.sources), *self._read_only]
 
     def _wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return CascadePolicy(self, Options()).wrap(agent)

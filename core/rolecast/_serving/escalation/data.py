@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rolecast._engine.domain.composite import AND
+from rolecast._engine.domain.composite import TO as TO
 from rolecast._engine.domain.model_data import model_from_data
 from rolecast._engine.domain.models import Model
 from rolecast._util.errors import UsageError, located
 from rolecast._util.plain_data import as_list
 from rolecast._util.validation import check_keys, validate
 
-AND, TO = " + ", " -> "
 KEYS = ("drafts", "to", "always", "same", "when", "label")
 
 

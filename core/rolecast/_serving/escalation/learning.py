@@ -12,15 +12,20 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from rolecast._analysis.measurements import Floats, Ints
 from rolecast._engine.domain.records import Trial
 from rolecast._serving.escalation.predictor import TOOL, Predictor, features
 from rolecast._serving.escalation.rules import COUNTS, RunSoFar
-from rolecast._util.errors import UsageError, did_you_mean
+from rolecast._util.errors import UsageError, did_you_mean, missing_extra
 from rolecast._util.text import count
+
+try:
+    from sklearn.linear_model import LogisticRegression
+except ModuleNotFoundError:
+    raise missing_extra("Escalate.learn", "router") from None
 
 _FEWEST_DATAPOINTS = 20
 _MOST_TOOLS = 30
@@ -140,6 +145,8 @@ def _threshold(chances: Floats) -> float:
 
 
 def _calibrated(steps: _Steps) -> Floats:
+    """The intercept and the weights, with the best penalty and with Platt's scaling."""
+
     def unseen(penalty: float) -> Floats:
         logits = np.zeros(len(steps.x))
         for train, test in steps.folds():
@@ -149,24 +156,28 @@ def _calibrated(steps: _Steps) -> Floats:
     tried = {penalty: unseen(penalty) for penalty in _PENALTIES}
     penalty = min(tried, key=lambda each: steps.weight @ (np.logaddexp(0, tried[each]) - steps.success * tried[each]))
     shift, slope = _fit(steps._replace(x=np.column_stack([steps.x[:, 0], tried[penalty]])), 1.0)
-    if slope <= 0:  # Nothing held on unseen datapoints, so every step gets the overall chance.
-        return _fit(steps._replace(x=steps.x * (np.arange(steps.x.shape[1]) == 0)), penalty)
+    if slope <= 0:  # Nothing held on unseen datapoints.
+        return _overall_chance(steps)
     weights: Floats = _fit(steps, penalty) * slope
     weights[0] += shift
     return weights
 
 
 def _fit(steps: _Steps, penalty: float) -> Floats:
-    """By Newton's method. The penalty is on the weights of standardised features."""
-    x, weights = steps.x, np.zeros(steps.x.shape[1])
-    ridge = np.diag(penalty * x.var(axis=0) + 1e-3)
-    for _ in range(25):
-        chance = expit(x @ weights)
-        slope = x.T @ (steps.weight * (steps.success - chance)) - ridge @ weights
-        change = np.linalg.solve((x.T * (steps.weight * chance * (1 - chance))) @ x + ridge, slope)
-        weights += change
-        if np.abs(change).max() < 1e-5:
-            break
+    """The intercept and the weights. The penalty is on the weights of standardised features."""
+    if steps.success.all() or not steps.success.any():  # As in a fold that lacks the only failure.
+        return _overall_chance(steps)
+    x = steps.x[:, 1:]
+    centre, spread = x.mean(axis=0), np.where(x.std(axis=0) > 1e-9, x.std(axis=0), np.inf)
+    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-8)
+    weights = model.fit((x - centre) / spread, steps.success, steps.weight).coef_[0] / spread
+    return np.array([model.intercept_[0] - weights @ centre, *weights])
+
+
+def _overall_chance(steps: _Steps) -> Floats:
+    """The weights that give every step the same chance."""
+    weights = np.zeros(steps.x.shape[1])
+    weights[0] = logit(np.clip(np.average(steps.success, weights=steps.weight), 1e-4, 1 - 1e-4))
     return weights
 
 

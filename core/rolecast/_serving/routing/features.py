@@ -7,12 +7,15 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import AfterValidator, BaseModel, ConfigDict, GetPydanticSchema, PlainSerializer
 
 from rolecast._util.errors import UsageError
+from rolecast._util.plain_data import as_data
 
 Floats: TypeAlias = NDArray[np.float64]
 Features: TypeAlias = Callable[[Any], Any]
@@ -34,6 +37,8 @@ _FAR = 6.0
 
 
 class Description(NamedTuple):
+    """What a router reads in one input."""
+
     terms: Counter[int]
     """Hashes of words, phrases and short fields, so that a saved router holds no text of the study."""
     words: frozenset[int]
@@ -54,8 +59,6 @@ def describe(data: Any, features: Features | None) -> Description:
         return _read(data)
     made = features(data)
     if isinstance(made, (str, Mapping)):
-        from rolecast._util.plain_data import as_data
-
         return _read(as_data(made))
     try:
         vector = np.atleast_1d(np.asarray(made, dtype=float).squeeze())
@@ -118,29 +121,52 @@ def _hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-class Encoder:
+class Saved(BaseModel):
+    """A part of a router's file. Its fields are the file's keys."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+def _array_of(kind: Any) -> GetPydanticSchema:
+    """An array that the file holds as lists."""
+    as_lists = Annotated[kind, AfterValidator(np.array), PlainSerializer(np.ndarray.tolist)]
+    return GetPydanticSchema(lambda _, handler: handler(as_lists))
+
+
+_Rounded = Annotated[float, AfterValidator(lambda number: float(f"{number:.6g}"))]  # It halves the file.
+Vector: TypeAlias = Annotated[Floats, _array_of(list[float])]
+RoundedVector: TypeAlias = Annotated[Floats, _array_of(list[_Rounded])]
+
+
+class Encoder(Saved):
     """TF-IDF of the terms, followed by the standardised numbers."""
 
-    def __init__(
-        self, terms: Sequence[int], rarity: Sequence[float], fields: Sequence[int], centre: Any, spread: Any
-    ) -> None:
-        self.terms, self.fields = list(terms), list(fields)
-        self.rarity, self.centre, self.spread = (np.asarray(each, dtype=float) for each in (rarity, centre, spread))
-        self._places = {term: place for place, term in enumerate(terms)}
-        self._rarest = float(self.rarity.max(initial=1.0))
-        self.width = len(self.terms) + len(self.centre)
+    fields: list[int]
+    centre: Vector
+    spread: Vector
+    terms: list[int]
+    rarity: RoundedVector
 
-    @classmethod
-    def fit(cls, inputs: Sequence[Description]) -> Encoder:
+    @property
+    def width(self) -> int:
+        return len(self.terms) + len(self.centre)
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {term: place for place, term in enumerate(self.terms)}
+
+    @staticmethod
+    def fit(inputs: Sequence[Description]) -> Encoder:
         seen = Counter(term for each in inputs for term in each.terms)
         terms = [term for term, count in seen.most_common(_MOST_TERMS) if count > 1]
-        rarity = [1 + math.log((1 + len(inputs)) / (1 + seen[term])) for term in terms]
+        rarity = 1 + np.log([(1 + len(inputs)) / (1 + seen[term]) for term in terms])
         fields = [
             name for name, _ in Counter(name for each in inputs for name in each.fields).most_common(_MOST_FIELDS)
         ]
         numbers = np.array([_numbers(each, fields) for each in inputs])
         centre, spread = numbers.mean(axis=0), numbers.std(axis=0)
-        return cls(terms, rarity, fields, centre, np.where(spread > 1e-9 * np.abs(centre), spread, 0.0))
+        spread[spread <= 1e-9 * np.abs(centre)] = 0.0
+        return Encoder(fields=fields, centre=centre, spread=spread, terms=terms, rarity=rarity)
 
     def encode(self, input: Description) -> tuple[NDArray[np.intp], Floats]:
         """The columns that may be other than zero, and their values."""
@@ -149,7 +175,7 @@ class Encoder:
         weights = (1 + np.log(counts)) * self.rarity[places]
         # Unknown terms count towards the length, or a new input's other terms would weigh more than the study's did.
         unknown = (1 + math.log(count) for term, count in input.terms.items() if term not in self._places)
-        length = math.hypot(np.linalg.norm(weights), self._rarest * math.hypot(*unknown))
+        length = math.hypot(np.linalg.norm(weights), self.rarity.max(initial=1.0) * math.hypot(*unknown))
         numbers = np.clip(self._standardised(input), -_FAR, _FAR)
         split = len(input.counts)
         numbers[:split] *= _COUNT_WEIGHT

@@ -15,11 +15,11 @@ from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.goal import Goal, Means, given_baseline
 from rolecast._engine.domain.records import BASELINE
 from rolecast._inputs.datasets.identity import content_hash
-from rolecast._serving.export import choose_combo, entry_data, version_for
+from rolecast._serving.export import choose_combo, entry_data
 from rolecast._serving.routing.features import Features, describe
 from rolecast._serving.routing.regression import learn
 from rolecast._serving.routing.report import RouterReport
-from rolecast._serving.routing.router_file import SavedCombo, SavedRouter, SavedRule
+from rolecast._serving.routing.router_file import SavedCombo, SavedRouter
 from rolecast._serving.routing.table import Table, winner
 from rolecast._serving.routing.validation import FALLS_BACK, NO_GAIN, validate
 from rolecast._util.errors import UsageError
@@ -61,14 +61,13 @@ def fit(
             raise UsageError("features must return the same count of numbers for every input. Pad the short ones.")
         with threadpool_limits(1):  # The matrices are small, and threads would only wait for each other.
             report = validate(table, inputs, groups, goal, frontier_only=frontier_only)
-            rule = SavedRule.of(learn(table, inputs, groups, columns, goal))
+            rule = learn(table, inputs, groups, columns, goal)
     combos = [SavedCombo(labels=pool[column].combo, entry=entry_data(analysis, pool[column])) for column in columns]
     if given is None and analysis.baseline and (why := _why_not(analysis, asked, report, pool[best], measurements[0])):
         verdict = report.verdict.replace(FALLS_BACK, why) if not report.helps else f"{NO_GAIN}. {why}"
         report, rule = dataclasses.replace(report, helps=False, verdict=verdict), None
         combos = [SavedCombo(labels={}, entry=entry_data(analysis, analysis.baseline))]
     return SavedRouter(
-        version=2 if analysis.snapshot.patterns else version_for(combo.entry for combo in combos),
         patterns=analysis.snapshot.patterns,
         study=analysis.snapshot.name,
         goal=asked,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.linear_model import Ridge
 from rolecast._analysis.measurements import Floats, Ints
 from rolecast._engine.domain.goal import Goal
 from rolecast._serving.routing.features import Description, Encoder
-from rolecast._serving.routing.rule import Rule, TradeOff
+from rolecast._serving.routing.router_file import Rule, TradeOff
 from rolecast._serving.routing.table import COST, LATENCY, SCORE, Table, winner
 
 _FOLDS = 5
@@ -49,11 +48,24 @@ def learn(table: Table, inputs: Sequence[Description], groups: Ints, columns: Se
     unseen[:, -1] -= shift
     means = np.maximum(table.means[list(columns)], 0.0)
     margin = _MARGIN * float(np.nanstd(table.values[:, :, SCORE]))
-    trade_off = TradeOff(means[:, COST], means[:, LATENCY], goal.cost_weight, goal.latency_weight, margin)
+    trade_off = TradeOff(
+        cost_weight=goal.cost_weight,
+        latency_weight=goal.latency_weight,
+        margin=margin,
+        blur=0.0,
+        costs=means[:, COST],
+        latencies=means[:, LATENCY],
+    )
     # The study's own inputs supplied the vocabulary, so a new one of their kind is somewhat less familiar.
     least_familiarity = 0.6 * float(np.quantile([encoder.familiarity(each) for each in inputs], 0.02))
     trade_off = _tune(table, np.array(columns), unseen, np.array([each.lot for each in inputs]), trade_off, goal)
-    return Rule(encoder, weights, intercepts, trade_off, least_familiarity)
+    return Rule(
+        **encoder.model_dump(),
+        **trade_off.model_dump(),
+        least_familiarity=least_familiarity,
+        intercepts=intercepts,
+        weights=list(weights.T),
+    )
 
 
 def _matrix(encoder: Encoder, inputs: Sequence[Description]) -> Any:
@@ -134,7 +146,7 @@ def _tune(table: Table, columns: Ints, unseen: Floats, lots: Floats, trade_off: 
             unseen, trade_off.latencies * blurred, trade_off.margin, goal.latency_weight, _STEPS // 4
         )
     options = [
-        dataclasses.replace(trade_off, cost_weight=dollar, latency_weight=second, blur=blur)
+        trade_off.model_copy(update={"cost_weight": dollar, "latency_weight": second, "blur": blur})
         for dollar in cost_weights
         for second in latency_weights
     ]

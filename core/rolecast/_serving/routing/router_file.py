@@ -1,4 +1,4 @@
-"""A router as JSON data."""
+"""A fitted router: what it computes for an input, and its file. It needs numpy, and not scikit-learn."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from rolecast._analysis.measurements import Ints
 from rolecast._engine.domain.goal import Goal
 from rolecast._engine.domain.role_patterns import PatternsData, RolePatterns
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.routing.features import Encoder
+from rolecast._serving.routing.features import Description, Encoder, Floats, RoundedVector, Saved, Vector
 from rolecast._serving.routing.report import RouterReport
-from rolecast._serving.routing.rule import Rule, TradeOff
 from rolecast._util.checks import check_version
 from rolecast._util.errors import UsageError, located
 from rolecast._util.files import FileKind, read_bytes
@@ -27,13 +27,61 @@ VERSION = 2
 """Version 1 is the same without `adaptations` and `patterns`."""
 KIND = FileKind("a router's file", (".json",), lambda text: '"rolecast-router"' in text, atomic=True)
 _MAX_BYTES = 20_000_000
+_MOST_LOG_SIZE = 5.0
 
 
-class _Saved(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+class TradeOff(Saved):
+    """How predictions become a pick. The first combo is the best fixed one."""
+
+    cost_weight: float
+    latency_weight: float
+    margin: float
+    """How far another combo must lead the fixed one."""
+    blur: float
+    """How far an input's lot moves the weights. Inputs that look alike then split, rather than all tip together."""
+    costs: Vector
+    latencies: Vector
+
+    def picks(self, predicted: Floats, lots: Floats) -> Ints:
+        """A row holds each combo's score less the fixed one's, then the log of the input's relative cost."""
+        price = self.cost_weight * self.costs_for(predicted) + self.latency_weight * self.latencies
+        utility = predicted[:, :-1] - price * (1 + self.blur * lots[:, None])
+        utility[:, 0] += self.margin
+        picks: Ints = utility.argmax(axis=1)
+        return picks
+
+    def costs_for(self, predicted: Floats) -> Floats:
+        costs: Floats = np.exp(np.clip(predicted[:, -1:], -_MOST_LOG_SIZE, _MOST_LOG_SIZE)) * self.costs
+        return costs
 
 
-class SavedCombo(_Saved):
+class Rule(Encoder, TradeOff):
+    """Encodes an input, predicts each combo's lead with a linear model, and picks one."""
+
+    least_familiarity: float
+    intercepts: Vector
+    weights: list[RoundedVector]
+    """By prediction and feature."""
+
+    def predict(self, input: Description) -> Floats:
+        columns, values = self.encode(input)
+        return self.intercepts + [row[columns] @ values for row in self.weights]
+
+    def pick(self, input: Description) -> int:
+        if self.familiarity(input) <= self.least_familiarity:
+            return 0
+        return int(self.picks(self.predict(input)[None], np.array([input.lot]))[0])
+
+    def fits(self, combos: int) -> bool:
+        return (
+            len(self.costs) == len(self.latencies) == len(self.intercepts) - 1 == len(self.weights) - 1 == combos
+            and len(self.terms) == len(self.rarity)
+            and len(self.centre) == len(self.spread) > 0
+            and all(len(row) == self.width for row in self.weights)
+        )
+
+
+class SavedCombo(Saved):
     labels: dict[str, str]
     entry: dict[str, Any]
     """As in a combo file, except that unknown keys are ignored."""
@@ -44,71 +92,11 @@ class SavedCombo(_Saved):
         return entry
 
 
-class SavedRule(_Saved):
-    cost_weight: float
-    latency_weight: float
-    margin: float
-    blur: float
-    least_familiarity: float
-    costs: list[float]
-    latencies: list[float]
-    intercepts: list[float]
-    fields: list[int]
-    centre: list[float]
-    spread: list[float]
-    terms: list[int]
-    rarity: list[float]
-    weights: list[list[float]]
-    """By prediction and feature."""
+class SavedRouter(Saved):
+    """A router's whole file."""
 
-    @classmethod
-    def of(cls, rule: Rule) -> Self:
-        encoder, trade_off = rule.encoder, rule.trade_off
-        return cls(
-            cost_weight=trade_off.cost_weight,
-            latency_weight=trade_off.latency_weight,
-            margin=trade_off.margin,
-            blur=trade_off.blur,
-            least_familiarity=rule.least_familiarity,
-            costs=trade_off.costs.tolist(),
-            latencies=trade_off.latencies.tolist(),
-            intercepts=rule.intercepts.tolist(),
-            fields=encoder.fields,
-            centre=encoder.centre.tolist(),
-            spread=encoder.spread.tolist(),
-            terms=encoder.terms,
-            rarity=_rounded(encoder.rarity),
-            weights=[_rounded(row) for row in rule.weights.T],
-        )
-
-    def fits(self, combos: int) -> bool:
-        return (
-            len(self.costs) == len(self.latencies) == len(self.intercepts) - 1 == len(self.weights) - 1 == combos
-            and len(self.terms) == len(self.rarity)
-            and len(self.centre) == len(self.spread) > 0
-            and all(len(row) == len(self.terms) + len(self.centre) for row in self.weights)
-        )
-
-    def revive(self) -> Rule:
-        return Rule(
-            Encoder(self.terms, self.rarity, self.fields, self.centre, self.spread),
-            np.array(self.weights).T.copy(),
-            np.array(self.intercepts),
-            TradeOff(
-                np.array(self.costs),
-                np.array(self.latencies),
-                self.cost_weight,
-                self.latency_weight,
-                self.margin,
-                self.blur,
-            ),
-            self.least_familiarity,
-        )
-
-
-class SavedRouter(_Saved):
     format: Literal["rolecast-router"] = "rolecast-router"
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2] = 2
     study: str
     goal: Goal
     report: RouterReport
@@ -116,8 +104,8 @@ class SavedRouter(_Saved):
     own_features: bool
     combos: Annotated[list[SavedCombo], Field(min_length=1)]
     """The first is the best fixed combo."""
-    patterns: PatternsData = {}
-    rule: SavedRule | None
+    patterns: PatternsData = Field(default={})
+    rule: Rule | None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -140,13 +128,9 @@ class SavedRouter(_Saved):
 
     def text(self) -> str:
         """The part that people may read is indented, and the weights are not."""
-        data = self.model_dump(mode="json", exclude=None if self.patterns else {"patterns"})
+        data = self.model_dump(mode="json")
         rule = json.dumps(data.pop("rule"), separators=(",", ":"))
         return json.dumps(data, indent=2).removesuffix("\n}") + f',\n  "rule": {rule}\n}}\n'
-
-
-def _rounded(values: Any) -> list[float]:
-    return [float(f"{value:.6g}") for value in values]
 
 
 def load(path: str | os.PathLike[str]) -> SavedRouter:

@@ -1,6 +1,7 @@
 """The predictor, on simulated trials."""
 
 import random
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -55,6 +56,19 @@ def test_it_says_when_it_has_no_worth_however_often_a_datapoint_was_tried():
 def test_runs_that_all_look_alike_get_the_auc_of_chance():
     alike = [trial for trial in study(0.8, 0.8).trials if not trial.calls[0].reading.progress.tool_errors]
     assert Escalate.learn(SimpleNamespace(trials=alike)).auc == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_failure_is_too_little_to_learn_from():
+    trials = study(1, 1, datapoints=25).trials + study(0, 0, datapoints=26).trials[-1:]
+    assert not Escalate.learn(SimpleNamespace(trials=trials)).useful
+
+
+def test_learning_names_the_library_that_it_lacks(monkeypatch):
+    monkeypatch.delitem(sys.modules, "rolecast._serving.escalation.learning", raising=False)
+    monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
+    with pytest.raises(rolecast.MissingExtra, match="scikit-learn"):
+        Escalate.learn(study(0.2, 0.8))
 
 
 @pytest.mark.parametrize(
