@@ -12,16 +12,11 @@ from rolecast_autogen import _adapting, _client_hooks, _running, _tools, _visits
 
 class AutoGen(Integration):
     tool_class = BaseTool
-
-    def __init__(self) -> None:
-        self._patches = Patches("AutoGen")
+    patches = Patches("AutoGen")
 
     def install(self) -> None:
         for module in (_visits, _client_hooks, _running, _tools):
-            module.install(self._patches)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
+            module.install(self.patches)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)

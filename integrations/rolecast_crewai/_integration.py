@@ -17,24 +17,19 @@ from rolecast_crewai import _crews, _roles, _tools
 
 class CrewAI(Integration):
     tool_class = BaseTool
-
-    def __init__(self) -> None:
-        self._patches = Patches("CrewAI")
+    patches = Patches("CrewAI")
 
     def install(self) -> None:
         for name in ("execute_task", "aexecute_task", "kickoff", "kickoff_async"):
-            self._patches.wrap(crewai.Agent, name, _roles.in_its_role)
-        self._patches.wrap(BaseTool, "__getattribute__", _tools.marking_bodies)
+            self.patches.wrap(crewai.Agent, name, _roles.in_its_role)
+        self.patches.wrap(BaseTool, "__getattribute__", _tools.marking_bodies)
         for name in ("_initialize_db", "add", "load", "delete_all"):
-            self._patches.wrap(KickoffTaskOutputsSQLiteStorage, name, _skipped_in_trials)
-        self._patches.wrap(crewai.Task, "_save_file", _skipped_in_trials)
-        self._patches.wrap(Telemetry, "_should_execute_telemetry", _skipped_in_trials)
+            self.patches.wrap(KickoffTaskOutputsSQLiteStorage, name, _skipped_in_trials)
+        self.patches.wrap(crewai.Task, "_save_file", _skipped_in_trials)
+        self.patches.wrap(Telemetry, "_should_execute_telemetry", _skipped_in_trials)
         for owner, name in ((crewai.Task, "_save_artifact"), (sys.modules.get("crewai.execution"), "_start_tracing")):
             if hasattr(owner, name):  # Early versions have neither.
-                self._patches.wrap(owner, name, _skipped_in_trials)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
+                self.patches.wrap(owner, name, _skipped_in_trials)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value) if isinstance(value, BaseTool) else None

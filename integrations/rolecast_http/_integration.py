@@ -23,15 +23,11 @@ _LOADED_LATE = {
 
 
 class HttpIntegration(Integration):
-    def __init__(self) -> None:
-        self._patches = Patches("httpx")
+    patches = Patches("httpx")
 
     def install(self) -> None:
-        _hooks.install(self._patches)
+        _hooks.install(self.patches)
         other_libraries.install()
-
-    def uninstall(self) -> None:
-        self._patches.undo()
 
     def search_ended(self) -> None:
         shared.close()

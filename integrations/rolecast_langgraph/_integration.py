@@ -15,17 +15,12 @@ from rolecast_langgraph._models import building, fallbacks, fingerprint, hooks
 
 class LangGraph(Integration):
     tool_class = BaseTool
-
-    def __init__(self) -> None:
-        self._patches = Patches("LangGraph or LangChain")
+    patches = Patches("LangGraph or LangChain")
 
     def install(self) -> None:
         # `roles` writes to a run's config, so it wraps `sandbox`, which may hand on a copy.
         for module in (sandbox, roles, hooks, fallbacks, _tools):
-            module.install(self._patches)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
+            module.install(self.patches)
 
     def search_ended(self) -> None:
         building.forget()

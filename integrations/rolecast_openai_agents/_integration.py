@@ -12,16 +12,11 @@ from rolecast_openai_agents import _adapting, _role_model, _running, _tools, _tr
 
 class OpenAIAgents(Integration):
     tool_class = agents.FunctionTool
-
-    def __init__(self) -> None:
-        self._patches = Patches("the OpenAI Agents SDK")
+    patches = Patches("the OpenAI Agents SDK")
 
     def install(self) -> None:
         for module in (_role_model, _running, _tools, _traces):
-            module.install(self._patches)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
+            module.install(self.patches)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.latency import Timing
@@ -16,7 +16,6 @@ from rolecast._engine.calls.run import Meter, Run
 from rolecast._engine.calls.unseen import UnseenCall, uncharged
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call
-from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
 from rolecast._util.errors import CallRefused, RolecastWarning
 
@@ -47,6 +46,13 @@ class RunResult:
         return None if None in costs else math.fsum(filter(None, costs))
 
 
+class Served(Protocol):
+    """A combo, as a run's result describes it."""
+
+    labels: Mapping[str, str]
+    fallbacks: dict[str, set[str]]
+
+
 class BlockMeter(Meter):
     """For the calls of `with` blocks and of the whole process, which have no end and so keep no records."""
 
@@ -68,13 +74,15 @@ class BlockMeter(Meter):
 
 
 class RunMeter(BlockMeter):
+    """Fills in a run's result as its calls end."""
+
     def __init__(self, watch: RoleWatch, result: RunResult, broker: Broker | None) -> None:
         super().__init__(watch)
         self.result, self._broker = result, broker
         self._unseen: list[UnseenCall] = []
         self._fallbacks: Mapping[str, set[str]] = {}
 
-    def serve(self, combo: ServedCombo) -> None:
+    def serve(self, combo: Served) -> None:
         """Hear which combo the calls from now on are made under."""
         self.result.combo, self._fallbacks = dict(combo.labels), combo.fallbacks
 

@@ -48,11 +48,20 @@ def test_streams_that_are_read_in_turn_keep_their_own_runs_and_so_does_their_rea
 
     weak, strong = stream("weak"), stream("strong")
     assert [next(weak), next(strong), next(weak)] == ["weak", "strong", "weak"]
-    with use({"solver": "judge"}):
-        assert [next(strong), call("q"), next(weak), call("q")] == ["strong", "judge", "weak", "judge"]
     with pytest.warns(RolecastWarning, match="outside the generator"):
+        with use({"solver": "judge"}):
+            assert [next(strong), call("q"), next(weak), call("q")] == ["strong", "judge", "weak", "judge"]
         assert call("q") == "written"
     weak.close(), strong.close()
+    assert not rolecast.plugin.active()
+
+
+def test_so_do_plain_blocks(provider):
+    def stream(model):
+        with use({"solver": model}):
+            yield from map(solver(provider), "abc")
+
+    assert list(zip(stream("weak"), stream("strong"), strict=True)) == [("weak", "strong")] * 3
     assert not rolecast.plugin.active()
 
 

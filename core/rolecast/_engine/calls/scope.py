@@ -8,12 +8,13 @@ import inspect
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from rolecast._engine.calls.choice import Choice
 from rolecast._engine.calls.listener import Activity, Listener
@@ -25,9 +26,6 @@ from rolecast._engine.domain.records import Escalation
 from rolecast._engine.domain.role_patterns import DEFAULT_ROLE as DEFAULT_ROLE
 from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
 from rolecast._util.errors import RolecastWarning
-
-if TYPE_CHECKING:
-    from rolecast._engine.calls.attempt import Attempt
 
 T = TypeVar("T")
 Variables: TypeAlias = dict[ContextVar[Any], Any]
@@ -88,8 +86,6 @@ class Scope(NamedTuple):
     routes: Mapping[str, Route]
     swapping: bool = True
     scoring: bool = False
-    outer: Attempt | None = None
-    """The framework's exchange that is being sent."""
     choice: Choice | None = None
     """Set while a framework's client makes a call whose model has been chosen."""
     every_role: Route | None = None
@@ -184,8 +180,8 @@ process_scopes: list[Scope] = []
 """Deployments installed for the whole process. The last applies where the context has no scope."""
 stray_listeners: list[set[str]] = []
 """One set per running search, of the model calls seen outside any trial."""
-_open_blocks: dict[Block, FrameType | None] = {}
-"""Each has the frame of the generator that it is written in, if any."""
+_open_blocks: weakref.WeakKeyDictionary[Block, FrameType | None] = weakref.WeakKeyDictionary()
+"""Each has the frame of the generator that it is written in, if any. One that is never closed goes with its context."""
 _frames: dict[FrameType, list[Block]] = {}
 """A context can't follow a generator: Starlette resumes one in a fresh context each time, and whatever a generator
 sets stays set for its consumer. So a block in a generator applies while the generator's frame is on the stack."""
@@ -193,13 +189,12 @@ sets stays set for its consumer. So a block in a generator applies while the gen
 
 def current_scope() -> Scope | None:
     """The scope that a model call made here falls under."""
-    if not _open_blocks and _ENTRY.get() is None and (scope := SCOPE.get()) is not None:
-        return scope
-    scope, _, doubtful = _resolve()
+    scope, entry, doubtful = SCOPE.get(), _ENTRY.get(), None
+    # This is asked many times for each call, and mostly there is nothing to work out.
+    if _frames or (entry and entry.block.closed) or (scope is None and _open_blocks):
+        scope, _, doubtful = _resolve()
     if scope is None:
-        for installed in reversed(process_scopes):
-            scope = installed
-            break
+        scope = next(reversed(process_scopes), None)
     if doubtful is None:
         return scope
     scope = scope or Scope(Run("", doubtful.scope.run.prices, Listener(), {}, ()), {})
@@ -208,7 +203,7 @@ def current_scope() -> Scope | None:
 
 def own_scope() -> Scope | None:
     """That of the trial, run or block that this code is in. What is installed for the whole process doesn't count."""
-    return _resolve()[0]
+    return _resolve()[0] if _frames or _ENTRY.get() else SCOPE.get()
 
 
 @contextmanager
@@ -294,24 +289,25 @@ def _resolve() -> tuple[Scope | None, _Entry | None, Block | None]:
     on_stack = _blocks_on_stack() if _frames else []
     while entry and _has_left(entry, on_stack):
         # Whoever consumed a generator that has ended is plainly outside its run.
-        if not (entry.block.closed and entry.host is _host()):
+        if entry.block.is_run and not (entry.block.closed and entry.host is _host()):
             doubtful = entry.block
         scope, entry = entry.before, entry.parent
     if on_stack and all(each.block is not on_stack[0] for each in _chain(entry)):
         block = on_stack[0]
         if block.scope.run.is_trial or not (scope and scope.run.is_trial):  # A search's loop may run inside a block.
             return block.scope, _resume(block, scope, entry), None
-    if scope is None and _open_blocks and not doubtful and type(threading.current_thread()).__name__ == _POOL_THREAD:
-        doubtful = next(iter(_open_blocks.copy()), None)
-    in_a_run = doubtful and scope and (scope.run.is_trial or any(each.block.is_run for each in _chain(entry)))
-    return scope, entry, None if in_a_run else doubtful
+    if scope is None and doubtful is None and type(threading.current_thread()).__name__ == _POOL_THREAD:
+        doubtful = next((block() for block in reversed(_open_blocks.keyrefs())), None)
+    if doubtful and scope and (scope.run.is_trial or any(each.block.is_run for each in _chain(entry))):
+        doubtful = None  # The call still belongs to the run around that one.
+    return scope, entry, doubtful
 
 
 def _has_left(entry: _Entry, on_stack: list[Block]) -> bool:
     block = entry.block
     if block.in_generator and entry.host is _host():
         # A plain block reaches the generator's consumer while it is open, as a pytest fixture needs.
-        return block.closed or (block.is_run and block not in on_stack)
+        return block.closed or (block not in on_stack and (block.is_run or bool(on_stack)))
     return block.closed and block.is_run
 
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from rolecast._engine.calls.processes import UNSEEN_POOL, may_use_pool
 from rolecast._engine.calls.run import Meter, Supervisor
-from rolecast._engine.calls.scope import Scope, stray_listeners
+from rolecast._engine.calls.scope import stray_listeners
 from rolecast._engine.calls.unseen import UnseenCall
 from rolecast._engine.domain.records import Call
 
@@ -104,10 +104,3 @@ class Attribution:
                 return True
             await asyncio.sleep(0.01)
         return False
-
-
-def owner_of_call(scope: Scope) -> Scope:
-    return scope
-
-
-def call_ended(scope: Scope) -> None: ...

@@ -21,16 +21,12 @@ _submitting: ContextVar[bool] = ContextVar("submitting", default=False)
 class ThreadHooks(Integration):
     """The only patches of the standard library, apart from its HTTP client."""
 
-    def __init__(self) -> None:
-        self._patches = Patches("Python")
+    patches = Patches("Python")
 
     def install(self) -> None:
-        self._patches.wrap(threading.Thread, "start", _hook_start)
-        self._patches.wrap(ThreadPoolExecutor, "submit", _hook_thread_submit)
-        self._patches.wrap(ProcessPoolExecutor, "submit", _hook_process_submit)
-
-    def uninstall(self) -> None:
-        self._patches.undo()
+        self.patches.wrap(threading.Thread, "start", _hook_start)
+        self.patches.wrap(ThreadPoolExecutor, "submit", _hook_thread_submit)
+        self.patches.wrap(ProcessPoolExecutor, "submit", _hook_process_submit)
 
 
 def carried(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,23 +68,18 @@ def _hook_thread_submit(submit: Callable[..., Future[Any]]) -> Callable[..., Fut
         threads = scope.run.supervisor.threads if scope else None
         if threads and threads is not pool and pool is getattr(asyncio._get_running_loop(), "_default_executor", None):
             return threads.submit(function, *args, **kwargs)
-        return _submit(submit, pool, carried(function), *args, **kwargs)
+        job, token = carried(function), _submitting.set(True)
+        try:
+            return submit(pool, job, *args, **kwargs)
+        finally:
+            _submitting.reset(token)
 
     return hook
 
 
 def _hook_process_submit(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
     def hook(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if scope := own_scope():
-            return _submit(submit, pool, watched(function, scope), *args, **kwargs)
-        return submit(pool, function, *args, **kwargs)
+        scope = own_scope()
+        return submit(pool, watched(function, scope) if scope else function, *args, **kwargs)
 
     return hook
-
-
-def _submit(submit: Callable[..., Future[Any]], /, *args: Any, **kwargs: Any) -> Future[Any]:
-    token = _submitting.set(True)
-    try:
-        return submit(*args, **kwargs)
-    finally:
-        _submitting.reset(token)

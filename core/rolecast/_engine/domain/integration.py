@@ -10,6 +10,7 @@ from rolecast._engine.domain.conversation import Converse
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.tools import Tool
 from rolecast._util.errors import UsageError
+from rolecast._util.patches import Patches
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Agent:
 class Integration:
     """Hooks into one framework or transport. The entry point names an instance."""
 
+    patches: Patches
+    """Where `install` keeps its hooks, if it has any."""
     tool_class: type | None = None
     """The base class of the tools whose calls it intercepts. Its instances are looked up by the names in a request."""
 
@@ -52,6 +55,8 @@ class Integration:
 
     def uninstall(self) -> None:
         """Take back what an `install` that raised had done."""
+        if hasattr(self, "patches"):
+            self.patches.undo()
 
     def warm_up(self) -> None:
         """Before a search's first trial: do now what a first call would, so that it doesn't count as latency."""

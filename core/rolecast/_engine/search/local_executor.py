@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from rolecast._engine.calls.abandoned import abandon_threads
-from rolecast._engine.calls.attempt import Attempt
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
 from rolecast._engine.calls.hooks import require_adapters
@@ -17,6 +16,7 @@ from rolecast._engine.calls.latency import true_latency
 from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
+from rolecast._engine.calls.run import OpenAttempt
 from rolecast._engine.calls.scope import Route, Scope, enter_trial
 from rolecast._engine.calls.shared_threads import SHARED_THREAD, Attribution, CallerWatch
 from rolecast._engine.calls.tools.permission import Guard, guards
@@ -46,7 +46,7 @@ class LocalExecutor(Executor):
     def __init__(self) -> None:
         self.workers = Workers()
         self.cold_prefixes = ColdPrefixes(_COLD_PREFIX_SECONDS)
-        self.loose_attempts: set[Attempt] = set()
+        self.loose_attempts: set[OpenAttempt] = set()
         self.attribution = Attribution()
         self.orphans: set[asyncio.Task[Any]] = set()
         self._contention: ContentionWatch | None = None
@@ -318,7 +318,7 @@ class _RunningTrial:
         )
 
 
-async def _answers_to(attempts: set[Attempt], patience: float) -> None:
+async def _answers_to(attempts: set[OpenAttempt], patience: float) -> None:
     deadline = time.monotonic() + patience
     while any(attempt.awaits_answer for attempt in list(attempts)) and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
