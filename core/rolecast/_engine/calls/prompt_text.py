@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
@@ -16,13 +16,16 @@ LONG_PREFIX = 4096
 """Bytes. About a thousand tokens, which is the least that most providers cache."""
 _BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint")
 _ENCODED = re.compile(rb'(?<=[",])[\w+/-]{8000,}')
+_POOL_BYTES = 1_000_000
+Blocks: TypeAlias = tuple[bytes, ...]
+"""A text in pieces, which it shares with other texts of its `TextPool`."""
 
 
 class SentPrompt(NamedTuple):
     """A trial's call that was answered, by its provider or from the store."""
 
     call: Call
-    lane: str
+    target: str
     text: bytes
     rates: Rates | None
     started: float
@@ -30,6 +33,44 @@ class SentPrompt(NamedTuple):
     """Both are on the trial's clock."""
     sent: float
     """On the wall clock, which trials share. Infinite for an answer from the store."""
+
+
+class TextPool:
+    """Holds one trial's prompts, with each block that they have in common held once.
+
+    Once it is full, digests can stand in for blocks. Such texts keep their lengths, and still part within a block of
+    where they did.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, bytes] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._blocks) * LONG_PREFIX > _POOL_BYTES
+
+    def keep(self, text: bytes, *, whole: bool = True) -> Blocks:
+        """Unless `whole`, a block in the middle of new text is held as a digest."""
+        if len(text) <= LONG_PREFIX:
+            return (text,)
+        blocks: list[bytes] = []
+        follows_known = True
+        for start in range(0, len(text), LONG_PREFIX):
+            block = text[start : start + LONG_PREFIX]
+            is_known = (key := hash(block)) in self._blocks
+            if not is_known:
+                is_inside = not follows_known and start + LONG_PREFIX < len(text)
+                self._blocks[key] = block if whole or not is_inside else hashlib.sha256(block).hexdigest().encode()
+            blocks.append(self._blocks[key])
+            follows_known = is_known
+        return tuple(blocks)
+
+
+def joined(blocks: Blocks) -> bytes:
+    """A digest is padded to the length of the block that it stands for."""
+    if len(blocks) == 1:
+        return blocks[0]
+    return b"".join([*(block.ljust(LONG_PREFIX) for block in blocks[:-1]), blocks[-1]])
 
 
 def prompt_text(request: Request) -> bytes:

@@ -12,7 +12,7 @@ from collections import Counter
 from rolecast._engine.calls import clock
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
-from rolecast._engine.calls.prompt_text import messages_of
+from rolecast._engine.calls.prompt_text import TextPool, messages_of
 from rolecast._engine.calls.routing import key_variable
 from rolecast._engine.calls.run import Supervisor
 from rolecast._engine.calls.scope import DEFAULT_ROLE
@@ -33,6 +33,7 @@ class CacheKeys:
         self.prompts: list[Prompt] = []
         """The first requests of a job that is watched."""
         self._workload, self._job, self._trial, self._calls = workload, job, trial, calls
+        self._texts = TextPool()
         self._started = time.time()
         self._lock = threading.RLock()
         self._occurrences: Counter[bytes] = Counter()
@@ -70,16 +71,16 @@ class CacheKeys:
             if readings:
                 key += clock.KEY_ENDING
                 self._readings[key] = role, readings
-            if watched and self._so_far is not None:
+            if watched and self._so_far is not None and not self._texts.is_full:
                 caller = f"{role} {model and model.label} {request.model} ".encode()
                 prompt = Prompt(
                     role=role,
                     place=place + role.encode(),
                     cause=hashlib.sha256(place + caller + self._so_far).digest(),
-                    request=steady,
-                    written=written,
+                    request_blocks=self._texts.keep(steady),
+                    written_blocks=self._texts.keep(written),
                     model=request.model,
-                    setup=_setup_of(request),
+                    setup_blocks=self._texts.keep(_setup_of(request).encode()),
                     key=key if workload.cache else None,
                     results=self._results_so_far(written),
                     calls_before=len(self._calls),

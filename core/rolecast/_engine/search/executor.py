@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.listener import Listener
 from rolecast._engine.calls.pricing import PriceBook
-from rolecast._engine.calls.prompt_text import SentPrompt
+from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, joined
 from rolecast._engine.calls.routing import twins_by_key
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain import dialogue
@@ -40,17 +40,29 @@ class Prompt(NamedTuple):
     """Stands for the datapoint, the repeat and the role."""
     cause: bytes
     """A digest of the place, the role's model, and the keys of all the calls that the trial began before it."""
-    request: bytes
-    """As its key has it."""
-    written: bytes
-    """With its volatile text."""
+    request_blocks: Blocks
+    written_blocks: Blocks
     model: str
-    setup: str
-    """Its tools and system prompt."""
+    setup_blocks: Blocks
     key: bytes | None
     results: tuple[str, ...]
     """A digest for each tool call that the trial had begun."""
     calls_before: int
+
+    @property
+    def request(self) -> bytes:
+        """As its key has it."""
+        return joined(self.request_blocks)
+
+    @property
+    def written(self) -> bytes:
+        """With its volatile text."""
+        return joined(self.written_blocks)
+
+    @property
+    def setup(self) -> str:
+        """Its tools and system prompt."""
+        return joined(self.setup_blocks).decode()
 
 
 @dataclass(frozen=True)
@@ -162,7 +174,8 @@ class Report:
     own_endpoints: Mapping[str, str] = field(default_factory=dict)
     """By model, where the calls went that weren't swapped."""
     unmarked: Sequence[tuple[Instructions, Call]] = ()
-    sent: Sequence[SentPrompt] = ()
+    sent: Sequence[tuple[SentPrompt, Blocks]] = ()
+    """Each answered call of the agent, with its text taken out."""
     callers: Sequence[Caller] = ()
     reworded: Sequence[str] = ()
     """The tools that wrote, if the trial lost only for how it worded their arguments."""

@@ -7,7 +7,6 @@ import random
 from collections import deque
 from collections.abc import Sequence
 
-from rolecast._engine.calls.scope import stray_listeners
 from rolecast._engine.calls.shared_threads import SHARED_THREAD
 from rolecast._engine.domain.records import Trial, Verdict
 from rolecast._engine.search import health_rules as rules
@@ -44,15 +43,10 @@ class Health(Extension):
         self._notes: list[str] = []
         self._stop: str | None = None
         self._is_continued = False
-        self._strays: set[str] = set()
 
     async def start(self) -> None:
         self._stop = next((spot for spot in self._search.study.outcome.blind_spots if spot.endswith(NEW_STUDY)), None)
         self._is_continued = self._search.trials.saw_a_whole_run
-        stray_listeners.append(self._strays)
-
-    def finish(self) -> None:
-        stray_listeners[:] = [heard for heard in stray_listeners if heard is not self._strays]
 
     async def before_trial(self, job: Job) -> Report | None:
         if self._stop:
@@ -86,8 +80,7 @@ class Health(Extension):
         return failures
 
     def alerts(self) -> list[str]:
-        strays = [f"A model call outside any trial was neither swapped nor counted: {call}." for call in self._strays]
-        return [alert for rule in self._rules for alert in rule.alerts()] + sorted(strays)
+        return [alert for rule in self._rules for alert in rule.alerts()]
 
     def notes(self) -> list[str]:
         return self._notes

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rolecast._engine.calls.prompt_text import Blocks, joined
 from rolecast._engine.calls.redaction import redact, short_line
 from rolecast._engine.calls.volatile import texts_in
 from rolecast._engine.domain.records import Trial
@@ -16,7 +17,7 @@ from rolecast._engine.search.trials import chats
 
 _WASTED_DOLLARS, _WASTED_SHARE = 0.10, 1 / 3  # It stops past both.
 _TRIALS, _TRIALS_PER_DATAPOINT = 200, 12
-_MOST_BYTES = 50_000_000
+_MOST_BYTES = 20_000_000
 _CONTEXT, _LONGEST_SHOWN = 24, 72
 _SHAPES = (
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,+Z-]*",
@@ -39,7 +40,7 @@ class VolatileText(Rule):
         super().__init__(search)
         self.settled = not search.settings.cache  # If no call is shared, such text does no harm.
         self._watched: Counter[str] = Counter()
-        self._seen: dict[bytes, tuple[bytes, frozenset[int]]] = {}
+        self._seen: dict[bytes, tuple[Blocks, frozenset[int]]] = {}
         self._bytes = self._compared = 0
         self._found: str | None = None
         self._paths: set[int] = set()
@@ -83,27 +84,27 @@ class VolatileText(Rule):
         self._spent += trial.spent
 
     def _changes(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Prompt, str, str]]:
-        sent = frozenset(hash(prompt.request) for prompt in prompts)
+        sent = frozenset(hash(prompt.request_blocks) for prompt in prompts)
         for prompt in prompts:
-            if earlier := self._replaced(prompt.cause, prompt.request, sent):
+            if earlier := self._replaced(prompt.cause, prompt.request_blocks, sent):
                 pairs = zip(texts_in(earlier), texts_in(prompt.request), strict=False)
                 yield from ((prompt, before, after) for before, after in pairs if before != after)
         # Different models' first requests differ in their names and formats too, so only a time or an id counts.
-        if prompts and (earlier := self._replaced(prompts[0].place, prompts[0].request, sent)):
+        if prompts and (earlier := self._replaced(prompts[0].place, prompts[0].request_blocks, sent)):
             old, new = texts_in(earlier), texts_in(prompts[0].request)
             gone = {_blanked(text): text for text in old if text not in new}
             for after in (text for text in new if text not in old and _blanked(text) in gone):
                 yield prompts[0], gone[_blanked(after)], after
 
-    def _replaced(self, key: bytes, request: bytes, sent: frozenset[int]) -> bytes | None:
+    def _replaced(self, key: bytes, request: Blocks, sent: frozenset[int]) -> bytes | None:
         """The request that an earlier trial sent in this one's place, if it was another."""
         if key not in self._seen:
-            self._bytes += len(request)
+            self._bytes += sum(map(len, request))
             if self._bytes <= _MOST_BYTES:
                 self._seen[key] = (request, sent)
             return None
         earlier, sent_then = self._seen[key]
-        return None if hash(earlier) in sent or hash(request) in sent_then else earlier
+        return None if hash(earlier) in sent or hash(request) in sent_then else joined(earlier)
 
 
 def describe(role: str, before: str, after: str) -> str:

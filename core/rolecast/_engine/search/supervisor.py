@@ -15,7 +15,7 @@ from typing import Any
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.prompt_text import SentPrompt
+from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, TextPool
 from rolecast._engine.calls.run import Meter, Run, Supervisor
 from rolecast._engine.calls.scope import POOL_JOB
 from rolecast._engine.calls.tool_log import TrialTools
@@ -54,7 +54,7 @@ class TrialSupervisor(Supervisor, Meter):
         )
         self.purpose = job.purpose
         self.calls: list[Call] = []
-        self.sent: list[SentPrompt] = []
+        self.sent: list[tuple[SentPrompt, Blocks]] = []
         self.timings: list[Timing] = []
         cache_tools = workload.cache or workload.cache_tools
         self.tools: TrialTools = TrialTools(workload.tools, job.datapoint.id, self.timings, cache=cache_tools)
@@ -68,6 +68,7 @@ class TrialSupervisor(Supervisor, Meter):
         self.orphans: list[asyncio.Task[Any]] = []
         self.ended = False
         self._workload, self._job, self._stop = workload, job, stop
+        self._texts = TextPool()
         self._unseen: list[UnseenCall] = []
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -165,7 +166,8 @@ class TrialSupervisor(Supervisor, Meter):
             self._over_dollars()
 
     def prompted(self, prompt: SentPrompt) -> None:
-        self.sent.append(prompt)
+        blocks = self._texts.keep(prompt.text, whole=not self._texts.is_full)
+        self.sent.append((prompt._replace(text=b""), blocks))
 
     def unseen(self, call: UnseenCall) -> None:
         self._unseen.append(call)

@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 import rolecast
 from core.engine.search.helpers import client
 from rolecast import Model, Price
+from rolecast._engine.calls import prompt_text
 from rolecast._engine.search.prompt_cache import ledger
-from rolecast._engine.search.prompt_cache.hits import Lookup, OwnPrefix, Reach, RoleCache
+from rolecast._engine.search.prompt_cache.hits import Lookup, OwnPrefix, RoleCache
 from rolecast._engine.search.prompt_cache.tree import Prefix, common_length
 from rolecast.testing import Provider, Reply, Usage
 
@@ -114,14 +115,12 @@ def test_the_order_in_which_datapoints_reach_the_provider_changes_nothing(rules,
         return [shared[n] // 512 * 128 if shared[n] >= 4096 else 0 for n in sorted(order)]
 
     for order in itertools.permutations(range(len(texts))):
-        root, cache = Prefix(), RoleCache(concurrency=8, continued=False)
+        root, cache, lookups = Prefix(), RoleCache(continued=False), []
         for position, (text, read) in enumerate(zip(texts, reads(order), strict=True)):
-            cache.hear(usage := Usage(len(text) // 4, 1, read), position)
-            cache.lookups.append(Lookup(root.add(text, position)[0], position, OwnPrefix(), usage, cache, []))
-        cache.calibrate()
-        assert [lookup.cached() for lookup in cache.lookups] == pytest.approx(reads(sorted(order)), rel=0.08, abs=5), (
-            order
-        )
+            cache.add(usage := Usage(len(text) // 4, 1, read))
+            lookups.append(Lookup(root.add(text)[0], position, OwnPrefix(), usage.input, cache, []))
+            lookups[-1].add_copy(read, sent=order.index(position), latency=1)
+        assert sum(lookup.cached() for lookup in lookups) == pytest.approx(sum(reads(sorted(order)))), order
 
 
 def test_the_model_in_use_is_no_saving_on_itself():
@@ -164,6 +163,26 @@ def test_costs_hold_when_the_ledger_must_forget(monkeypatch):
     assert result.best.cost == pytest.approx(provider.billed / COUNT, rel=0.01)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_costs_hold_when_a_trial_keeps_only_digests(kind, monkeypatch):
+    monkeypatch.setattr(prompt_text, "_POOL_BYTES", -1)
+    system, questions, turns = prose("rules", 6000), [prose(n, 20_000) for n in range(4)], 3
+    with serve(kind) as provider:
+        result = search(talker(provider, kind, system, turns), questions, [label(provider, kind, n) for n in "ab"])
+    expected = alone(kind, system, questions, turns)
+    assert [combo.cost for combo in result.combos] == pytest.approx([expected] * 2, rel=0.02)
+
+
+def test_a_long_conversation_is_held_once():
+    pool, text, held = prompt_text.TextPool(), prose("rules", 100_000).encode(), {}
+    for turn in range(40):
+        text += prose(turn, 500).encode()
+        blocks = pool.keep(text)
+        assert prompt_text.joined(blocks) == text
+        held |= {id(block): block for block in blocks}
+    assert sum(map(len, held.values())) < 2 * len(text)
+
+
 def test_a_provider_that_often_misses_is_charged_for_it():
     system, questions, _ = SHAPES["long instructions"]
     numbers = itertools.count()
@@ -199,10 +218,10 @@ def test_a_miss_that_another_combo_caused_is_no_cost():
     ids=["together", "in turn", "more than production has", "stored"],
 )
 def test_which_copy_of_a_request_counts(copies, expected):
-    lookup = Lookup(Prefix(), 1, OwnPrefix(), Usage(2400), RoleCache(concurrency=8, continued=False), [])
+    lookup = Lookup(Prefix(), 1, OwnPrefix(), 2400, RoleCache(continued=False), [])
     for read, sent in copies.items():
-        lookup.hear(read, sent, latency=1)
-    assert lookup.read(Reach(expected=2200, least=2000, most=2250, raced=False)) == expected
+        lookup.add_copy(read, sent, latency=1)
+    assert lookup.first_count(most=2250) == expected
 
 
 def test_calls_side_by_side_do_not_fill_the_cache_for_each_other():
@@ -284,13 +303,16 @@ def test_short_prompts_bring_no_talk_of_caching():
 @given(st.lists(st.tuples(st.text("ab", min_size=1, max_size=6).map(str.encode), st.integers(0, 4)), min_size=1))
 def test_the_tree_knows_what_earlier_datapoints_sent(prompts):
     root = Prefix()
-    ends = [root.add(text, position)[0] for text, position in prompts]
+    ends = []
+    for text, position in prompts:
+        ends.append(root.add(text)[0])
+        ends[-1].mark(position, read=0)
     for end, (text, position) in zip(ends, prompts, strict=True):
         earlier = [other for other, at in prompts if at < position]
         for other in earlier:
             assert common_length(text, other) == sum(other.startswith(text[: n + 1]) for n in range(len(text)))
         longest = max((common_length(text, other) for other in earlier), default=0)
-        assert next(each.length for each in end.path() if each.first < position) == longest
+        assert end.warm_length(position, continued=False) == longest
 
 
 @pytest.mark.parametrize(

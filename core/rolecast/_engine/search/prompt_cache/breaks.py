@@ -36,7 +36,7 @@ class Breaks:
         for prompt in prompts:
             if len(prompt.text) < LONG_PREFIX or len(found := self._found[prompt.call.role]) >= _COMPARISONS:
                 continue
-            place = (prompt.call.role, prompt.lane)
+            place = (prompt.call.role, prompt.target)
             if place in latest:
                 found.append(_break_between(latest[place], prompt))
             else:

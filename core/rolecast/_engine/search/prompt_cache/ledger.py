@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rolecast._engine.calls.pricing import Rates
-from rolecast._engine.calls.prompt_text import SentPrompt
+from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, joined
 from rolecast._engine.domain.records import Call, Trial, Usage
 from rolecast._engine.search.dispatch import Work
 from rolecast._engine.search.executor import Report
@@ -32,13 +32,14 @@ class _Entry(NamedTuple):
 
 
 class PromptLedger(Extension):
-    """A trial is priced when it ends, and again once those that ran beside it have ended too."""
+    """Prices a trial when it ends, and again once those that ran beside it have ended too."""
 
     def __init__(self, search: Search) -> None:
-        self._search, self._concurrency = search, search.settings.concurrency
+        self._search = search
         self._continued = False
         self._trees: defaultdict[str, Prefix] = defaultdict(Prefix)
-        self._caches: dict[tuple[str, str], RoleCache] = {}
+        self._caches: defaultdict[tuple[str, str], RoleCache] = defaultdict(lambda: RoleCache(self._continued))
+        """By target and role."""
         self._lookups: defaultdict[Hashable, list[Lookup]] = defaultdict(list)
         self._unsettled: list[tuple[Trial, Trial, list[_Entry]]] = []
         """Each as billed, and as stored."""
@@ -52,30 +53,16 @@ class PromptLedger(Extension):
         if len(self._unsettled) >= _MOST_UNSETTLED or self._bytes >= _MOST_BYTES:
             self.finish()
         for work, report in ended:
-            if report.trial:
-                report.trial = self._priced(report.trial, work.position, report.sent)
-
-    def _priced(self, trial: Trial, position: int, prompts: Sequence[SentPrompt]) -> Trial:
-        if not prompts or trial.status == "unavailable":
-            return trial
-        self._breaks.hear(position, prompts)
-        entries = [
-            _Entry(prompt.call, prompt.rates, self._look_up(prompt, position, prompts[max(at - _LOOK_BACK, 0) : at]))
-            for at, prompt in enumerate(prompts)
-        ]
-        for entry in entries:
-            entry.lookup.cache.calibrate(if_grown=True)
-        priced = _repriced(trial, entries, list(map(_usage, entries)))
-        self._unsettled.append((trial, priced, entries))
-        return priced
+            if (trial := report.trial) and report.sent and trial.status != "unavailable":
+                entries = self._enter(report.sent, work.position)
+                report.trial = _repriced(trial, entries, [_usage(entry) for entry in entries])
+                self._unsettled.append((trial, report.trial, entries))
 
     def finish(self) -> None:
         """Price for good the trials that are in the store."""
-        for cache in self._caches.values():
-            cache.calibrate()
         unsettled, self._unsettled, changed = self._unsettled, [], []
         for billed, stored, entries in unsettled:
-            usages = list(map(_usage, entries))
+            usages = [_usage(entry) for entry in entries]
             self._tally(entries, usages)
             if (priced := _repriced(billed, entries, usages)).calls != stored.calls:
                 changed.append(priced)
@@ -86,20 +73,26 @@ class PromptLedger(Extension):
     def notes(self) -> list[str]:
         return self._breaks.notes()
 
-    def _look_up(self, prompt: SentPrompt, position: int, earlier: Sequence[SentPrompt]) -> Lookup:
-        usage, own = prompt.call.usage, _own_prefix(prompt, earlier)
-        if (cache := self._caches.get((prompt.lane, prompt.call.role))) is None:
-            cache = self._caches[prompt.lane, prompt.call.role] = RoleCache(self._concurrency, self._continued)
-        cache.hear(usage, position)
-        twins = self._lookups[hash(prompt.text), usage.input, position, own.length]
-        if (lookup := next((twin for twin in twins if twin.cache is cache), None)) is None:
-            end, added = self._trees[prompt.lane].add(prompt.text, position)
-            self._bytes += added + _BYTES_PER_LOOKUP
-            lookup = Lookup(end, position, own, usage, cache, twins)
-            twins.append(lookup)
-            cache.lookups.append(lookup)
-        lookup.hear(usage.cache_read, prompt.sent, prompt.call.latency)
-        return lookup
+    def _enter(self, sent: Sequence[tuple[SentPrompt, Blocks]], position: int) -> list[_Entry]:
+        prompts = [prompt._replace(text=joined(blocks)) for prompt, blocks in sent]
+        self._breaks.hear(position, prompts)
+        entries = []
+        for at, prompt in enumerate(prompts):
+            call, own = prompt.call, _own_prefix(prompt, prompts[max(at - _LOOK_BACK, 0) : at])
+            cache = self._caches[prompt.target, call.role]
+            cache.add(call.usage)
+            twins = self._lookups[hash(prompt.text), call.usage.input, position, own.length]
+            for lookup in twins:
+                if lookup.cache is cache:
+                    break
+            else:
+                end, added = self._trees[prompt.target].add(prompt.text)
+                self._bytes += added + _BYTES_PER_LOOKUP
+                lookup = Lookup(end, position, own, call.usage.input, cache, twins)
+                twins.append(lookup)
+            lookup.add_copy(call.usage.cache_read, prompt.sent, call.latency)
+            entries.append(_Entry(call, prompt.rates, lookup))
+        return entries
 
     def _tally(self, entries: list[_Entry], usages: list[Usage]) -> None:
         calls = Counter(entry.lookup.cache for entry in entries)
@@ -107,7 +100,7 @@ class PromptLedger(Extension):
         counted = set()
         for entry, usage in zip(entries, usages, strict=True):
             call, cache = entry.call, entry.lookup.cache
-            repeated = max(round(entry.lookup.reach().expected), usage.cache_read)
+            repeated = max(round(entry.lookup.shared()[0]), usage.cache_read)
             cost = _cost(entry, usage) or 0.0
             least = _cost(entry, cache.at_best(usage, repeated, conversing=calls[cache] > 1)) or 0.0
             runs = (call.role, call.model) not in counted
@@ -118,8 +111,6 @@ class PromptLedger(Extension):
 
     def _forget(self) -> None:
         self._lookups.clear()
-        for cache in self._caches.values():
-            cache.lookups.clear()
         self._bytes = sum(tree.prune() for tree in self._trees.values())
         if self._bytes > _MOST_BYTES / 2:
             self._trees.clear()
@@ -131,7 +122,7 @@ def _own_prefix(prompt: SentPrompt, earlier: Sequence[SentPrompt]) -> OwnPrefix:
     own, text = OwnPrefix(), prompt.text
     for other in reversed(earlier):
         if (
-            other.lane == prompt.lane
+            other.target == prompt.target
             and other.ended <= prompt.started
             and other.text.startswith(text[: own.length + 1])
         ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 
@@ -21,45 +20,57 @@ class Prefix:
     text: bytes = b""
     """What it adds to its parent."""
     length: int = 0
-    first: int = -1
-    last: int = -1
-    """The lowest and the highest position of the datapoints that sent it."""
+    first: tuple[int, int] | None = None
+    """The datapoint that found it cold: of all that sent it, the fewest cached tokens read and that one's position."""
+    is_shared: bool = False
+    """Whether several datapoints sent it."""
     children: dict[int, Prefix] = field(default_factory=dict)
 
-    def add(self, text: bytes, position: int) -> tuple[Prefix, int]:
+    def add(self, text: bytes) -> tuple[Prefix, int]:
         """Returns the place where the text ends, and how many of its bytes were new."""
         node = self
         while node.length < len(text):
             child = node.children.get(text[node.length])
             if child is None:
                 rest = text[node.length :]
-                node.children[rest[0]] = child = Prefix(node, rest, len(text), position, position)
+                node.children[rest[0]] = child = Prefix(node, rest, len(text))
                 return child, len(rest)
             if not text.startswith(child.text, node.length):
                 child = node._split(child, common_length(child.text, text[node.length : child.length]))
-            child.first, child.last = min(child.first, position), max(child.last, position)
             node = child
         return node, 0
 
-    def path(self) -> Iterator[Prefix]:
-        """Itself, then each shorter prefix, down to the root."""
-        node: Prefix | None = self
-        while node is not None:
-            yield node
+    def mark(self, position: int, read: int) -> None:
+        """Note that a datapoint sent this prompt, and how many of its tokens the provider had cached."""
+        node, sender = self, (read, position)
+        while node.parent is not None:
+            if node.first is not None and node.first[1] != position:
+                node.is_shared = True
+            if node.first is None or sender < node.first:
+                node.first = sender
             node = node.parent
+
+    def warm_length(self, position: int, *, continued: bool) -> int:
+        """How much of this prompt another datapoint sent first. A continued study has had its cold start."""
+        node = self
+        while node.parent is not None:
+            if node.is_shared and node.first and (continued or node.first[1] != position):
+                break
+            node = node.parent
+        return node.length
 
     def prune(self) -> int:
         """Forget what only one datapoint sent. Returns the bytes that are left."""
         size, nodes = 0, [self]
         while nodes:
             node = nodes.pop()
-            node.children = {byte: child for byte, child in node.children.items() if child.first != child.last}
+            node.children = {byte: child for byte, child in node.children.items() if child.is_shared}
             size += len(node.text)
             nodes += node.children.values()
         return size
 
     def _split(self, child: Prefix, at: int) -> Prefix:
-        fork = Prefix(self, child.text[:at], self.length + at, child.first, child.last, {child.text[at]: child})
+        fork = Prefix(self, child.text[:at], self.length + at, child.first, child.is_shared, {child.text[at]: child})
         child.parent, child.text = fork, child.text[at:]
         self.children[fork.text[0]] = fork
         return fork
