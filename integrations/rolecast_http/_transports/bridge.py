@@ -6,7 +6,7 @@ response back. Errors stay the library's own.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import httpx
@@ -15,7 +15,7 @@ from rolecast import Model
 from rolecast.plugin import Request, active, client_has_params
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import route_of
-from rolecast_http._sender import Transport
+from rolecast_http._sender import Loss
 from rolecast_http._transports.unseen import as_bytes
 
 Pairs: TypeAlias = Iterable[tuple[Any, Any]]
@@ -25,12 +25,26 @@ SIGNED = b"AWS4-"
 _OF_THE_ENCODING = ("content-encoding", "content-length", "transfer-encoding")
 
 
+class Bridge:
+    """Sends one call's attempts with the agent's own client. It is the `Transport` of that call's exchange."""
+
+    library = httpx
+    losses: Mapping[Loss, Any]
+    """The library's exceptions for each kind of loss. The first that matches counts."""
+
+    def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
+        raise NotImplementedError
+
+    def loss(self, error: Exception) -> Loss | None:
+        return next((loss for loss, kinds in self.losses.items() if isinstance(error, kinds)), None)
+
+
 class _BridgedExchange(WireExchange):
     def aim(self, model: Model | None) -> Request:
         return super().aim(None if client_has_params() else model)
 
 
-def exchange_for(bridge: Transport, url: str, headers: Pairs, body: object, signs: bool = False) -> WireExchange | None:
+def exchange_for(bridge: Bridge, url: str, headers: Pairs, body: object, signs: bool = False) -> WireExchange | None:
     """None unless this POST is a model call that the bridge can carry. Only one that `signs` can carry Converse."""
     route = route_of(url) if active() else None
     if route is None or (route.format.wire == "converse") != signs or (content := as_bytes(body)) is None:

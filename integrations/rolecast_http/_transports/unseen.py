@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,6 +22,7 @@ def concerns_us(method: object) -> bool:
     return str(method).upper() == "POST" and (active() or searching()) and not sending.get()
 
 
+@functools.lru_cache(maxsize=1024)
 def may_be_call(url: str) -> bool:
     path = urlsplit(url).path
     return bool(route_of(url) or _INVOKE_MODEL.search(path) or _OLLAMA.search(path))
@@ -51,7 +53,7 @@ def notice(url: str, sent: object, transport: str) -> None:
 
 def hook_urllib3(_: object, original: Any) -> Any:
     def urlopen(pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> Any:
-        if not concerns_us(method):
+        if not (concerns_us(method) and may_be_call(url)):
             return original(pool, method, url, body, *args, **options)
         notice(url, body, "urllib3")
         token = sending.set(True)  # It calls itself to retry.

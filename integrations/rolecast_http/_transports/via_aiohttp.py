@@ -13,7 +13,7 @@ from yarl import URL
 
 from rolecast.plugin import aperform
 from rolecast_http._sender import Loss
-from rolecast_http._transports.bridge import AsyncBody, exchange_for, headers_of, headers_to_send, received
+from rolecast_http._transports.bridge import AsyncBody, Bridge, exchange_for, headers_of, headers_to_send, received
 from rolecast_http._transports.unseen import concerns_us, may_be_call, notice
 
 _IN_THE_REQUEST = ("params", "data", "json", "headers")
@@ -23,6 +23,12 @@ _OF_THE_CONNECTION = (
 )
 """The options that can't carry a credential to the server."""
 _BEFORE_SENDING = ("ClientConnectorError", "ConnectionTimeoutError", "ClientHttpProxyError")
+_LOSSES: dict[Loss, Any] = {
+    "invalid": aiohttp.InvalidURL,
+    "unsent": tuple(getattr(aiohttp, name) for name in _BEFORE_SENDING if hasattr(aiohttp, name)),  # Some are new.
+    "timeout": TimeoutError,
+    "broken": aiohttp.ClientError,
+}
 _BUFFER = 2**16
 
 
@@ -59,8 +65,8 @@ def _message(session: aiohttp.ClientSession, options: dict[str, Any]) -> tuple[C
     return headers, body
 
 
-class _Bridge:
-    library = httpx
+class _Bridge(Bridge):
+    losses = _LOSSES
 
     def __init__(self, send: Any, session: aiohttp.ClientSession, options: dict[str, Any]) -> None:
         self._send, self._session, self._options = send, session, options
@@ -87,15 +93,6 @@ class _Bridge:
 
         body = AsyncBody(response.content.iter_any(), release)
         return received(request, response.status, response.headers.items(), body)
-
-    def loss(self, error: Exception) -> Loss | None:
-        if isinstance(error, aiohttp.InvalidURL):
-            return "invalid"
-        if any(kind.__name__ in _BEFORE_SENDING for kind in type(error).__mro__):  # Older versions lack some.
-            return "unsent"
-        if isinstance(error, TimeoutError):
-            return "timeout"
-        return "broken" if isinstance(error, aiohttp.ClientError) else None
 
     async def hand_back(self, answer: httpx.Response) -> aiohttp.ClientResponse:
         response = _Response(answer)

@@ -15,12 +15,23 @@ from rolecast.plugin import active, owns_retries, perform
 from rolecast_http._routes import bedrock_region
 from rolecast_http._sender import Loss, sending
 from rolecast_http._transports import aws_events
-from rolecast_http._transports.bridge import SIGNED, SyncBody, exchange_for, headers_of, headers_to_send, received
+from rolecast_http._transports.bridge import (
+    SIGNED,
+    Bridge,
+    SyncBody,
+    exchange_for,
+    headers_of,
+    headers_to_send,
+    received,
+)
 from rolecast_http._transports.raw import RawBody
 
 _OPERATIONS = ("Converse", "ConverseStream")
-_BEFORE_SENDING = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError, exceptions.ProxyConnectionError)
-_NETWORK = (exceptions.HTTPClientError, exceptions.ConnectionError, urllib3.exceptions.HTTPError, ParserError)
+_LOSSES: dict[Loss, Any] = {
+    "unsent": (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError, exceptions.ProxyConnectionError),
+    "timeout": (exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError),
+    "broken": (exceptions.HTTPClientError, exceptions.ConnectionError, urllib3.exceptions.HTTPError, ParserError),
+}
 _SSE = "text/event-stream"
 
 
@@ -38,10 +49,10 @@ def hook(module: Any, original: Any) -> Any:
     return make_request
 
 
-class _Bridge:
+class _Bridge(Bridge):
     """It stands in for the endpoint's HTTP session during one operation."""
 
-    library = httpx
+    losses = _LOSSES
 
     def __init__(self, endpoint: Any, operation: Any, written: dict[str, Any]) -> None:
         self._endpoint, self._operation, self._written = endpoint, operation, written
@@ -82,10 +93,3 @@ class _Bridge:
         for name, value in headers_to_send(request):  # Handlers may have added some after the first signing.
             prepared.headers.setdefault(name, value)
         return prepared
-
-    def loss(self, error: Exception) -> Loss | None:
-        if isinstance(error, _BEFORE_SENDING):
-            return "unsent"
-        if isinstance(error, (exceptions.ReadTimeoutError, urllib3.exceptions.ReadTimeoutError)):
-            return "timeout"
-        return "broken" if isinstance(error, _NETWORK) else None

@@ -10,8 +10,15 @@ import httpx
 
 from rolecast.plugin import aperform, perform
 from rolecast_http._exchange import WireExchange
-from rolecast_http._sender import Loss
-from rolecast_http._transports.bridge import AsyncBody, SyncBody, exchange_for, headers_of, headers_to_send, received
+from rolecast_http._transports.bridge import (
+    AsyncBody,
+    Bridge,
+    SyncBody,
+    exchange_for,
+    headers_of,
+    headers_to_send,
+    received,
+)
 from rolecast_http._transports.unseen import concerns_us, notice
 
 
@@ -41,11 +48,11 @@ def _head(answer: httpx.Response) -> dict[str, Any]:
     return {"status": status, "reason": reason, "headers": headers_of(answer), "http_version": "HTTP/1.1"}
 
 
-class _Bridge:
-    library = httpx
-
+class _Bridge(Bridge):
     def __init__(self, lm15: Any, send: Any, transport: Any, written: Any) -> None:
-        self._lm15, self._send, self._transport, self._written = lm15, send, transport, written
+        self._send, self._transport, self._written = send, transport, written
+        unsent = (lm15.ConnectError, lm15.WriteTimeout)
+        self.losses = {"unsent": unsent, "timeout": lm15.ReadTimeout, "broken": lm15.TransportError}
 
     def exchange(self) -> WireExchange | None:
         written = self._written
@@ -64,14 +71,6 @@ class _Bridge:
         url, headers = str(request.url), headers_to_send(request)
         aimed = dataclasses.replace(self._written, url=url, headers=headers, body=request.content)
         return self._send(self._transport, aimed)
-
-    def loss(self, error: Exception) -> Loss | None:
-        lm15 = self._lm15
-        if isinstance(error, (lm15.ConnectError, lm15.WriteTimeout)):
-            return "unsent"
-        if isinstance(error, lm15.ReadTimeout):
-            return "timeout"
-        return "broken" if isinstance(error, lm15.TransportError) else None
 
 
 class _AsyncBridge(_Bridge):

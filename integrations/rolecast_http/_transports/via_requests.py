@@ -16,9 +16,9 @@ from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
 from rolecast.plugin import perform
 from rolecast_http._sender import Loss
-from rolecast_http._transports.bridge import SyncBody, exchange_for, headers_of, headers_to_send, received
+from rolecast_http._transports.bridge import Bridge, SyncBody, exchange_for, headers_of, headers_to_send, received
 from rolecast_http._transports.raw import RawBody
-from rolecast_http._transports.unseen import concerns_us
+from rolecast_http._transports.unseen import concerns_us, may_be_call
 
 _UNCHUNKED_READ = 512
 """As in `iter_lines`. Where a stream isn't sent in chunks, a read waits until it has that many bytes."""
@@ -26,7 +26,8 @@ _UNCHUNKED_READ = 512
 
 def hook(_: object, original: Any) -> Any:
     def send(session: requests.Session, request: Any, **options: Any) -> Any:
-        if concerns_us(getattr(request, "method", None)) and isinstance(request, requests.PreparedRequest):
+        prepared = isinstance(request, requests.PreparedRequest)
+        if prepared and concerns_us(request.method) and may_be_call(str(request.url)):
             bridge = _Bridge(original, session, request, options)
             if exchange := exchange_for(bridge, str(request.url), request.headers.items(), request.body):
                 return bridge.hand_back(perform(exchange))
@@ -35,9 +36,7 @@ def hook(_: object, original: Any) -> Any:
     return send
 
 
-class _Bridge:
-    library = httpx
-
+class _Bridge(Bridge):
     def __init__(self, send: Any, session: requests.Session, written: Any, options: dict[str, Any]) -> None:
         self._send, self._session, self._written, self._options = send, session, written, options
         self._started = time.perf_counter()

@@ -79,8 +79,7 @@ class role:
                 return await result
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return await function(*args, **kwargs)
+            return await awaited(function(*args, **kwargs))
 
         def generator(*args: Any, **kwargs: Any) -> Any:
             inner = function(*args, **kwargs)

@@ -43,6 +43,8 @@ _OTHER_WRITES = (
 
 
 class LocalExecutor(Executor):
+    """The executor of a search that has no other, and of each worker of one that does."""
+
     def __init__(self) -> None:
         self.workers = Workers()
         self.cold_prefixes = ColdPrefixes(_COLD_PREFIX_SECONDS)
@@ -89,6 +91,8 @@ class LocalExecutor(Executor):
 
 
 class _RunningTrial:
+    """One trial, from the start of its agent to its report."""
+
     def __init__(self, executor: LocalExecutor, job: Job) -> None:
         self._executor, self._job, self._workload = executor, job, executor.workload
         self._supervisor = TrialSupervisor(self._workload, job, executor.broker, self._interrupt)
@@ -135,16 +139,7 @@ class _RunningTrial:
         input = own_copy(job.datapoint.input)
         step = await self._take_step(lambda: agent(input), scope, on_loop=on_loop)
         ended, supervisor.agent_done = step.ended or supervisor.clock(), True
-        if (guard := self._executor.guard) and guard.refusal:
-            supervisor.judge(Verdict("fatal", "usage", guard.refusal))
-        self._callers.returned = supervisor.verdict is None
-        if supervisor.got_anothers_refusal(step.error):
-            self._judge_unless_judged(Verdict("fatal", "usage", SHARED_THREAD))
-        elif supervisor.verdict is None:
-            attribution = self._executor.attribution
-            if fault := await attribution.fault(self._callers, supervisor.calls):
-                supervisor.judge(Verdict("fatal", "usage", fault))
-            supervisor.notes.update(attribution.notes(self._callers))
+        await self._check_attribution(step.error)
         if step.error is not None:
             self._raised_in = raised_in(step.error)
             kind: Any = "unavailable" if isinstance(step.error, Unavailable) else "failed"
@@ -158,6 +153,18 @@ class _RunningTrial:
             self._judge_unless_judged(_time_limit(seconds))  # Cached calls take their time too.
             latency = seconds
         return step.value, latency
+
+    async def _check_attribution(self, error: BaseException | None) -> None:
+        """Stop the search if a tool call or a model call has gone to no trial, or to the wrong one."""
+        supervisor, guard, attribution = self._supervisor, self._executor.guard, self._executor.attribution
+        fault = guard.refusal if guard else None
+        if fault is None and supervisor.verdict is None:
+            self._callers.returned = True
+            supervisor.notes.update(attribution.notes(self._callers))
+            shared = supervisor.got_anothers_refusal(error)
+            fault = SHARED_THREAD if shared else await attribution.fault(self._callers, supervisor.calls)
+        if fault:
+            supervisor.judge(Verdict("fatal", "usage", fault))
 
     async def _score(self, output: Any) -> float | None:
         """The scorer's score. With no labels, it stands only if the trial also did what today's agent did."""

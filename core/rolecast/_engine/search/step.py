@@ -18,6 +18,8 @@ _CLEAN_UP_SECONDS = 1.0
 
 
 class Step:
+    """One call of an agent, a scorer or a selector, on the loop or on a thread."""
+
     def __init__(
         self, context: contextvars.Context, run: Run | None = None, watch_the_loop: Callable[[], None] = lambda: None
     ) -> None:
