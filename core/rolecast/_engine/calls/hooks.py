@@ -206,10 +206,6 @@ def refuse_unhooked() -> None:
                 )
 
 
-def keep_hooks_for(owner: object, integrations: Iterable[Integration] = ()) -> None:
-    install_hooks(integrations)
-
-
 def _stop(message: str) -> NoReturn:
     if scope := current_scope():
         scope.run.supervisor.judge(Verdict("fatal", "usage", message))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from rolecast._engine.domain.conversation import Converse
 from rolecast._engine.domain.models import Model
@@ -37,6 +37,15 @@ class Agent:
     """Those that the test around it calls, whose keys and prices are checked first."""
     tools: Callable[[], Iterable[Tool]] = tuple
     """Lists the tools that the framework knows it to have, so that one with no mode is refused before any call."""
+
+
+class ConversationSetting(Protocol):
+    """`rolecast.Conversation`, as the search sees it."""
+
+    @property
+    def _sources(self) -> Sequence[object]: ...
+
+    def _around(self, agent: Agent) -> Agent: ...
 
 
 class Integration:

@@ -14,6 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import pytest
+from opentelemetry import baggage, context, trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import rolecast
 from core.engine.search.helpers import ask, async_asker, both, by_model, search, serve
@@ -174,6 +178,22 @@ def test_the_applications_own_context_variables_stay_where_they_are(way):
     with serve(naming) as provider:
         run = contextvars.Context().run(rolecast.use({"agent": "weak"}).run, agent, "q")
     assert (run.output, seen) == ("1234.56", [("nobody", "weak")])
+
+
+def test_our_spans_keep_their_parent_in_a_pool_and_baggage_stays_behind(monkeypatch):
+    tracing, spans = TracerProvider(), InMemorySpanExporter()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracing)
+
+    def agent(question):
+        context.attach(baggage.set_baggage("user", "bob"))
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(role("solver")(lambda: (ask(provider, question), baggage.get_baggage("user")))).result()
+
+    with serve(naming) as provider:
+        run = contextvars.Context().run(rolecast.use({"solver": "weak"}).run, agent, "q")
+    call, visit, whole = spans.get_finished_spans()
+    assert (call.parent, visit.parent, run.output) == (visit.context, whole.context, ("weak", None))
 
 
 @pytest.mark.parametrize("kind", [queue.Queue, queue.LifoQueue])

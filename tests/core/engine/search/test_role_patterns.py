@@ -178,3 +178,9 @@ def test_a_bad_pattern_in_a_combo_file_names_the_file():
 def test_a_compiled_pattern_keeps_its_flags_as_data():
     stored = RolePatterns.given({"planner": re.compile("you . plan", re.IGNORECASE | re.DOTALL)}).to_data()
     assert RolePatterns.given(stored).role_of(Instructions("YOU \n PLAN")) == "planner"
+
+
+def test_a_pattern_that_would_backtrack_for_years_is_no_match_and_is_logged_once(caplog):
+    patterns = RolePatterns.given({"slow": {"user": r"^(a|aa)+$"}, "next": {"user": "^a"}})
+    assert [patterns.role_of(Instructions(user="a" * 200 + "!")) for _ in range(2)] == ["next"] * 2
+    assert caplog.text.count("counts as no match") == 1
