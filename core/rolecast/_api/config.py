@@ -53,9 +53,9 @@ def resolve_settings(keywords: Mapping[str, Any], *, use_config: bool = True) ->
     values["selector"] = load_selector(values["selector"])
     if values["budget"] == math.inf:
         values["budget"] = None
-    scorer = as_scorer(values.pop("score"))
+    scorer, prior = as_scorer(values.pop("score")), values.pop("prior")
     settings = Settings(lineup=lineup, scorer=scorer, labelled=dataset.labelled, copies_note=copies_note, **values)
-    settings.priors = read_priors(settings.prior, settings.store_folder, settings.study)
+    settings.priors = read_priors(prior, settings.store_folder, settings.study)
     return settings
 
 
@@ -72,14 +72,6 @@ def load_config(start: str | os.PathLike[str] | None = None, *, skip: Collection
     if columns and "dataset" in settings and "input" not in skip and "expected" not in skip:
         settings["dataset"] = Dataset.load(settings["dataset"], **columns)
     return settings
-
-
-def load_settings(keys: Collection[str]) -> dict[str, Any]:
-    """Those of `keys` that the nearest config file has."""
-    if not keys or (found := read_config()) is None:
-        return {}
-    path, table = found
-    return {key: read_setting(key, table[key], path.parent, path) for key in keys if key in table}
 
 
 def read_config(start: str | os.PathLike[str] | None = None) -> tuple[Path, dict[str, Any]] | None:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
-from rolecast._api.config import AGENT_OPTIONS, load_settings, resolve_settings
-from rolecast._api.keywords import SearchKeywords
+from rolecast._api.config import AGENT_OPTIONS, load_config, resolve_settings
+from rolecast._api.keywords import SETTINGS, SearchKeywords
 from rolecast._api.result import Result
 from rolecast._engine.domain.integration import Agent, Integration
 from rolecast._engine.search.own_loop import run_on_own_loop
@@ -114,11 +114,13 @@ def _prepare(
     # The config file fills in the options that this entry point has, or all of them for a target like its own.
     is_reference = integration is None and isinstance(target, str)
     unset = [name for name in AGENT_OPTIONS if is_reference or (name in options and options[name] is None)]
-    origin = Target(target, integration, options, configured=load_settings(unset), prefers_async=is_async)
+    configured = load_config(skip=SETTINGS.keys() - unset) if unset else {}
+    origin = Target(target, integration, options, configured=configured, prefers_async=is_async)
     return wire_search(origin, origin.load(), resolve_settings(keywords))
 
 
-def wire_search(target: Target, agent: Agent, settings: Settings) -> Search:
+def wire_search(target: Target, agent: Agent, settings: Settings, kind: Callable[..., Search] | None = None) -> Search:
+    """`kind` makes a subclass of `Search` from the same arguments."""
     # Integrations import this module through `rolecast.plugin`, and serving needs none of these.
     from rolecast._api.extensions import EXTENSIONS
     from rolecast._engine.search.search import Search
@@ -127,7 +129,7 @@ def wire_search(target: Target, agent: Agent, settings: Settings) -> Search:
     from rolecast._tracing import Spans
 
     target, agent = target.in_conversation(agent, settings.conversation)
-    return Search(target, agent, settings, Spans(), Progress(settings.progress), read_call, EXTENSIONS)
+    return (kind or Search)(target, agent, settings, Spans(), Progress(settings.progress), read_call, EXTENSIONS)
 
 
 def run_search(prepared: Search) -> Result:

@@ -3,131 +3,177 @@
 from __future__ import annotations
 
 import math
+import warnings
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
+from rolecast._analysis.role_groups import Seen, propose_roles
 from rolecast._api.config import resolve_settings
-from rolecast._cli.check_roles import proposed_roles
+from rolecast._api.optimize import wire_search
 from rolecast._cli.check_text import shown
 from rolecast._cli.check_tools import tool_notes, tools_found
 from rolecast._cli.launch import Launch, missing_flags
-from rolecast._cli.outlook import budget_advice, most_saving, prices_assumed, role_outlook
 from rolecast._cli.output import Exit, Output, with_flags
-from rolecast._cli.probe import Probe, Tried, failure
-from rolecast._engine.calls.path import unknown_price
+from rolecast._cli.short_search import ShortSearch, Tried
+from rolecast._engine.calls.path import NOMINAL, unknown_price
+from rolecast._engine.calls.pricing import PriceBook, Tariff
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Call, Trial
-from rolecast._engine.search.preflight import check_dataset_and_roles
-from rolecast._engine.search.roles_seen import RolesSeen
-from rolecast._engine.search.tool_finder import ToolFinder
+from rolecast._engine.domain.role_patterns import RolePatterns
+from rolecast._engine.search.own_loop import run_on_own_loop
+from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._inputs.scoring.answers import final_answer
-from rolecast._util.checks import check_count, check_number
-from rolecast._util.errors import RolecastError
-from rolecast._util.text import count
+from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
 
 _CAP = 1.0
 _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 """The roles can be found before it is chosen."""
+# What `auto` does in simulation: see docs/explanation/auto.md.
+_SMALL_SPACE, _SMALL_SPACE_SHARE = 256, 1 / 3
+_FINDS = {100: 0.5, 300: 0.8}
+"""From a budget, in runs of today's agent, to the share of the possible saving that it finds."""
 
 
 def check(options: Namespace, output: Output) -> Exit:
-    check_count("--datapoints", options.datapoints)
     launch = Launch.given(options)
-    missing = launch.missing()
-    if set(missing) - _UNTIL_CHOSEN.keys():
-        raise missing_flags(missing)
+    launch.require("dataset")
     target, agent = launch.load_agent()
-    settings = resolve_settings(_UNTIL_CHOSEN | launch.keywords(agent, output), use_config=False)
-    target, agent = target.in_conversation(agent, settings.conversation)
-    check_dataset_and_roles(agent, settings)
+    settings = resolve_settings(_UNTIL_CHOSEN | launch.keywords(agent, output) | {"progress": False}, use_config=False)
     cap = min(_CAP, _CAP if settings.budget is None else settings.budget)
     cap = cap if options.check_budget is None else options.check_budget
-    check_number("--check-budget", cap, least=0)
+    kind = partial(ShortSearch, cap=cap, datapoints=options.datapoints, scores="score" in launch)
 
-    settings.placed_priors()
-    finder = ToolFinder(agent, target.integrations())
-    settings.tools = finder.checked(settings.tools)
-    escalations = [model for model in settings.lineup.models.values() if isinstance(model, Composite)]
-    probe = Probe(target, agent, settings, [*settings.lineup.swapped_models(), *escalations], cap, options.datapoints)
-    probe.perform(has_scorer="score" not in missing)
-    roles = _roles(probe)
-    estimate = _estimate(probe, list(roles)) if probe.tried and roles else None
-    saving = most_saving(roles.values(), _cost_as_written(probe))
-    tools = tools_found(probe, finder, estimate)
-    notes = sorted({note for report in probe.reports for note in report.notes}) + probe.notes + _doubts(probe)
-    notes += filter(None, [settings.copies_note])
-    found = {
+    problems, proposed = [], settings.lineup.proposing
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(wire_search(target, agent, settings, kind))
+        except UsageError as error:
+            # If it is only that no model can be proposed, the roles can still be shown. Any other error comes again.
+            settings.lineup.proposing = False
+            opened = stack.enter_context(wire_search(target, agent, settings, kind))
+            problems.append(str(error))
+        search = cast(ShortSearch, opened)
+        run_on_own_loop(search)
+        with warnings.catch_warnings(action="ignore", category=RolecastWarning):  # They are among the notes.
+            snapshot = search.finish()
+    if snapshot.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+
+    problems = [*search.problems, *_unpriced(search), *problems]
+    if "score" not in launch:
+        problems.append(str(missing_flags(["score"])))
+    notes = [*([NOMINAL] if snapshot.nominal_prices else []), *snapshot.notes, *snapshot.blind_spots]
+    found = _findings(search)
+    found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
+    found["notes"] = [note for note in notes if not any(note in problem for problem in problems)]
+    found["notes"] += tool_notes(found["tools"])
+    found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
+    output.give({"ok": not problems, **found}, *shown(found))
+    return Exit.STOPPED if problems else Exit.OK
+
+
+def _findings(search: ShortSearch) -> dict[str, Any]:
+    bill = _mean_cost(search.baseline, len(search.baseline)) or None
+    roles = _roles(search, bill)
+    estimate = _estimate(search) if search.tried and search.settings.lineup.roles else None
+    saving = _saving([role for role in roles.values() if role["calls"]], bill)
+    return {
         "roles": roles,
-        "proposed_roles": proposed_roles(probe, _cost_as_written(probe)),
-        "tools": tools,
-        "as_written": prices_assumed(_baseline_calls(probe), probe.prices),
-        "proposed": settings.lineup.proposing,
-        "models": [_model(probe, tried) for tried in probe.tried.values()],
-        "sample": None if "score" in missing else _sample(probe),
+        "proposed_roles": _proposed_roles(search, bill),
+        "tools": tools_found(search, estimate),
+        "as_written": _prices_assumed(_calls(search.baseline), search.prices),
+        "models": [_model(tried, search.prices) for tried in search.tried.values()],
+        "sample": _sample(search),
         "estimate": estimate,
         "saving": saving,
-        "advice": estimate and budget_advice(estimate, _cost_as_written(probe), _scoring(probe), saving),
-        "budget": settings.budget,
-        "spent": probe.broker.spent,
-        "notes": [*notes, *tool_notes(probe, finder, tools)],
-        "problems": list(dict.fromkeys(map(with_flags, _problems(probe, missing, roles)))),
+        "advice": estimate and _advice(estimate, _scoring(search) + (bill or estimate["per_trial"]), saving),
     }
-    output.give({"ok": not found["problems"], **found}, *shown(found))
-    return Exit.STOPPED if found["problems"] else Exit.OK
 
 
-def _roles(probe: Probe) -> dict[str, dict[str, Any]]:
-    """Each role's means per datapoint, as written."""
-    trials = [report.trial for report in probe.baseline if report.trial]
-    seen = [name for report in probe.reports if report.trial for name in report.trial.role_costs]
-    chats = {call.role for each in probe.reports if each.trial for call in each.trial.calls if call.kind == "chat"}
-    lineup, total = probe.settings.lineup, _cost_as_written(probe)
-    named = lineup.roles
-    roles: dict[str, dict[str, Any]] = {}
-    for name in dict.fromkeys(_under(role, named) for role in seen if role in chats):
-        calls = [
-            call for trial in trials for call in trial.calls if not call.scoring and _under(call.role, named) == name
-        ]
-        answered = [call for call in calls if call.error is None and call.kind == "chat"]
-        candidates = [lineup.models[label] for label in named.get(name, () if named else lineup.for_every_role)]
-        candidates = [model for model in candidates if model != AS_WRITTEN]
-        roles[name] = {
-            "as_written": list(dict.fromkeys(call.model for call in calls if call.kind == "chat")),
-            "calls": len(answered) / max(len(trials), 1),
-            "cost": _total(call.cost and call.cost / len(trials) for call in calls) if answered else None,
-            "searched": bool(candidates),
-            "candidates": [model.label for model in candidates],
-        }
-        roles[name] |= role_outlook(roles[name]["cost"], total, answered, len(trials), candidates, probe.prices)
+def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:
+    lineup, runs = search.settings.lineup, len(search.baseline)
+
+    def role_of(call: Call) -> str:
+        return lineup.role_covering(call.role) or call.role
+
+    roles = {}
+    for name in dict.fromkeys(role_of(call) for call in _calls(search.every_trial) if _is_agents_chat(call)):
+        calls = [call for call in _calls(search.baseline) if not call.scoring and role_of(call) == name]
+        candidates = [lineup.models[label] for label in lineup.roles.get(name, ()) if label != AS_WRITTEN.label]
+        role = roles[name] = _figures(calls, runs, bill)
+        role |= {"searched": bool(candidates), "candidates": [model.label for model in candidates], "could_save": None}
+        tariffs = [tariff for model in candidates if (tariff := search.prices.for_model(model))]
+        if bill and role["cost"] is not None and len(tariffs) == len(candidates):
+            role["could_save"] = _most_saved(calls, tariffs) / runs / bill
     return roles
 
 
-def _baseline_calls(probe: Probe) -> list[Call]:
-    return [call for report in probe.baseline if report.trial for call in report.trial.calls]
+def _proposed_roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:
+    """Roles for the calls that no code marks. There are none unless they would split a role."""
+    runs = [(str(point.input), report) for point, report in search.as_written if report.trial]
+    heard = [(Seen(told, input), call) for input, report in runs for told, call in report.unmarked if not call.scoring]
+    taken = {*search.settings.roles.by_role, *(call.role for call in _calls(search.baseline))}
+    patterns = RolePatterns.given(dict(propose_roles([seen for seen, _ in heard], taken)))
+    groups: dict[str | None, list[Call]] = {}
+    for seen, call in heard:
+        groups.setdefault(patterns.role_of(seen.instructions), []).append(call)
+    before = [role for calls in groups.values() for role in {call.role for call in calls}]
+    if len(before) == len(set(before)):
+        return {}
+    return {
+        name: {"pattern": pattern, **_figures(groups[name], len(runs), bill)}
+        for name, pattern in patterns.to_data().items()
+    }
 
 
-def _cost_as_written(probe: Probe) -> float | None:
-    costs = [report.trial.cost for report in probe.baseline if report.trial]
-    return _total(cost and cost / len(costs) for cost in costs) or None
+def _figures(calls: Sequence[Call], runs: int, bill: float | None) -> dict[str, Any]:
+    """A role's means per datapoint, from its calls in so many runs of today's agent."""
+    chats = [call for call in calls if call.kind == "chat"]
+    answered = sum(call.error is None for call in chats)
+    cost = _mean_cost(calls, runs) if answered else None
+    return {
+        "as_written": list(dict.fromkeys(call.model for call in chats)),
+        "calls": answered / max(runs, 1),
+        "cost": cost,
+        "share": cost / bill if cost is not None and bill else None,
+    }
 
 
-def _scoring(probe: Probe) -> float:
-    """What a trial spends on its scorer and its harness."""
-    harness = sum(call.spent for call in _baseline_calls(probe) if call.scoring) / max(len(probe.baseline), 1)
-    return harness + (probe.scored[1].trial.spent if probe.scored and probe.scored[1].trial else 0.0)
+def _most_saved(calls: Sequence[Call], tariffs: Sequence[Tariff]) -> float:
+    """The dollars that the cheapest of these tariffs would have saved on the same tokens."""
+    answered = [call for call in calls if call.kind == "chat" and call.error is None]
+    today = math.fsum(call.cost or 0.0 for call in answered)
+    return today - min([today, *(math.fsum(tariff.cost(call.usage) for call in answered) for tariff in tariffs)])
 
 
-def _under(role: str, named: Iterable[str]) -> str:
-    return max((name for name in named if f"{role}/".startswith(f"{name}/")), key=len, default=role)
+def _saving(roles: Sequence[dict[str, Any]], bill: float | None) -> dict[str, float] | None:
+    """Dollars a run."""
+    if not bill or not any(role["searched"] for role in roles) or any(role["could_save"] is None for role in roles):
+        return None
+    return {"today": bill, "most": bill * math.fsum(role["could_save"] for role in roles)}
 
 
-def _model(probe: Probe, tried: Tried) -> dict[str, Any]:
-    tariff = probe.prices.for_model(tried.model)
+def _prices_assumed(calls: Sequence[Call], prices: PriceBook) -> dict[str, dict[str, float] | None]:
+    """The rates of each model that was called. A call doesn't keep its provider, which is known by the bill."""
+    rates = {}
+    for name, call in {call.model: call for call in calls if _is_agents_chat(call) and call.error is None}.items():
+        names = (name, call.answered_by or name)
+        tariffs = filter(None, (prices.find(None, each, provider) for each in names for provider in (None, *PROVIDERS)))
+        nearest = min(tariffs, key=lambda tariff: abs(tariff.cost(call.usage) - (call.cost or 0.0)), default=None)
+        used = None if nearest is None or call.cost is None else nearest.rates(call.usage.input)
+        rates[name] = {"input": used.input, "output": used.output} if used else None
+    return rates
+
+
+def _model(tried: Tried, prices: PriceBook) -> dict[str, Any]:
+    tariff = prices.for_model(tried.model)
     return {
         "label": tried.model.label,
         "status": tried.status,
@@ -137,81 +183,86 @@ def _model(probe: Probe, tried: Tried) -> dict[str, Any]:
     }
 
 
-def _sample(probe: Probe) -> dict[str, Any] | None:
-    if probe.scored is None or (trial := probe.scored[1].trial) is None:
+def _sample(search: ShortSearch) -> dict[str, Any] | None:
+    if not search.scored:
         return None
-    point, answer = probe.scored[0], trial.output
+    job, trial = search.scored[0]
+    answer = trial.output
     with suppress(RolecastError):
-        answer = as_stored(final_answer(trial.output))
-    expected = as_stored(point.expected) if probe.settings.labelled else None
-    return {"input": as_stored(point.input), "expected": expected, "answer": answer, "score": trial.score}
+        answer = as_stored(final_answer(answer))
+    expected = as_stored(job.datapoint.expected) if search.settings.labelled else None
+    return {"input": as_stored(job.datapoint.input), "expected": expected, "answer": answer, "score": trial.score}
 
 
-def _estimate(probe: Probe, found: list[str]) -> dict[str, Any] | None:
+def _scoring(search: ShortSearch) -> float:
+    """What a trial spends on its scorer and its harness."""
+    trials = [trial for _, trial in search.scored] or search.baseline
+    return math.fsum(call.spent for call in _calls(trials) if call.scoring) / max(len(trials), 1)
+
+
+def _estimate(search: ShortSearch) -> dict[str, Any] | None:
     """A combo's cost is taken as the sum of what each role cost with its model, and the rest as written."""
-    settings, lineup = probe.settings, probe.settings.lineup
-    roles = lineup.roles or dict.fromkeys(found, lineup.for_every_role)
-    runs = {label: tried.trial for label, tried in probe.tried.items() if tried.trial and tried.trial.status == "ok"}
-    if ran := [report.trial for report in probe.baseline if report.trial and report.trial.status == "ok"]:
+    settings, lineup = search.planned, search.planned.lineup
+    runs = {label: tried.trial for label, tried in search.tried.items() if tried.trial and tried.trial.status == "ok"}
+    if ran := [trial for trial in search.baseline if trial.status == "ok"]:
         runs[AS_WRITTEN.label] = ran[0]
-    labels = {label for listed in roles.values() for label in listed}
+    labels = {label for listed in lineup.roles.values() for label in listed}
     if not labels <= runs.keys() or any(runs[label].cost is None for label in labels):
         return None
 
-    def part(trial: Trial, role: str | None) -> float:
-        """What falls under a searched role or, for None, under none of them."""
-        costs = ((_under(name, roles), cost) for name, cost in trial.role_costs.items())
-        return sum(cost for name, cost in costs if (name if name in roles else None) == role)
+    def mean_part(role: str, labels: Iterable[str]) -> float:
+        """What falls under a searched role or, for "", under none of them."""
+        costs = (runs[label].role_costs.items() for label in labels)
+        return fmean(sum(cost for name, cost in each if lineup.role_covering(name) == role) for each in costs)
 
-    scoring = _scoring(probe)
-    per_trial = scoring + fmean(part(runs[label], None) for label in labels)
-    per_trial += sum(fmean(part(runs[label], role) for label in listed) for role, listed in roles.items())
-    written = [report.trial.cost or 0.0 for report in probe.baseline if report.trial] or [0.0]
-    combos = math.prod(map(len, (lineup.dimensions or roles).values())) + len(lineup.contenders)
-    held = sum(map(settings.held_out, settings.dataset))
-    size = len(settings.dataset)
+    scoring = _scoring(search)
+    per_trial = scoring + mean_part("", labels) + sum(mean_part(role, listed) for role, listed in lineup.roles.items())
+    written = fmean([trial.cost or 0.0 for trial in search.baseline] or [0.0])
+    combos = math.prod(map(len, lineup.dimensions.values())) + len(lineup.contenders)
+    size, held = len(settings.dataset), sum(map(settings.held_out, settings.dataset))
     trials = (combos * (size - held) + held) * settings.repeats
-    beside = size * settings.repeats * (fmean(written) + scoring) * settings.baseline
-    beside += size * fmean(written) * (not settings.labelled)
-    total = trials * per_trial + beside
+    total = trials * per_trial
+    if settings.baseline:
+        total += size * settings.repeats * (written + scoring)
+    if not settings.labelled:  # The references.
+        total += size * written
     return {"combos": combos, "datapoints": size, "trials": trials, "per_trial": per_trial, "brute_force": total}
 
 
-def _doubts(probe: Probe) -> list[str]:
-    seen = RolesSeen(1)
-    for trial in (report.trial for report in probe.reports if report.trial):
-        seen.add(trial.datapoint, trial.role_costs, trial.role_costs)
-    notes = seen.notes(probe.settings.lineup.named_roles(), discovered=False) + seen.unmatched(probe.settings.roles)
-    return notes if seen.called else []
+def _advice(estimate: dict[str, Any], run: float, saving: dict[str, float] | None) -> dict[str, Any] | None:
+    """The budget that is worth spending. `run` is the cost of a scored run of today's agent."""
+    finds = [{"budget": runs * run, "share": share} for runs, share in _FINDS.items()]
+    budget = estimate["brute_force"] * _SMALL_SPACE_SHARE
+    if estimate["combos"] <= _SMALL_SPACE or budget < finds[-1]["budget"]:
+        finds = []
+    else:
+        budget = finds[-1]["budget"]
+    repay = math.ceil(budget / saving["most"]) if saving and saving["most"] else None
+    return {"budget": budget, "finds": finds, "runs_to_repay": repay} if budget else None
 
 
-def _problems(probe: Probe, missing: list[str], roles: dict[str, Any]) -> Iterator[str]:
-    settings = probe.settings
-    failures = probe.crashes()
-    yield from (f"The agent, as written: {problem}" for problem in failures)
-    if not roles and not failures and not any(tried.problem for tried in probe.tried.values()):
-        yield f"The agent called no model on {count(len(probe.points), 'datapoint')}. Try more with --datapoints."
-    for label, tried in probe.tried.items():
-        if tried.problem:
-            yield tried.problem if tried.problem.startswith(label) else f"{label}: {tried.problem}"
-    if problem := probe.no_signal or (probe.scored and failure(probe.scored[1])):
-        yield problem
-    yield from probe.problems
-    if settings.needs_prices:
-        reports = [*(probe.baseline if settings.baseline else ()), *probe.reports[len(probe.baseline) :]]
-        reports += [probe.scored[1]] if probe.scored else []
-        calls = (call for report in reports if report.trial for call in report.trial.calls)
-        unpriced = [call.model for call in calls if call.cost is None]
-        for label, tried in probe.tried.items():
-            if (tried.model.provider or tried.model.base_url) and probe.prices.for_model(tried.model) is None:
-                unpriced.append(label)
-        yield from (str(unknown_price(name, candidate=name in probe.tried)) for name in unpriced)
-    if probe.no_proposal and not failures:
-        yield probe.no_proposal
-    if missing:
-        yield str(missing_flags(missing))
+def _unpriced(search: ShortSearch) -> list[str]:
+    """The missing prices that would stop the search."""
+    if not search.planned.needs_prices:
+        return []
+    # Without a baseline, today's models are called only where the candidates' runs leave them as written.
+    trials = [trial for trial in search.every_trial if search.planned.baseline or trial.name is None]
+    names = [call.model for call in _calls(trials) if call.cost is None]
+    for label, tried in search.tried.items():
+        if (tried.model.provider or tried.model.base_url) and search.prices.for_model(tried.model) is None:
+            names.append(label)
+    return [str(unknown_price(name, candidate=name in search.tried)) for name in names]
 
 
-def _total(amounts: Iterable[float | None]) -> float | None:
-    listed = list(amounts)
-    return None if None in listed else math.fsum(filter(None, listed))
+def _calls(trials: Iterable[Trial]) -> list[Call]:
+    return [call for trial in trials for call in trial.calls]
+
+
+def _is_agents_chat(call: Call) -> bool:
+    return call.kind == "chat" and not call.scoring
+
+
+def _mean_cost(items: Sequence[Call] | Sequence[Trial], runs: int) -> float | None:
+    """Their cost for each of so many runs, or None if a price is unknown."""
+    costs = [item.cost for item in items]
+    return None if None in costs else math.fsum(filter(None, costs)) / max(runs, 1)

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import reprlib
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
+import tomli_w
 from rich.console import RenderableType
 
-from rolecast._cli.check_roles import proposal_text
-from rolecast._cli.check_tools import tools_table
 from rolecast._cli.output import percent, table
 from rolecast._engine.calls.path import NOMINAL
 from rolecast._util.text import count, dollars, one_line, per_thousand
+
+_ROLE_HEADINGS = ("as written", ">calls", ">cost a run", ">of the bill")
 
 
 def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
     if found["roles"]:
         yield from (_roles(found["roles"]), "")
     if found["proposed_roles"]:
-        yield from proposal_text(found["proposed_roles"])
+        yield from _proposal(found["proposed_roles"])
     if models := list(_models(found)):
         yield from (table(("model", "status", ">in / out, per million", ">cost a run"), models), "")
     if found["tools"]:
-        yield from (tools_table(found["tools"]), "")
+        yield from (_tools(found["tools"]), "")
     if sample := found["sample"]:
         expected = "" if sample["expected"] is None else f", expected {_brief(sample['expected'])}"
         score = "no score" if sample["score"] is None else f"score {sample['score']:g}"
@@ -43,17 +45,55 @@ def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
 
 def _roles(roles: dict[str, dict[str, Any]]) -> RenderableType:
     rows = (
-        (
-            name,
-            ", ".join(role["as_written"]) or "-",
-            f"{role['calls']:.3g}",
-            dollars(role["cost"]),
-            percent(role["share"]),
-            percent(role["could_save"]) if role["searched"] else "not searched",
-        )
-        for name, role in sorted(roles.items(), key=lambda each: -(each[1]["cost"] or 0))
+        (*_role_cells(name, role), percent(role["could_save"]) if role["searched"] else "not searched")
+        for name, role in _dearest_first(roles)
     )
-    return table(("role", "as written", ">calls", ">cost a run", ">of the bill", ">could save"), rows)
+    return table(("role", *_ROLE_HEADINGS, ">could save"), rows)
+
+
+def _dearest_first(roles: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    return sorted(roles.items(), key=lambda each: -(each[1]["cost"] or 0))
+
+
+def _role_cells(name: str, role: dict[str, Any]) -> tuple[str, ...]:
+    models = ", ".join(role["as_written"]) or "-"
+    return name, models, f"{role['calls']:.3g}", dollars(role["cost"]), percent(role["share"])
+
+
+def _proposal(roles: dict[str, dict[str, Any]]) -> Iterator[RenderableType]:
+    yield "Calls that now share a role differ in their instructions. These roles would tell them apart:"
+    yield table(("proposed role", *_ROLE_HEADINGS), (_role_cells(name, role) for name, role in _dearest_first(roles)))
+    yield "\nTo search them, put this at the end of rolecast.toml, under any names that you like:\n\n[roles]"
+    flags = []
+    for name, role in roles.items():
+        pattern = role["pattern"]
+        if isinstance(pattern, str):
+            yield _setting(name, pattern)
+        else:
+            pattern = f"{{ {', '.join(_setting(*each) for each in pattern.items())} }}"
+            yield _setting(name, "").removesuffix('""') + pattern
+        flags.append(f"--role {shlex.quote(f'{name}={pattern}')}")
+    yield f"\nOr pass: {' '.join(flags)}\n"
+
+
+def _setting(key: str, value: str) -> str:
+    return tomli_w.dumps({key: value}).strip()
+
+
+def _tools(tools: dict[str, dict[str, Any]]) -> RenderableType:
+    effects = {"read": "reads", "write": "may write", "delegate": "delegates"}
+    rows = (
+        (name, tool["mode"], effects[tool["effect"]], f"{tool['calls']:.3g}", str(tool["ran"]), _runs(tool))
+        for name, tool in sorted(tools.items(), key=lambda each: -each[1]["calls"])
+    )
+    return table(("tool", "mode", "effect", ">calls a run", ">ran here", ">runs in a search"), rows)
+
+
+def _runs(tool: dict[str, Any]) -> str:
+    runs = tool["runs_in_a_search"]
+    if runs is None:
+        return "unknown" if tool["calls"] or tool["mode"] == "unseen" else "not called yet"
+    return {"skip": "never", "stand-in": "never", "replay": f"{runs:,} or more"}.get(tool["mode"], f"up to {runs:,}")
 
 
 def _models(found: dict[str, Any]) -> Iterator[tuple[str, ...]]:

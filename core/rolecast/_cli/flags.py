@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tomllib
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
@@ -110,6 +111,18 @@ def whole(text: str) -> int:
 
 def share(text: str) -> float:
     return number(text[:-1]) / 100 if text.endswith("%") else number(text)
+
+
+def amount(text: str, read: Callable[[str], float] = number) -> float:
+    if not 0 <= (value := read(text)) < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a finite number, 0 or more")
+    return value
+
+
+def positive(text: str) -> int:
+    if (value := whole(text)) < 1:
+        raise ArgumentTypeError(f"{text!r} is not 1 or more")
+    return value
 
 
 def pairs(text: str) -> dict[str, str]:

@@ -27,11 +27,7 @@ from rolecast._util.text import count
 
 LAUNCH_VERSION = 1
 _ONE_AGENT = {"target", "command"}
-_FLAGS = {
-    "target": "app.py:graph",
-    "dataset": "--dataset evals.csv",
-    "score": "--score exact",
-}
+_FLAGS = {"target": "app.py:graph", "dataset": "--dataset evals.csv", "score": "--score exact"}
 _KINDS = (
     "A target is a langgraph.json, a compiled graph, a function that builds a graph or a team, an Agent, "
     "or a function of one input."
@@ -88,12 +84,11 @@ class Launch(dict[str, Written]):
         return {"version": LAUNCH_VERSION, "folder": place(Path.cwd()), "settings": settings}
 
     def overlay(self, flags: Mapping[str, Any]) -> None:
-        if flags.keys() & _ONE_AGENT:
-            for key in _ONE_AGENT:
-                self.pop(key, None)
         for key, value in flags.items():
             before = self.value(key)
-            if SETTINGS[key].merges and isinstance(before, dict) and isinstance(value, dict):
+            if key in _ONE_AGENT:
+                self.pop("command" if key == "target" else "target", None)
+            elif SETTINGS[key].merges and isinstance(before, dict) and isinstance(value, dict):
                 value = before | value
             elif key == "tools" and before is not None:
                 self[key] = _with_tools(self[key], value)
@@ -118,18 +113,15 @@ class Launch(dict[str, Written]):
 
     def drop_model(self, label: str) -> None:
         def without(listed: Any) -> list[Any]:
-            return [model for model in as_list(listed) if _label(model) != label]
+            if left := [model for model in listed if _label(model) != label]:
+                return left
+            raise UsageError(f"Without {label}, a role would have no candidate. Add another with --model.")
 
         models = self.value("models")
         labels = dict.fromkeys(map(_label, _all_of(models)))
         if label not in labels:
             raise UsageError(f"The study has no candidate {label!r}. It has: {', '.join(labels)}.")
-        left = (
-            {role: without(listed) for role, listed in models.items()} if isinstance(models, dict) else without(models)
-        )
-        if not (all(left.values()) if isinstance(left, dict) else left):
-            raise UsageError(f"Without {label}, a role would have no candidate. Add another with --model.")
-        self["models"] = Written(left, Path.cwd())
+        self["models"] = Written(_for_each_role(models, without), Path.cwd())
 
     def value(self, key: str) -> Any:
         return self[key].value if key in self else None
@@ -137,8 +129,13 @@ class Launch(dict[str, Written]):
     def read(self, key: str) -> Any:
         return read_setting(key, *self[key]) if key in self else None
 
-    def missing(self) -> list[str]:
-        return [key for key in _FLAGS if key not in self and not (key == "target" and self.keys() & _ONE_AGENT)]
+    def require(self, *keys: str) -> None:
+        """Raises `UsageError` unless it has an agent and these settings."""
+        missing = [key for key in keys if key not in self]
+        if not self.keys() & _ONE_AGENT:
+            missing.insert(0, "target")
+        if missing:
+            raise missing_flags(missing)
 
     def load_agent(self) -> tuple[Target, Agent]:
         """The target stays a reference, so that other processes can import what can't be pickled."""
@@ -188,8 +185,6 @@ def _with_tools(before: Written, flags: Mapping[str, str]) -> Written:
 
 def _as_defined(models: Any, before: Any) -> Any:
     """A name that the settings already define gets its endpoint, price and parameters from there."""
-    if isinstance(models, dict):
-        return {role: _as_defined(listed, before) for role, listed in models.items()}
     defined = {_label(model): model for model in _all_of(before) if isinstance(model, dict)}
 
     def as_defined(model: Any) -> Any:
@@ -199,7 +194,14 @@ def _as_defined(models: Any, before: Any) -> Any:
             return table | {"drafts": list(map(as_defined, as_list(table["drafts"]))), "to": as_defined(table["to"])}
         return model
 
-    return list(map(as_defined, models))
+    return _for_each_role(models, lambda listed: list(map(as_defined, listed)))
+
+
+def _for_each_role(models: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+    """Changes each role's list of models, or the one list that all roles have."""
+    if isinstance(models, dict):
+        return {role: change(as_list(listed)) for role, listed in models.items()}
+    return change(as_list(models))
 
 
 def _label(model: Any) -> str:

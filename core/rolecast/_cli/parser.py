@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn, TextIO
 
-from rolecast._cli.flags import add_setting_flags, number, share, whole
+from rolecast._cli.flags import add_setting_flags, amount, number, positive, share, whole
 from rolecast._util.errors import UsageError, did_you_mean
 
 _EXAMPLE = """\
@@ -109,15 +109,15 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
 
     about = "try the agent and each model, and show what a search could save and cost"
     check = command("check", "check:check", about, "[FILE:NAME]", _FROM_CONFIG)
-    check.add_argument("--datapoints", type=whole, default=2, metavar="N", help="how many to run (default: 2)")
-    check.add_argument("--check-budget", type=number, metavar="DOLLARS", help="the most it may spend (default: 1)")
+    check.add_argument("--datapoints", type=positive, default=3, metavar="N", help="how many to run (default: 3)")
+    check.add_argument("--check-budget", type=amount, metavar="DOLLARS", help="the most it may spend (default: 1)")
 
     run = command("run", "run:run", "search for each role's best model", "[FILE:NAME]", _FROM_CONFIG)
     _add_outcome_flags(run)
 
     more = "It keeps the study's settings. --model adds to its models, and other flags replace a setting."
     resume = command("resume", "run:resume", "continue a study", "[STUDY]", more)
-    resume.add_argument("--add-budget", type=number, metavar="DOLLARS", help="raise the budget by this much")
+    resume.add_argument("--add-budget", type=amount, metavar="DOLLARS", help="raise the budget by this much")
     resume.add_argument("--drop-model", action="append", metavar="NAME", help="leave a candidate out from now on")
     _add_outcome_flags(resume)
 
@@ -125,7 +125,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     more = f"It exits with 0 if the score holds, 6 if it is worse, and 7 if it can't tell. {_FROM_CONFIG}"
     verify = command("verify", "verify:verify", about, "COMBO_FILE [FILE:NAME]", more)
     about = "the drop in score to rule out (default: the file's max_loss)"
-    verify.add_argument("--margin", type=share, metavar="SCORE", help=about)
+    verify.add_argument("--margin", type=lambda text: amount(text, share), metavar="SCORE", help=about)
 
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result", "[STUDY]")
@@ -139,8 +139,8 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
 
     cache = command("cache", "store:cache", "show or shrink the cache of calls", "[prune | clear]")
     cache.add_argument("action", nargs="?", choices=("prune", "clear"), help="forget some calls, or all of them")
-    cache.add_argument("--older-than", type=number, metavar="DAYS", help="prune calls past this age")
-    cache.add_argument("--keep-mb", type=number, metavar="MB", help="prune the oldest calls beyond this size")
+    cache.add_argument("--older-than", type=amount, metavar="DAYS", help="prune calls past this age")
+    cache.add_argument("--keep-mb", type=amount, metavar="MB", help="prune the oldest calls beyond this size")
 
     _add_replay_flags(command("replay", "replay:replay", "run selectors over recorded trials, for free", "FILE"))
     return parser, dict(commands.choices)
@@ -165,7 +165,7 @@ def _add_replay_flags(parser: _Parser) -> None:
     add("--budget", type=number, metavar="DOLLARS", help="a cap in dollars")
     add("--max-trials", type=whole, metavar="N", help="a cap on trials")
     add("--prior", action="append", metavar="FILE", help="another recording, or a study, to start from; may repeat")
-    add("--seeds", type=whole, default=100, metavar="N", help="searches to average (default: 100)")
+    add("--seeds", type=positive, default=100, metavar="N", help="searches to average (default: 100)")
     add("--concurrency", type=whole, default=20, metavar="N", help="trials in flight (default: 20)")
     add("--prices", metavar="FILE", help="a CSV file of the models' list prices")
     add("--weighted", action="store_true", help="weigh cost so that the dearest combo pays ten points")

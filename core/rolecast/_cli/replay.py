@@ -20,13 +20,11 @@ from rolecast._cli.flags import given_settings
 from rolecast._cli.output import Exit, Output, table
 from rolecast._engine.domain.selector import load_selector
 from rolecast._inputs.recordings import read_recording
-from rolecast._util.checks import check_count
 from rolecast._util.errors import UsageError
 from rolecast._util.text import count, dollars
 
 
 def replay(options: Namespace, output: Output) -> Exit:
-    check_count("--seeds", options.seeds)
     selectors = {
         name: load_selector(read_setting("selector", name, Path.cwd())) for name in options.selector or ["auto"]
     }
@@ -34,9 +32,8 @@ def replay(options: Namespace, output: Output) -> Exit:
     goal = read_setting("goal", given_settings(options).get("goal", {}), Path.cwd())
     if options.weighted:
         if goal.cost_weight or not recording.priced:
-            raise UsageError(
-                "--weighted sets the cost weight from the recording's costs. " + _why_not(recording.priced)
-            )
+            why_not = "Leave out --cost-weight." if recording.priced else "This one lacks some."
+            raise UsageError(f"--weighted sets the cost weight from the recording's costs. {why_not}")
         goal = dataclasses.replace(goal, cost_weight=recording.weighted_goal().cost_weight)
 
     space = recording.space
@@ -72,10 +69,6 @@ def replay(options: Namespace, output: Output) -> Exit:
         f"Means of {count(options.seeds, 'seed')}. Regret is in points; cap and spend are shares of brute force.",
     )
     return Exit.OK
-
-
-def _why_not(priced: bool) -> str:
-    return "Leave out --cost-weight." if priced else "This one lacks some."
 
 
 def _cells(row: dict[str, Any]) -> list[str]:

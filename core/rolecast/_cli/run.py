@@ -13,19 +13,17 @@ from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import REPORT, Result, analysis_of
 from rolecast._api.store import DEFAULT_STORE, Store
 from rolecast._cli.flags import given_settings
-from rolecast._cli.launch import Launch, Written, missing_flags
+from rolecast._cli.launch import Launch, Written
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import destination, find_store
 from rolecast._serving import combo_file
 from rolecast._serving.export import replaced_text
-from rolecast._util.checks import check_number
 from rolecast._util.errors import RolecastError, UsageError
 
 
 def run(options: Namespace, output: Output) -> Exit:
     launch = Launch.given(options)
-    if missing := launch.missing():
-        raise missing_flags(missing)
+    launch.require("dataset", "score")
     return _search(launch, Path.cwd(), options, output)
 
 
@@ -52,7 +50,6 @@ def resume(options: Namespace, output: Output) -> Exit:
     for label in options.drop_model or ():
         launch.drop_model(label)
     if options.add_budget is not None:
-        check_number("--add-budget", options.add_budget, least=0)
         if "budget" in flags:
             raise UsageError("Give --budget, the study's total, or --add-budget; not both.")
         used = sum(study.spending().values()) + study.unconfirmed()

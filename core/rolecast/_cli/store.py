@@ -20,7 +20,6 @@ from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
 from rolecast._engine.domain.shared_roles import by_role
 from rolecast._serving import combo_file, litellm
-from rolecast._util.checks import check_number
 from rolecast._util.errors import UsageError
 from rolecast._util.files import FileKind, check_destination, write_file
 from rolecast._util.text import count, dollars
@@ -99,10 +98,8 @@ def export(options: Namespace, output: Output) -> Exit:
 def cache(options: Namespace, output: Output) -> Exit:
     bounds: dict[str, Any] = {}
     if options.older_than is not None:
-        check_number("--older-than", options.older_than, least=0)
         bounds["older_than"] = timedelta(days=min(options.older_than, timedelta.max.days))
     if options.keep_mb is not None:
-        check_number("--keep-mb", options.keep_mb, least=0)
         bounds["keep_bytes"] = int(min(options.keep_mb * _MEGABYTE, 2**62))
     if bool(bounds) != (options.action == "prune"):
         raise UsageError("Use: rolecast cache prune --older-than DAYS, or --keep-mb MB. Or: rolecast cache clear")

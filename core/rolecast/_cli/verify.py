@@ -6,16 +6,17 @@ import dataclasses
 import secrets
 from argparse import Namespace
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rolecast._analysis.verification import Finding, Recorded, Verifier
-from rolecast._api.config import resolve_settings
+from rolecast._api.config import read_setting, resolve_settings
 from rolecast._api.contenders import fixed_combo
 from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import Result, analysis_of
 from rolecast._api.store import Store
 from rolecast._cli.flags import given_settings
-from rolecast._cli.launch import Launch, missing_flags
+from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import find_store
 from rolecast._cli.verify_text import shown
@@ -28,9 +29,7 @@ from rolecast._engine.store.study import shuffled
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
 from rolecast._serving.evidence import Evidence, answered_by, details, read_evidence
-from rolecast._util.checks import check_number
 from rolecast._util.errors import RolecastError, UsageError, located
-from rolecast._util.validation import check_keys, validate
 
 _NAME = "deployed"
 _EXITS = {"holds": Exit.OK, "worse": Exit.WORSE, "cant_tell": Exit.CANT_TELL}
@@ -55,9 +54,7 @@ def verify(options: Namespace, output: Output) -> Exit:
     file = combo_file.load(options.file)
     with located(options.file):
         evidence = read_evidence({**_from_study(file, options), **file.evidence})
-        goal = _goal(file)
-    if options.margin is not None:
-        check_number("--margin", options.margin, least=0)
+        goal = read_setting("goal", file.study.get("goal") or {}, Path.cwd())  # It refuses a misspelt max_loss.
     launch = _launch(file, goal, options)
     target, agent = launch.load_agent()
     settings = _settings(file, launch.keywords(agent, output), options.file)
@@ -84,12 +81,6 @@ def verify(options: Namespace, output: Output) -> Exit:
         found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
     output.give(found, *shown(found, span))
     return _EXITS[finding.verdict]
-
-
-def _goal(file: ComboFile) -> Goal:
-    table = validate(dict[str, Any], file.study.get("goal") or {}, "study.goal")
-    check_keys(table, [field.name for field in dataclasses.fields(Goal)])  # A misspelt max_loss would loosen the test.
-    return Goal(**table)
 
 
 def _margin(goal: Goal, evidence: Evidence, span: float) -> _Margin:
@@ -138,8 +129,7 @@ def _launch(file: ComboFile, goal: Goal, options: Namespace) -> Launch:
     limits = {name: limit for name, limit in limits.items() if limit is not None}
     launch.overlay({"goal": limits, "limits": {"trials": False}})
     launch.overlay(given_settings(options) | ({"expected": False} if file.study.get("unlabelled") else {}))
-    if missing := launch.missing():
-        raise missing_flags(missing)
+    launch.require("dataset", "score")
     return launch
 
 

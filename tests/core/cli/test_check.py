@@ -1,9 +1,12 @@
 """`init` and `check`."""
 
+import re
 import tomllib
 from pathlib import Path
 
 import pytest
+
+from rolecast._engine.domain.providers import PROVIDERS
 
 
 def test_check_lists_roles_stores_nothing_and_foretells_the_bill(cli, project, provider):
@@ -13,7 +16,7 @@ def test_check_lists_roles_stores_nothing_and_foretells_the_bill(cli, project, p
         "solver": ["strong"],
     }
     assert [model["status"] for model in found["models"]] == ["ok", "ok"] and found["sample"]["score"] == 1
-    assert len(provider.ledger) == 8 and found["spent"] == pytest.approx(provider.billed)
+    assert len(provider.ledger) == 10 and found["spent"] == pytest.approx(provider.billed)
     assert not Path(".rolecast").exists()
     assert found["estimate"]["brute_force"] == pytest.approx(cli("run --no-cache --json").data["spent"])
 
@@ -100,3 +103,38 @@ def test_what_init_writes_runs(cli, project):
     assert cli(f"init app.py:agent {flags} --force").code == 0
     assert cli("run --json").data["best"]["combo"] == {"solver": "openai:strong"}
     assert cli("init --force --score exatc").code == 2 and "exact" in Path("rolecast.toml").read_text()
+
+
+@pytest.mark.parametrize("proposing", [False, True])
+def test_tools_with_no_mode_are_refused_once(cli, project, proposing):
+    with Path("app.py").open("a") as app:
+        app.write("@rolecast.tool\ndef refund(order):\n    pass\n")
+        app.write("def shop(question):\n    answer = agent(question)\n    refund(1)\n    return answer\n")
+    if proposing:
+        Path("rolecast.toml").write_text(re.sub(r"models = .*", "", Path("rolecast.toml").read_text()))
+    ran = cli("check app.py:shop")
+    assert ran.code == 3 and (ran.out + ran.err).count('refund = "skip"') == 1
+
+
+def test_a_judge_that_is_refused_hides_neither_the_roles_nor_the_models(cli, project):
+    found = cli("check --judge openai:typo --price typo=1,1 --json").data
+    assert list(found["roles"]) == ["planner", "solver"] and {model["status"] for model in found["models"]} == {"ok"}
+    assert len(found["problems"]) == 1 and "404" in found["problems"][0]
+
+
+def test_the_roles_are_shown_although_no_model_can_be_proposed(cli, project, monkeypatch):
+    Path("rolecast.toml").write_text(re.sub(r"models = .*", "", Path("rolecast.toml").read_text()))
+    Path("app.py").write_text(Path("app.py").read_text().replace("{os.environ['OPENAI_API_KEY']}", "right"))
+    for name in (name for provider in PROVIDERS.values() for name in provider.key_envs):
+        monkeypatch.delenv(name, raising=False)
+    found = cli("check --json").data
+    assert list(found["roles"]) == ["planner", "solver"] and "no provider's key is set" in found["problems"][0]
+
+
+def test_check_fails_for_what_would_stop_a_search(cli, project):
+    with Path("app.py").open("a") as app:
+        app.write("import functools\nremembers = functools.cache(agent)\n")
+        app.write("def cached(question):\n    return remembers(question)\n")
+    for command in ("run", "check"):
+        ran = cli(f"{command} app.py:cached --concurrency 1")
+        assert ran.code and (ran.out + ran.err).count("response cache of the agent's own") == 1

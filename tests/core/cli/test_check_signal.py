@@ -42,7 +42,7 @@ def test_no_signal_is_a_problem(check, script, rows, flags, problem):
 
 
 def test_a_sound_measurement_takes_few_runs(check):
-    assert check(double, NUMBERS) == ("", 8)
+    assert check(double, NUMBERS) == ("", 10)
     assert check(double, NUMBERS, "--no-labels") == ("", 24)
 
 

@@ -33,7 +33,7 @@ def crew(project):
 def test_check_gives_each_group_its_share_of_the_bill(cli, crew, provider):
     proposed = cli("check --json").data["proposed_roles"]
     assert list(proposed) == ["planner", "search", "help"]
-    bills = [sum(entry.cost for entry in provider.ledger[place:6:3]) for place in range(3)]
+    bills = [sum(entry.cost for entry in provider.ledger[place:9:3]) for place in range(3)]
     assert [role["share"] for role in proposed.values()] == pytest.approx([bill / sum(bills) for bill in bills])
     assert [role["calls"] for role in proposed.values()] == [1, 1, 1]
 

@@ -64,7 +64,7 @@ def test_check_lists_tools_and_foretells_how_often_a_search_runs_them(cli):
     Path("ran.txt").write_text("")
     assert cli(f"run {flags} --volatile '{pattern}' --json").data["notes"] == []
     assert ran() == ["search"] * found["tools"]["search"]["runs_in_a_search"]
-    assert re.search(r"search +replay +reads +1 +2 +6 or more", cli(f"check {flags} --tool search=replay").out)
+    assert re.search(r"search +replay +reads +1 +3 +6 or more", cli(f"check {flags} --tool search=replay").out)
 
 
 def test_a_stand_in_survives_flags_resume_and_verify(cli):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Iterable, Sequence
 
 from rolecast._engine.calls.path import unknown_price
 from rolecast._engine.calls.pricing import PriceBook, load_list_prices
+from rolecast._engine.calls.roles import declared_roles
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import Model
 from rolecast._engine.search.roles_seen import check_near_twins
 from rolecast._engine.search.settings import Settings
+from rolecast._util.errors import UsageError
 
 
-def check_dataset_and_roles(agent: Agent, settings: Settings) -> None:
+def _check_dataset_and_roles(agent: Agent, settings: Settings) -> None:
     if settings.labelled and settings.scorer.check_labels:
         settings.scorer.check_labels(settings.dataset)
     for datapoint in settings.dataset:
@@ -29,9 +32,8 @@ def check_and_price(agent: Agent, settings: Settings, *, keys_are_here: bool = T
     swapped = lineup.swapped_models()
     judges = [*settings.scorer.models, *(model for each in lineup.strategies.values() for model in each._other_models)]
     judges += agent.harness_models
-    check_dataset_and_roles(agent, settings)
-    settings.placed_priors()
-    if keys_are_here:
+    _check_dataset_and_roles(agent, settings)
+    if keys_are_here and not settings.is_check:
         check_models(agent, swapped, judges)
     load_list_prices()
     prices = PriceBook(settings.prices, (*swapped, *judges))

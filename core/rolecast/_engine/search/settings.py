@@ -17,7 +17,7 @@ from rolecast._engine.domain.models import Price
 from rolecast._engine.domain.records import Datapoint
 from rolecast._engine.domain.role_patterns import RolePatterns
 from rolecast._engine.domain.scorer import Scorer
-from rolecast._engine.domain.selector import Observation, Selector
+from rolecast._engine.domain.selector import Selector
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._engine.search.lineup import Lineup
 from rolecast._util.errors import UsageError
@@ -38,8 +38,8 @@ class Settings:
     goal: Goal
     conversation: ConversationSetting | None
     selector: Selector
-    prior: Any
     priors: Sequence[Any] = ()
+    """What `prior=` named, once read. Only the extension that places them knows their type."""
     seed: int
     repeats: int
     holdout: float
@@ -58,6 +58,8 @@ class Settings:
     study: str | None
     store: str | os.PathLike[str] | None
     allow_changes: bool
+    is_check: bool = False
+    """A check tries the models that a search would refuse, to list all that is wrong with them."""
     launch: dict[str, Any] = field(default_factory=dict)
     """What the command line needs to resume the study."""
 
@@ -80,7 +82,8 @@ class Settings:
 
     @property
     def needs_prices(self) -> bool:
-        return self.budget is not None or self.limits.dollars is not None or self.goal.weighs_cost
+        is_capped = self.budget is not None or self.limits.dollars is not None
+        return (is_capped or self.goal.weighs_cost) and not self.is_check
 
     def held_out(self, datapoint: Datapoint) -> bool:
         """By content, so that it never changes as the dataset grows, and exact duplicates stay together."""
@@ -88,11 +91,3 @@ class Settings:
             return False
         digest = hashlib.sha256(datapoint.id.partition("-")[0].encode()).digest()
         return int.from_bytes(digest[:8]) / 2**64 < self.holdout
-
-    def placed_priors(self) -> tuple[list[Observation], ...]:
-        """Until the roles of a plain list are found, each prior's own stand in for them."""
-        lineup, placed = self.lineup, []
-        for prior in self.priors if self.selector.uses_priors and (lineup.roles or not lineup.proposing) else ():
-            dimensions = lineup.dimensions or dict.fromkeys(prior.roles, lineup.for_every_role)
-            placed.append(prior.place(dimensions, lineup.models, {p.id for p in self.dataset if self.held_out(p)}))
-        return tuple(placed)
