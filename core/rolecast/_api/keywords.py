@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 from pydantic import AfterValidator, BeforeValidator, JsonValue, StrictBool, StrictStr, WrapValidator
 
 from rolecast._engine.calls.volatile import Volatile
+from rolecast._engine.domain.composite import TO
 from rolecast._engine.domain.goal import Goal
 from rolecast._engine.domain.limits import Limits
 from rolecast._engine.domain.model_data import model_from_data, price_from_data
@@ -25,7 +26,7 @@ from rolecast._engine.search.executor import Executor
 from rolecast._inputs.conversations.conversation import Conversation
 from rolecast._inputs.recordings import names_a_recording
 from rolecast._inputs.scoring.scorer import find_scorer
-from rolecast._serving.escalation.data import TO, candidate_from_data
+from rolecast._serving.escalation.data import candidate_from_data
 from rolecast._util.checks import check_count, check_number, shown
 from rolecast._util.entry_points import load_plugin
 from rolecast._util.errors import UsageError

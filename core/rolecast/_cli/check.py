@@ -28,7 +28,6 @@ from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Call, Trial
 from rolecast._engine.domain.role_patterns import RolePatterns
 from rolecast._engine.search.own_loop import run_on_own_loop
-from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
 

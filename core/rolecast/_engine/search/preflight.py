@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 
 from rolecast._engine.calls.path import unknown_price
 from rolecast._engine.calls.pricing import PriceBook, load_list_prices
-from rolecast._engine.calls.roles import declared_roles
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import Model
 from rolecast._engine.search.roles_seen import check_near_twins
 from rolecast._engine.search.settings import Settings
-from rolecast._util.errors import UsageError
 
 
 def _check_dataset_and_roles(agent: Agent, settings: Settings) -> None:
