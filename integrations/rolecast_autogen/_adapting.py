@@ -19,14 +19,14 @@ def adapt(target: Any, **options: Any) -> Agent | None:
         return None
     if options:
         raise UsageError(f"A team takes only its task, not {', '.join(options)}. Set that in its factory.")
-    parts = list(parts_of(team))
+    parts = parts_of(team)
 
     def check_input(input: Any) -> None:
         check_unattended(parts)  # Only a search checks inputs, and a deployment may well have a person to ask.
         _running.as_task(input)
 
     return Agent(
-        run=_running.runner(factory),
+        run=functools.partial(_running.run, factory),
         check_roles=functools.partial(check_roles, team),
         check_model=_clients.check_model,
         check_input=check_input,

@@ -19,6 +19,8 @@ Build: TypeAlias = Callable[[], ChatAgent | Team | Awaitable[ChatAgent | Team]]
 
 @dataclass(frozen=True)
 class Factory:
+    """A function that builds a team."""
+
     build: Build
     certain: bool = True
     """The user said that it builds a team."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,7 +16,7 @@ from autogen_core import CancellationToken, SingleThreadedAgentRuntime
 from autogen_core.tools import BaseTool
 
 from rolecast import Unavailable, UsageError
-from rolecast.plugin import Patches, in_trial
+from rolecast.plugin import Patches, in_trial, read_input
 from rolecast_autogen._factories import Factory
 from rolecast_autogen._survey import parts_of
 
@@ -31,11 +30,8 @@ def install(patches: Patches) -> None:
     patches.wrap(logging.getLogger("autogen_core"), "filter", _quiet_in_trials)
 
 
-def runner(factory: Factory) -> Callable[[Any], Any]:
-    async def run(input: Any) -> TaskResult:
-        return await on_fresh_team(factory, lambda team, token: team.run(task=as_task(input), cancellation_token=token))
-
-    return run
+async def run(factory: Factory, input: Any) -> TaskResult:
+    return await on_fresh_team(factory, lambda team, token: team.run(task=as_task(input), cancellation_token=token))
 
 
 async def on_fresh_team(factory: Factory, work: Work) -> TaskResult:
@@ -56,15 +52,12 @@ async def on_fresh_team(factory: Factory, work: Work) -> TaskResult:
 
 
 def as_task(input: Any) -> str | list[BaseChatMessage]:
-    """A datapoint's input as AutoGen takes it. Data that holds no messages is sent as JSON text."""
-    if isinstance(input, str):
-        return input
-    if isinstance(input, Mapping) and len(input) == 1 and input.keys() & {"task", "messages"}:
-        return as_task(*input.values())
-    messages = [_as_message(item) for item in (input if isinstance(input, (list, tuple)) else [input])]
-    if messages and all(messages):
-        return list(filter(None, messages))
-    return json.dumps(input, ensure_ascii=False, default=str)
+    return read_input(input, "task", _as_messages)
+
+
+def _as_messages(items: list[Any]) -> list[BaseChatMessage] | None:
+    messages = list(filter(None, map(_as_message, items)))
+    return messages if len(messages) == len(items) else None
 
 
 @contextmanager

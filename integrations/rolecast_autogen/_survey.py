@@ -32,15 +32,26 @@ def waits_for_keyboard(part: object) -> bool:
     return isinstance(part, UserProxyAgent) and part.input_func in (input, cancellable_input)
 
 
-def parts_of(root: object) -> Iterator[Any]:
-    """A team's agents, inner teams, tools and state, each once, whichever attribute holds them."""
-    for value in walk([root], _held_by):
-        if isinstance(value, (*_HOLDERS, ChatCompletionContext)) or AgentRuntime in type(value).__mro__:
-            yield value
+def survey(*roots: object) -> References:
+    return References(lambda: roots, _defined_by, ("autogen_", "rolecast"))
 
 
-def _held_by(value: object) -> Iterable[object]:
-    return vars(value).values() if isinstance(value, _HOLDERS) else _items(value)
+def parts_of(team: object) -> list[Any]:
+    """A team's agents, inner teams, tools and state, each once."""
+    return list(filter(_is_part, survey(team).parts))
+
+
+def _is_part(value: object) -> bool:
+    return any(kind in type(value).__mro__ for kind in (*_HOLDERS, *_STATE))  # isinstance would wake a lazy proxy.
+
+
+def _defined_by(part: Any) -> Iterator[object]:
+    """The parts and functions that one of AutoGen's objects holds in any attribute, and its prompts and limits."""
+    if issubclass(type(part), _HOLDERS):
+        held = vars(part)
+        yield from (value for value in walk(held.values(), _items) if _is_part(value) or callable(value))
+        yield from (str(held[name]) for name in (*_PROMPTS, *_LIMITS) if name in held)
+        yield from (message.content for message in held.get("_system_messages") or ())
 
 
 def _items(value: object) -> Iterable[object]:
@@ -67,22 +78,6 @@ def check_unattended(parts: Iterable[Any]) -> None:
             f"Agent {part.name!r} would wait for the keyboard in every trial. "
             "For a search, give it an input_func that answers as your users would, or pass conversation=."
         )
-
-
-def survey(*roots: object) -> References:
-    return References(lambda: roots, _defined_by, ("autogen_", "rolecast"))
-
-
-def _defined_by(part: Any) -> Iterator[object]:
-    """The parts and functions that one of AutoGen's objects holds, and its prompts and limits."""
-    if not issubclass(type(part), _HOLDERS):  # Not isinstance, which would wake a lazy proxy.
-        return
-    held = vars(part)
-    for value in walk(held.values(), _items):
-        if isinstance(value, _HOLDERS) or callable(value):
-            yield value
-    yield from (str(held[name]) for name in (*_PROMPTS, *_LIMITS) if name in held)
-    yield from (message.content for message in held.get("_system_messages") or ())
 
 
 def check_roles(team: object, roles: Collection[str]) -> None:

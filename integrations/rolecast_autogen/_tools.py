@@ -16,7 +16,7 @@ from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseStreamTool, BaseTool, StaticWorkbench, TextResultContent, ToolResult, Workbench
 from pydantic import BaseModel
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, offer_tools
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, offer_tools, read_only_hint
 
 _EXECUTE_CODE = Tool("execute_code")
 """A `CodeExecutorAgent` runs what a model wrote, which may do anything that a tool may."""
@@ -39,7 +39,7 @@ def describe(value: object) -> Tool | None:
     function = vars(value).get("_func", type(value).run)
     hints = getattr(vars(value).get("_tool"), "annotations", None)  # An MCP adapter's.
     is_handoff = getattr(function, "__module__", None) == Handoff.__module__
-    read_only = True if is_handoff else getattr(hints, "readOnlyHint", None)
+    read_only = True if is_handoff else read_only_hint(hints)
     return Tool(value.name, function, value.description, read_only, contained=isinstance(value, TaskRunnerTool))
 
 

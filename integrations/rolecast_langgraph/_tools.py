@@ -28,6 +28,7 @@ from rolecast.plugin import (
     arun_tool,
     handles_tools,
     is_library,
+    read_only_hint,
     run_tool,
     uses_only,
 )
@@ -70,7 +71,7 @@ def _described(target: BaseTool) -> Tool:
     metadata = target.metadata or {}
     mcp = metadata.get("mcp")
     hints = mcp.get("tool", {}).get("annotations", {}) if isinstance(mcp, Mapping) else metadata
-    read_only = hints.get("read_only_hint", hints.get("readOnlyHint"))
+    read_only = read_only_hint(hints)
     function = held.get("func") or held.get("coroutine") or type(target)._run
     module = getattr(function, "__module__", None)
     if module in _READING_MODULES or (module == _FILES_MODULE and target.name in _FILE_READERS):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -16,7 +15,7 @@ from agents import Agent, RunConfig, Runner
 from agents.run import AgentRunner
 
 from rolecast import Unavailable, UsageError
-from rolecast.plugin import Patches, did_you_mean, in_trial, report_write
+from rolecast.plugin import Patches, check_options, in_trial, read_input, report_write
 from rolecast_openai_agents._traces import uploading
 
 _unavailable: ContextVar[list[Unavailable] | None] = ContextVar("rolecast_agents_unavailable", default=None)
@@ -40,6 +39,8 @@ def _reporting_sessions(run: Callable[..., Any]) -> Callable[..., Any]:
 
 @dataclass
 class Workflow:
+    """An agent, with the options that it is run with."""
+
     agent: Agent[Any]
     context: Any = None
     run_config: RunConfig | None = None
@@ -50,9 +51,7 @@ class Workflow:
 
     @classmethod
     def checked(cls, agent: Agent[Any], options: Mapping[str, Any]) -> Workflow:
-        known = [field.name for field in fields(cls)][1:]
-        if unknown := next((name for name in options if name not in known), None):
-            raise UsageError(f"No option {unknown!r}.{did_you_mean(unknown, known)} Options: {', '.join(known)}.")
+        check_options(options, [field.name for field in fields(cls)][1:])
         run = cls(agent, **options)
         if not isinstance(run.run_config, RunConfig | None):
             raise UsageError(f"run_config must be an agents.RunConfig, not a {type(run.run_config).__name__}.")
@@ -104,17 +103,12 @@ class Workflow:
 
 
 def as_input(input: Any) -> Any:
-    """A datapoint's input as the Runner takes it. Data that holds no messages is sent as JSON text."""
-    if isinstance(input, str):
-        return input
-    if isinstance(input, Mapping) and len(input) == 1 and input.keys() & {"input", "messages"}:
-        return as_input(*input.values())
-    items = list(input) if isinstance(input, (list, tuple)) else [input]
-    if all(isinstance(item, Mapping) and item.keys() & {"role", "type"} for item in items) and any(
-        item.keys() >= {"role", "content"} for item in items
-    ):
-        return items
-    return json.dumps(input, ensure_ascii=False, default=str)
+    return read_input(input, "input", _as_items)
+
+
+def _as_items(items: list[Any]) -> list[Any] | None:
+    are_items = all(isinstance(item, Mapping) and item.keys() & {"role", "type"} for item in items)
+    return items if are_items and any(item.keys() >= {"role", "content"} for item in items) else None
 
 
 async def _streamed(agent: Agent[Any], input: Any, **options: Any) -> Any:

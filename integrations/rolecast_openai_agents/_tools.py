@@ -17,7 +17,7 @@ from agents.mcp import MCPUtil
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, uses_only
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, read_only_hint, uses_only
 from rolecast_openai_agents import _versions
 
 _OTHER_KINDS = tuple(
@@ -57,8 +57,7 @@ def describe(value: object) -> Tool | None:
         return Tool(name, out_of_reach=_NO_FUNCTION, contained=type(value).__name__ in _HARMLESS_KINDS)
     if not isinstance(value, FunctionTool):
         return None
-    hints = _versions.mcp_annotations(value)
-    read_only = getattr(hints, "read_only_hint", getattr(hints, "readOnlyHint", None))
+    read_only = read_only_hint(_versions.mcp_annotations(value))
     function = _versions.function_of(value)
     contained = value._is_agent_tool or uses_only(function, _is_an_agent_or_the_runner, _DELEGATING)
     return Tool(value.name, function, value.description, read_only, contained=contained)
@@ -106,7 +105,10 @@ def _noting_mcp_errors(extract: Callable[..., Any]) -> Any:
 
 
 def _note_if_error(result: Any) -> None:
-    if getattr(result, "is_error", getattr(result, "isError", False)) and (errors := _mcp_errors.get()) is not None:
+    if (
+        getattr(result, "is_error" if hasattr(result, "is_error") else "isError", False)
+        and (errors := _mcp_errors.get()) is not None
+    ):
         errors.append(" ".join(getattr(item, "text", "") for item in result.content))
 
 

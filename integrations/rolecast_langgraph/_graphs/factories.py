@@ -28,6 +28,8 @@ _A_GRAPH = re.compile(r"\b(CompiledStateGraph|CompiledGraph|StateGraph|Pregel)\b
 
 @dataclass(frozen=True)
 class Factory:
+    """A function that builds a graph."""
+
     build: Callable[..., Any]
     certain: bool = True
     """The user said that it builds a graph."""

@@ -11,8 +11,9 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel, ValidationError
 
 from rolecast import UsageError
-from rolecast.plugin import did_you_mean
+from rolecast.plugin import check_options
 
+_OPTIONS = ("config", "context", "configurable")
 _NEAR_MISS = 0.85
 
 
@@ -21,10 +22,9 @@ class Options(NamedTuple):
     context: Any
 
     @classmethod
-    def checked(cls, config: Any = None, context: Any = None, configurable: Any = None, **unknown: Any) -> Options:
-        for name in unknown:
-            known = ("config", "context", "configurable")
-            raise UsageError(f"No option {name!r}.{did_you_mean(name, known)} Options: {', '.join(known)}.")
+    def checked(cls, given: Mapping[str, Any]) -> Options:
+        check_options(given, _OPTIONS)
+        config, context, configurable = map(given.get, _OPTIONS)
         if config is not None and not issubclass(type(config), Mapping):
             raise UsageError(
                 f"config is the dict that graph.invoke takes, like {{'configurable': ...}}, not {config!r}."

@@ -18,14 +18,20 @@ from rolecast.plugin import Patches
 from rolecast_langgraph._graphs.failures import explain
 from rolecast_langgraph._graphs.survey import is_tool_node
 
-UNNAMED = "LangGraph"
+_UNNAMED = "LangGraph"
 AGENT_NODES = ("model", "agent")
 """Where `create_agent` and `create_react_agent` call their model."""
 _UNMARKED = "agent"
-_GRAPH_NAME = "__rolecast_graph"
-_NODES = "__rolecast_nodes"
-_START_BRANCHES = "__rolecast_start_branches"
-_UNMARKED_IS_FREE = "__rolecast_no_agent_node"
+_GRAPH = "__rolecast_graph"
+
+
+class _Graph(NamedTuple):
+    """What a task needs to know of its graph. `lc_agent_name` won't do, as graphs with no name inherit it."""
+
+    name: str = ""
+    nodes: frozenset[str] = frozenset()
+    branches_at_start: bool = True
+    lacks_an_agent_node: bool = False
 
 
 class _Place(NamedTuple):
@@ -71,14 +77,14 @@ def _hook_graph_start(original: Any) -> Any:
     def defaults(graph: Any, config: Any, **kwargs: Any) -> Any:
         settings = original(graph, config, **kwargs)
         if plugin.active():
-            # Tasks don't know their graph, and `lc_agent_name` is inherited by graphs that have no name.
-            facts = {
-                _GRAPH_NAME: graph.name,
-                _NODES: frozenset(graph.nodes) - {START},
-                _START_BRANCHES: hasattr(graph, "builder") and bool(graph.builder.branches.get(START)),
-                _UNMARKED_IS_FREE: hasattr(graph, "builder") and _UNMARKED not in graph.nodes,
-            }
-            config["configurable"] = {**config.get("configurable", {}), **facts}
+            builder = getattr(graph, "builder", None)
+            facts = _Graph(
+                name="" if graph.name == _UNNAMED else graph.name,
+                nodes=frozenset(graph.nodes) - {START},
+                branches_at_start=bool(builder and builder.branches.get(START)),
+                lacks_an_agent_node=builder is not None and _UNMARKED not in graph.nodes,
+            )
+            config["configurable"] = {**config.get("configurable", {}), _GRAPH: facts}
         return settings
 
     return defaults
@@ -86,22 +92,21 @@ def _hook_graph_start(original: Any) -> Any:
 
 @contextmanager
 def _entered(task: PregelExecutableTask) -> Iterator[None]:
-    if task.name == START and not task.config["configurable"].get(_START_BRANCHES, True):
+    facts = task.config["configurable"].get(_GRAPH, _Graph())
+    if task.name == START and not facts.branches_at_start:
         yield  # It only copies the input.
         return
-    place, signal = _locate(task), None
-    facts = task.config["configurable"]
-    graph = "" if (name := facts.get(_GRAPH_NAME, UNNAMED)) == UNNAMED else name
+    place, signal = _locate(task, facts), None
     token = _place.set(place)
     try:
-        with plugin.agent_role(place.role, graph=graph, nodes=facts.get(_NODES, ()), node=task.name):
+        with plugin.agent_role(place.role, graph=facts.name, nodes=facts.nodes, node=task.name):
             try:
                 yield
             except GraphBubbleUp as bubbling:  # An interrupt or a handoff, which the role's span mustn't call an error.
                 signal = bubbling
             except Exception as error:
                 if plugin.in_trial():
-                    runtime = facts.get(CONFIG_KEY_RUNTIME)
+                    runtime = task.config["configurable"].get(CONFIG_KEY_RUNTIME)
                     explain(error, f"node {place.path!r}", getattr(runtime, "context", None))
                 raise
     finally:
@@ -110,9 +115,8 @@ def _entered(task: PregelExecutableTask) -> Iterator[None]:
         raise signal
 
 
-def _locate(task: PregelExecutableTask) -> _Place:
+def _locate(task: PregelExecutableTask, facts: _Graph) -> _Place:
     outer, marked = _place.get(), plugin.current_role()
-    facts = task.config["configurable"]
     node = task.name
     if marked is not None and (outer is None or marked != outer.role):
         graph = marked  # A graph run inside a marked block falls under that role.
@@ -120,14 +124,14 @@ def _locate(task: PregelExecutableTask) -> _Place:
         graph = _path_from_namespace(task)
     elif task.path[-1] is True:  # An `@task` belongs to its caller's graph.
         graph = outer.graph
-    elif outer.runs_tools and (name := facts.get(_GRAPH_NAME, UNNAMED)) != UNNAMED:
-        graph = f"{outer.path}/{name}"
+    elif outer.runs_tools and facts.name:
+        graph = f"{outer.path}/{facts.name}"
         node = "" if node in AGENT_NODES else node
     else:
         graph = outer.path
     path = "/".join(filter(None, (graph, node)))
     may_be_unmarked = marked in (None, outer and outer.role) and (
-        outer.may_be_unmarked if outer else facts.get(_UNMARKED_IS_FREE, False)
+        outer.may_be_unmarked if outer else facts.lacks_an_agent_node
     )
     unmarked = may_be_unmarked and plugin.is_named(_UNMARKED) and not plugin.is_named(path)
     runs_tools = is_tool_node(getattr(task.proc, "steps", [None])[0]) or task.name == "tools"

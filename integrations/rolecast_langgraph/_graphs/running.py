@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import copy
-import uuid
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.messages import HumanMessage
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.types import StreamMode
 
 from rolecast import UsageError, plugin
 from rolecast_langgraph._graphs.conversation import Thread
 from rolecast_langgraph._graphs.survey import Graph
 
 _INTERRUPT = "__interrupt__"
+_MODES: list[StreamMode] = ["updates", "values"]
 _USUAL_INPUTS = frozenset(
     {"input", "question", "query", "prompt", "task", "problem", "request", "text", "topic", "message", "instruction"}
 )
@@ -24,84 +24,47 @@ class GraphInterrupted(Exception):
     """The graph stopped to wait for someone, so there is no answer to score."""
 
 
-def runner(graph: Graph, needs_async: bool, config: Any = None, context: Any = None) -> Callable[..., Any]:
-    """In a trial, the graph runs on scratch state and must finish. In production it runs as `invoke` would run it."""
-    fields = _input_fields(graph)
+class GraphRun:
+    """One run of a graph. In production it is `invoke`, and in a trial the graph must also finish.
 
-    def run(input: Any, thread: Thread | None = None) -> Any:
-        if not plugin.in_trial():
-            return graph.invoke(_as_state(input, fields), config, context=context)
-        trial = _Trial(graph, config, thread)
-        state = _as_state(input, fields)
-        for event in graph.stream(state, trial.config, context=context, stream_mode=["updates", "values"]):
-            trial.see(event)
-        return trial.output()
+    A trial reads the stream that `invoke` reads, because `invoke` returns from a static interrupt without a sign.
+    """
 
-    async def arun(input: Any, thread: Thread | None = None) -> Any:
-        if not plugin.in_trial():
-            return await graph.ainvoke(_as_state(input, fields), config, context=context)
-        trial = _Trial(graph, config, thread)
-        state = _as_state(input, fields)
-        async for event in graph.astream(state, trial.config, context=context, stream_mode=["updates", "values"]):
-            trial.see(event)
-        return trial.output()
-
-    return arun if needs_async else run
-
-
-def input_check(graph: Graph) -> Callable[[Any], object]:
-    fields = _input_fields(graph)
-
-    def check(input: Any) -> None:
-        try:
-            copy.deepcopy(input)  # The executor makes each trial's copy, and would share an input that has none.
-        except Exception as error:
-            raise UsageError(
-                f"Each trial needs its own copy of the input, and this one can't be copied: {error}. "
-                "Pass clients and connections in context= instead."
-            ) from error
-        _as_state(input, fields)
-
-    return check
-
-
-class _TrialConfig(dict[str, Any]):
-    pass
-
-
-def fresh_thread(config: Any, thread: Thread | None = None) -> Any:
-    """The config for one run in a trial. One that was made here is kept, so that a factory sees its graph's thread."""
-    if isinstance(config, _TrialConfig):
-        return config
-    configurable = {**(config or {}).get("configurable", {}), "thread_id": thread.id if thread else str(uuid.uuid4())}
-    configurable.pop("checkpoint_id", None)
-    fresh = _TrialConfig(config or {}, configurable=configurable)
-    fresh.pop("run_id", None)
-    return fresh
-
-
-class _Trial:
-    """Reads the stream that `invoke` reads, because `invoke` returns from a static interrupt without a sign."""
-
-    def __init__(self, graph: Graph, config: Any, thread: Thread | None) -> None:
-        self.config = fresh_thread(config, thread)
+    def __init__(self, graph: Graph, config: Any, context: Any, thread: Thread | None) -> None:
+        """`thread` is that of a conversation, which handles interrupts itself."""
+        self._graph, self._config, self._context, self._thread = graph, config, context, thread
         if thread:
-            self.config["configurable"][CONFIG_KEY_CHECKPOINTER] = thread.saver(graph)
-        self._thread = thread
-        self._graph = graph
+            saver = {CONFIG_KEY_CHECKPOINTER: thread.saver(graph)}
+            self._config = {**config, "configurable": {**config["configurable"], **saver}}
         self._latest: Any = None
         self._interrupts: list[Any] | None = None
 
-    def see(self, event: Any) -> None:
+    def invoke(self, input: Any) -> Any:
+        state = _as_state(input, self._graph)
+        if not plugin.in_trial():
+            return self._graph.invoke(state, self._config, context=self._context)
+        for event in self._graph.stream(state, self._config, context=self._context, stream_mode=_MODES):
+            self._see(event)
+        return self._output()
+
+    async def ainvoke(self, input: Any) -> Any:
+        state = _as_state(input, self._graph)
+        if not plugin.in_trial():
+            return await self._graph.ainvoke(state, self._config, context=self._context)
+        async for event in self._graph.astream(state, self._config, context=self._context, stream_mode=_MODES):
+            self._see(event)
+        return self._output()
+
+    def _see(self, event: Any) -> None:
         mode, payload = event
         if mode == "values":
             self._latest = payload
         elif isinstance(payload, dict) and _INTERRUPT in payload:
             self._interrupts = [*(self._interrupts or ()), *payload[_INTERRUPT]]
 
-    def output(self) -> Any:
+    def _output(self) -> Any:
         if self._thread:
-            self._thread.turn_ended(self._graph, self.config, self._interrupts)
+            self._thread.turn_ended(self._graph, self._config, self._interrupts)
         if self._thread or self._interrupts is None:
             return self._latest
         if self._interrupts:
@@ -109,7 +72,7 @@ class _Trial:
                 f"The graph stopped at interrupt({self._interrupts[0].value!r}) before it finished. "
                 "Answer it with conversation=Conversation(on_interrupt=...), or --on-interrupt."
             )
-        if self._graph.checkpointer and not self._graph.get_state(self.config).next:
+        if self._graph.checkpointer and not self._graph.get_state(self._config).next:
             return self._latest  # `interrupt_after` on the last node: nothing was left to do.
         raise GraphInterrupted(
             "The graph stopped at its interrupt_before or interrupt_after before it finished. "
@@ -117,33 +80,45 @@ class _Trial:
         )
 
 
-class _Fields(NamedTuple):
-    names: list[str]
-    """The keys of the graph's input. Empty where the input is taken whole, as an `@entrypoint` takes it."""
-    obvious: str | None
-    """The one that a bare value, such as a spreadsheet's cell, must be meant for."""
+def on_thread(config: Any, thread: Thread) -> Any:
+    """The user's config, less what ties it to an earlier run."""
+    fresh = {**(config or {})}
+    fresh["configurable"] = {**fresh.get("configurable", {}), "thread_id": thread.id}
+    fresh["configurable"].pop("checkpoint_id", None)
+    fresh.pop("run_id", None)
+    return fresh
 
 
-def _input_fields(graph: Graph) -> _Fields:
-    if (builder := getattr(graph, "builder", None)) is None:
-        return _Fields([], None)
+def check_input(graph: Graph, input: Any) -> None:
+    try:
+        copy.deepcopy(input)  # The executor makes each trial's copy, and would share an input that has none.
+    except Exception as error:
+        raise UsageError(
+            f"Each trial needs its own copy of the input, and this one can't be copied: {error}. "
+            "Pass clients and connections in context= instead."
+        ) from error
+    _as_state(input, graph)
+
+
+def _as_state(input: Any, graph: Graph) -> Any:
+    """A bare value, such as a spreadsheet's cell, goes under the one key of the state that it must be meant for."""
+    builder = getattr(graph, "builder", None)  # An `@entrypoint` has none, and takes its input whole.
+    if builder is None or not isinstance(input, (str, list, int, float)):
+        return input
     schema = builder.input_schema
     names = [name for name in builder.schemas[schema] if name != "__root__"]
+    if not names:
+        return input
+    if "messages" in names:
+        return {"messages": input if isinstance(input, list) else [HumanMessage(str(input))]}
     required = [name for name, field in getattr(schema, "model_fields", {}).items() if field.is_required()]
     required += getattr(schema, "__required_keys__", ())
     usual = [name for name in names if name.lower().removeprefix("user_") in _USUAL_INPUTS]
-    return _Fields(names, next((some[0] for some in (names, required, usual) if len(some) == 1), None))
-
-
-def _as_state(input: Any, fields: _Fields) -> Any:
-    if not fields.names or not isinstance(input, (str, list, int, float)):
-        return input
-    if "messages" in fields.names:
-        return {"messages": input if isinstance(input, list) else [HumanMessage(str(input))]}
-    if fields.obvious is not None:
-        return {fields.obvious: input}
+    for keys in (names, required, usual):
+        if len(keys) == 1:
+            return {keys[0]: input}
     raise UsageError(
-        f"This graph takes a dict with any of {', '.join(fields.names)}, and the input is a {type(input).__name__}. "
-        f"Write each input like {{{fields.names[0]!r}: ...}}, or load the columns of those names: "
-        f"Dataset.load(path, input=[{fields.names[0]!r}])."
+        f"This graph takes a dict with any of {', '.join(names)}, and the input is a {type(input).__name__}. "
+        f"Write each input like {{{names[0]!r}: ...}}, or load the columns of those names: "
+        f"Dataset.load(path, input=[{names[0]!r}])."
     )

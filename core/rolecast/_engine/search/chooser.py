@@ -13,6 +13,8 @@ from rolecast._engine.store.study import Study
 
 
 class Chooser:
+    """Asks the selector for proposals, tells it the trials, and records its winner."""
+
     def __init__(self, selector: Selector, problem: Problem, study: Study, datapoints: list[str]) -> None:
         self.space = problem.space
         self.leader: Combo | None = None

@@ -33,7 +33,7 @@ class NotAnAgent(UsageError):
 
 @dataclass(frozen=True)
 class Target:
-    """Unlike an `Agent`, it can be sent to another process."""
+    """An agent as the user gave it. Unlike an `Agent`, it can be sent to another process."""
 
     given: Any
     """An agent, or a reference to one such as `app.py:graph` or `langgraph.json`."""

@@ -58,30 +58,17 @@ def trial_to_row(trial: Trial) -> tuple[Any, ...]:
 
 
 def trial_from_row(row: Sequence[Any], failure_score: float) -> Trial:
-    name, combo, datapoint, repeat, phase, status, score, cost, latency, spent, _, role_costs, cause = row[:13]
-    error, trace_id, calls, output, tool_calls, doubt, raised_in, excerpts = row[13:]
-    return Trial(
-        combo=json.loads(combo),
-        datapoint=datapoint,
-        status=status,
-        score=failure_score if status == "failed" else score,
-        cost=cost,
-        latency=latency,
-        spent=spent,
-        name=name,
-        repeat=repeat,
-        phase=phase,
-        output=json.loads(output),
-        error=error,
-        cause=cause,
-        calls=tuple(map(_call_from_row, json.loads(calls))),
-        role_costs=json.loads(role_costs),
-        trace_id=trace_id,
-        tool_calls=tuple(ToolUse(*use) for use in json.loads(tool_calls)),
-        doubt=doubt,
-        raised_in=raised_in,
-        excerpts=tuple(map(_excerpt_from_row, json.loads(zlib.decompress(excerpts)))) if excerpts else (),
-    )
+    fields = dict(zip(TRIAL_COLUMNS.split(", "), row, strict=True))
+    del fields["saved"]  # It is only there to be summed.
+    for name in ("combo", "role_costs", "output"):
+        fields[name] = json.loads(fields[name])
+    fields["calls"] = tuple(map(_call_from_row, json.loads(fields["calls"])))
+    fields["tool_calls"] = tuple(ToolUse(*use) for use in json.loads(fields["tool_calls"]))
+    excerpts = json.loads(zlib.decompress(fields["excerpts"])) if fields["excerpts"] else ()
+    fields["excerpts"] = tuple(map(_excerpt_from_row, excerpts))
+    if fields["status"] == "failed":
+        fields["score"] = failure_score
+    return Trial(**fields)
 
 
 def _excerpt_from_row(row: list[Any]) -> Excerpt:

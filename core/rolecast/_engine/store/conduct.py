@@ -12,6 +12,8 @@ from rolecast._engine.domain.records import Trial
 
 @dataclass
 class Conduct:
+    """One model's counts of answers and failures, and what was adapted for it."""
+
     adaptations: tuple[Adaptation, ...] = ()
     answers: int = 0
     cut_off: int = 0

@@ -11,7 +11,7 @@ FILE_NAME = "store.sqlite"
 
 
 class Database(SqliteFile):
-    """`folder=None` keeps everything in memory."""
+    """The store's file in a folder. `folder=None` keeps everything in memory."""
 
     kind = "rolecast store"
     elsewhere = "pass another folder as store="

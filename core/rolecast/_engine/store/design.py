@@ -13,6 +13,8 @@ from rolecast._engine.store.snapshot import StopReason
 
 @dataclass
 class Design:
+    """What a study asks."""
+
     goal: dict[str, Any]
     roles: dict[str, list[str]]
     """Role, or group of roles, to its candidates' labels. Empty until a plain list's roles are found."""
@@ -81,6 +83,8 @@ class Sample(TypedDict):
 
 @dataclass
 class Outcome:
+    """What a study has found besides its trials, and how it last ended."""
+
     stop_reason: StopReason = "interrupted"
     recommended: str | dict[str, str] | None = None
     findings: dict[str, list[str | dict[str, str]]] = field(default_factory=dict)

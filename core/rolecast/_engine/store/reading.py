@@ -72,22 +72,19 @@ class StoredTrials(Sequence[Trial]):
     def __repr__(self) -> str:
         return f"<{len(self):,} trials>"
 
-    def rows(self) -> Iterator[TrialRow]:
-        with decoding(self._name):
-            yield from self._rows()
-
     def _trials(self, ids: Sequence[int], page: int) -> Iterator[Trial]:
         with decoding(self._name):
             yield from (trial_from_row(row, self._failure_score) for row in self._read(TRIAL_COLUMNS, ids, page))
 
-    def _rows(self) -> Iterator[TrialRow]:
-        for index, row in enumerate(self._read(_NUMBERS, self._ids, _PAGE)):
-            name, labels, datapoint, repeat, phase, status, score, cost, latency, spent, role_costs, *why = row
-            combo = self._locate(name, labels)
-            assert combo is not None
-            score = self._failure_score if status == "failed" else score
-            numbers = (score, cost, latency, spent)
-            yield TrialRow(index, combo, datapoint, repeat, phase, status, *numbers, json.loads(role_costs), *why)
+    def rows(self) -> Iterator[TrialRow]:
+        with decoding(self._name):
+            for index, row in enumerate(self._read(_NUMBERS, self._ids, _PAGE)):
+                name, labels, datapoint, repeat, phase, status, score, cost, latency, spent, role_costs, *why = row
+                combo = self._locate(name, labels)
+                assert combo is not None
+                score = self._failure_score if status == "failed" else score
+                numbers = (score, cost, latency, spent)
+                yield TrialRow(index, combo, datapoint, repeat, phase, status, *numbers, json.loads(role_costs), *why)
 
     def _read(self, columns: str, ids: Sequence[int], page: int) -> Iterator[Sequence[Any]]:
         for start in range(0, len(ids), page):

@@ -52,6 +52,8 @@ class PromptReuse(NamedTuple):
 
 @dataclass(frozen=True)
 class StudySnapshot:
+    """A study at one moment: what it asked, its trials, and how it ended."""
+
     name: str
     goal: Goal
     space: Space
@@ -94,8 +96,8 @@ class StudySnapshot:
     blind_spots: Sequence[str] = ()
     """Why the measurement can't be trusted, as sentences. Any of them makes the verdict "none"."""
     unlabelled: bool = False
-    stand_ins: Sequence[str] = ()
     """The expected answers are the baseline's own outputs, so scores measure agreement with it."""
+    stand_ins: Sequence[str] = ()
     patterns: PatternsData = field(default_factory=dict)
     nominal_prices: bool = False
     created: float = 0.0

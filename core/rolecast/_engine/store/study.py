@@ -40,6 +40,8 @@ _ADD_TRIAL = f"INSERT INTO trials (study, {TRIAL_COLUMNS}) VALUES (?{', ?' * len
 
 
 class Study:
+    """A stored search: its design, outcome, datapoints, trials and bills."""
+
     def __init__(self, database: Database, row: Sequence[Any]) -> None:
         self.database, self.lock = database, database.lock
         self.id: int = row[0]
