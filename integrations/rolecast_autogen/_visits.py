@@ -79,6 +79,7 @@ def _managing(method: Callable[..., Any], default: str) -> Callable[..., Any]:
 
 def _remembering_caller(run_stream: Callable[..., Any]) -> Callable[..., Any]:
     async def remembering(team: Any, events: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
+        active()  # Restores a run that a generator holds, so that the copy has it.
         context = contextvars.copy_context()
         _callers.setdefault(team._team_id, context)  # AutoGen refuses a second run, which must not disturb the first.
         try:
@@ -103,7 +104,8 @@ def _in_callers_context(handle: Callable[..., Any]) -> Callable[..., Any]:
             return await handle(member, *args, **kwargs)
         context = contextvars.copy_context()
         for variable, value in caller.items():
-            context.run(variable.set, value)
+            if variable.name.startswith("rolecast_"):  # Without us, the caller's other variables wouldn't get here.
+                context.run(variable.set, value)
         return await asyncio.create_task(handle(member, *args, **kwargs), context=context)
 
     return hook
