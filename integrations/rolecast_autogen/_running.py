@@ -13,20 +13,18 @@ from autogen_agentchat.base import ChatAgent, TaskResult
 from autogen_agentchat.messages import BaseChatMessage, MessageFactory, TextMessage
 from autogen_agentchat.teams import BaseGroupChat
 from autogen_core import CancellationToken, SingleThreadedAgentRuntime
-from autogen_core.tools import BaseTool
 
-from rolecast import Unavailable, UsageError
+from rolecast import UsageError
 from rolecast.plugin import Patches, in_trial, read_input
 from rolecast_autogen._factories import Factory
 from rolecast_autogen._survey import parts_of
 
 Work: TypeAlias = Callable[[Any, CancellationToken], Awaitable[TaskResult]]
 _errors: ContextVar[list[Exception] | None] = ContextVar("rolecast_autogen_errors", default=None)
-"""What agents and tools have raised in this run. AutoGen hands on only their text."""
+"""What agents have raised in this run. AutoGen hands on only their text."""
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(BaseTool, "run_json", _noting_tool_errors)
     patches.wrap(logging.getLogger("autogen_core"), "filter", _quiet_in_trials)
 
 
@@ -38,7 +36,7 @@ async def on_fresh_team(factory: Factory, work: Work) -> TaskResult:
     errors: list[Exception] = []
     token = _errors.set(errors)
     try:
-        result = await _run(await factory.fresh(), work)
+        return await _run(await factory.fresh(), work)
     except RuntimeError as error:
         told = (own for own in reversed(errors) if str(error).startswith(f"{type(own).__name__}: {own}"))
         if (original := next(told, None)) is None:
@@ -46,9 +44,6 @@ async def on_fresh_team(factory: Factory, work: Work) -> TaskResult:
         raise original from original.__cause__
     finally:
         _errors.reset(token)
-    if in_trial() and (unavailable := next((own for own in errors if isinstance(own, Unavailable)), None)):
-        raise unavailable
-    return result
 
 
 def as_task(input: Any) -> str | list[BaseChatMessage]:
@@ -111,14 +106,6 @@ async def _close(team: Any) -> None:
         if isinstance(runtime, SingleThreadedAgentRuntime):
             with suppress(RuntimeError):  # It isn't running.
                 await runtime.stop()
-
-
-def _noting_tool_errors(run_json: Callable[..., Any]) -> Callable[..., Any]:
-    async def hook(*args: Any, **kwargs: Any) -> Any:
-        with noting_errors():
-            return await run_json(*args, **kwargs)
-
-    return hook
 
 
 def _quiet_in_trials(passes: Callable[[logging.LogRecord], Any]) -> Callable[[logging.LogRecord], Any]:

@@ -6,11 +6,10 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any
 
-import agents.tool
+import agents
 from agents import Agent, RunConfig, Runner
 from agents.run import AgentRunner
 
@@ -18,12 +17,8 @@ from rolecast import Unavailable, UsageError
 from rolecast.plugin import Patches, check_options, in_trial, read_input, report_write
 from rolecast_openai_agents._traces import uploading
 
-_unavailable: ContextVar[list[Unavailable] | None] = ContextVar("rolecast_agents_unavailable", default=None)
-"""What tools have raised in this trial. The SDK hands a tool's error to the model as text, and goes on."""
-
 
 def install(patches: Patches) -> None:
-    patches.wrap(agents.tool, "maybe_invoke_function_tool_failure_error_function", _noting_unavailable)
     for name in ("run", "run_streamed"):
         patches.wrap(AgentRunner, name, _reporting_sessions)
 
@@ -79,20 +74,15 @@ class Workflow:
         options: dict[str, Any] = {"context": context, "run_config": self.run_config}
         if self.max_turns is not None:
             options["max_turns"] = self.max_turns
-        raised: list[Unavailable] = []
-        noting, asked = _unavailable.set(raised), uploading.set(self.upload_traces)
+        token = uploading.set(self.upload_traces)
         try:
-            result = await (_streamed if self.stream else Runner.run)(agent, input, **options)
+            return await (_streamed if self.stream else Runner.run)(agent, input, **options)
         except agents.UserError as error:
             if isinstance(error.__cause__, Unavailable):  # From a tool that has no failure_error_function.
                 raise error.__cause__ from None
             raise
         finally:
-            _unavailable.reset(noting)
-            uploading.reset(asked)
-        if raised and in_trial():
-            raise raised[0]
-        return result
+            uploading.reset(token)
 
     async def _context(self) -> Any:
         if _is_factory(self.context):
@@ -134,12 +124,3 @@ def _copied(context: Any) -> Any:
             f"Each trial needs a context of its own, and this {type(context).__name__} can't be copied ({error}). "
             "Pass a function that makes one, as in context=lambda: MyContext(shared_connection)."
         ) from None
-
-
-def _noting_unavailable(describe: Callable[..., Any]) -> Callable[..., Any]:
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(error := kwargs.get("error"), Unavailable) and (raised := _unavailable.get()) is not None:
-            raised.append(error)
-        return describe(*args, **kwargs)
-
-    return hook

@@ -54,6 +54,8 @@ class Samples:
 
     def hear(self, job: Job, report: Report) -> None:
         trial = report.trial
+        if not report.prompts:
+            return
         if trial is None or trial.status != "ok" or job.every_role or job.name not in (None, BASELINE):
             return
         if len(self._samples) >= _MOST_SAMPLES or not self._shows_more(job, report.prompts):
