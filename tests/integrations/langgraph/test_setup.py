@@ -136,7 +136,8 @@ def test_sources_change_with_code_prompts_and_the_written_model():
     assert len({digest(), *changed}) == 5
 
 
-def test_hooks_are_removed_after_a_search():
+def test_a_second_search_hooks_nothing_again():
+    search(line(node=ask), {"node": [Model(Local(model="a"), price=LOCAL_PRICE)]})
     before = dict(vars(BaseChatModel)), _runner.run_with_retry
     search(line(node=ask), {"node": [Model(Local(model="a"), price=LOCAL_PRICE)]})
     assert (dict(vars(BaseChatModel)), _runner.run_with_retry) == before
@@ -168,6 +169,7 @@ def test_a_model_that_closes_its_client_when_collected_stays_open():
 
 def test_a_moved_seam_fails_loudly_and_leaves_nothing_hooked(monkeypatch):
     before = _runner.run_with_retry
+    monkeypatch.setattr(integration, "patches", Patches("LangGraph"))  # So that the hooks in place aren't undone.
     monkeypatch.delattr(BaseChatModel, "agenerate")
     with pytest.raises(rolecast.RolecastError, match=r"BaseChatModel\.agenerate has moved"):
         integration.install()
