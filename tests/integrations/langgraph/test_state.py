@@ -23,6 +23,7 @@ import rolecast
 from integrations.langgraph.helpers import LOCAL_CALL, LOCAL_PRICE, Local, State, answers, line, questions, search
 from rolecast import Model
 from rolecast_langgraph import integration
+from rolecast_langgraph._graphs import sandbox
 
 llm = Local()
 
@@ -257,9 +258,11 @@ def test_an_async_node_that_never_awaits_still_has_its_loop():
     ids=["longer", "shorter", "store and cache swapped"],
 )
 def test_a_change_in_langgraphs_private_settings_is_named(monkeypatch, change):
-    defaults, graph = Pregel._defaults, line(node=ask)
+    with rolecast.use({}):  # Our hooks go in once, so the change is made beneath a copy of ours.
+        defaults, graph = inspect.unwrap(Pregel._defaults), line(node=ask)
     graph.store = InMemoryStore()
-    monkeypatch.setattr(Pregel, "_defaults", lambda *args, **kwargs: change(defaults(*args, **kwargs)))
+    changed = sandbox._hook_run(lambda *args, **kwargs: change(defaults(*args, **kwargs)))
+    monkeypatch.setattr(Pregel, "_defaults", changed)
     result = search(graph, {"node": two()}, questions(1))
     assert ["what Pregel._defaults returns has changed" in trial.error for trial in result.trials] == [True] * 2
     assert result.spent == 0
