@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rolecast._engine.calls.hooks import available_integrations, check_adapter
-from rolecast._engine.domain.conversation import ConversationSetting
-from rolecast._engine.domain.integration import Agent, Integration
+from rolecast._engine.domain.integration import Agent, ConversationSetting, Integration
 from rolecast._util.entry_points import load_plugin
 from rolecast._util.errors import UsageError
 from rolecast._util.importing import import_object
