@@ -55,15 +55,13 @@ def _through_call_path(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str]
 
 
 async def _create(client: ChatCompletionClient, messages: Any, **options: Any) -> Any:
-    exchange = AutoGenExchange(client, messages, options, streaming=False)
-    return exchange.counted(await aperform(exchange))
+    return await aperform(AutoGenExchange(client, messages, options, streaming=False))
 
 
 async def _create_stream(client: ChatCompletionClient, messages: Any, **options: Any) -> AsyncGenerator[Any]:
-    exchange = AutoGenExchange(client, messages, options, streaming=True)
-    async with aclosing(await aperform(exchange)) as chunks:
+    async with aclosing(await aperform(AutoGenExchange(client, messages, options, streaming=True))) as chunks:
         async for chunk in chunks:
-            yield exchange.counted(chunk)
+            yield chunk
 
 
 def _cache_by_model(cache: ChatCompletionCache) -> ChatCompletionCache:

@@ -111,8 +111,8 @@ class AutoGenExchange(ClientExchange):
             reply=lambda: _said(item.content),
         )
 
-    def counted(self, item: Any) -> Any:
-        """Keep `total_usage()` and `actual_usage()` of the agent's own client counting. Returns the item."""
+    def for_agent(self, item: Any) -> Any:
+        """Keeps `total_usage()` and `actual_usage()` of the agent's own client counting."""
         if self._keeps_totals and isinstance(item, CreateResult):
             _add_to_totals(self._written, item.usage)
         return item

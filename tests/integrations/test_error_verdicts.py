@@ -22,8 +22,8 @@ from rolecast.plugin import ChosenClient, ClientExchange, ErrorResponse, fault_o
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import route_of
 from rolecast_http._sender import Sender
-from rolecast_langgraph._models.aim import ChatCall
 from rolecast_langgraph._models.exchange import LangChainExchange
+from rolecast_langgraph._models.preparing import ChatCall
 
 URL = "http://own.test/chat/completions"
 

@@ -11,7 +11,7 @@ from langchain_core.utils.function_calling import convert_to_json_schema, conver
 
 from rolecast.plugin import Message, Prompt, ToolRequest
 from rolecast_langgraph._models import call_options, formats
-from rolecast_langgraph._models.aim import ChatCall
+from rolecast_langgraph._models.preparing import ChatCall
 
 _ON_THE_PROVIDER = ("conversation", "background", "mcp_servers", "container", "web_search_options")
 

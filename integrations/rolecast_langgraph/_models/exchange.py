@@ -12,16 +12,13 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from rolecast import Model
 from rolecast.plugin import Answer, ChosenClient, ClientExchange, Instructions, Outcome, Prompt, Request
 from rolecast_langgraph._models import answers, call_options, dialogue, fingerprint, formats
-from rolecast_langgraph._models.aim import ChatCall, PreparedCall, aimed_at
+from rolecast_langgraph._models.preparing import ChatCall, PreparedCall, prepare
 
 _SPEAKERS = {"system": "system", "human": "user"}
 
 
 class LangChainExchange(ClientExchange):
-    """Its response is a `ChatResult` or chunks, as the chosen client gave them. `whole` and `chunk` convert those.
-
-    `streaming` says whether that client streams, which it may not although the agent asked for a stream.
-    """
+    """Its items are a `ChatResult`, or chunks. A model that can't stream gives a result even when asked for chunks."""
 
     def __init__(self, call: ChatCall, run_manager: Any, *, is_async: bool, streaming: bool) -> None:
         super().__init__(streaming=streaming, is_async=is_async)
@@ -29,7 +26,7 @@ class LangChainExchange(ClientExchange):
         self._prepared = PreparedCall(call)
 
     def pick(self, model: Model | None) -> ChosenClient:
-        self._prepared = aimed_at(model, self._written, is_async=self.is_async, streaming=self._wants_stream)
+        self._prepared = prepare(model, self._written, is_async=self.is_async, streaming=self._wants_stream)
         call = self._prepared.call
         is_own = call.llm is self._written.llm
         self.streaming = self._wants_stream and not self._prepared.whole_only
@@ -82,7 +79,7 @@ class LangChainExchange(ClientExchange):
 
     def answer_of(self, items: list[Any]) -> Answer:
         answer = answers.answer_of(self._result_of(items), streamed=self.streaming)
-        answer.reply = lambda: dialogue.reply_of(items if self.streaming else self.whole(items[0]).generations[:1])
+        answer.reply = lambda: dialogue.reply_of(items if self.streaming else items[0].generations[:1])
         return answer
 
     def ends(self, item: Any) -> bool:
@@ -120,30 +117,25 @@ class LangChainExchange(ClientExchange):
         draft._run_manager = None  # Or its tokens would reach the agent's callbacks.
         return draft
 
-    def whole(self, result: ChatResult) -> ChatResult:
-        """A reply, as the agent's code expects it."""
-        if (converter := self._prepared.converter) is None:
-            return result
+    def for_agent(self, item: Any) -> Any:
+        converter = self._prepared.converter
+        if self.streaming:
+            message = item.message.model_copy()  # LangChain writes its run's id on it, which mustn't be cached.
+            return ChatGenerationChunk(
+                message=converter.chunk(message) if converter else message, generation_info=item.generation_info
+            )
+        if converter is None:
+            return item
         generations = [
             ChatGeneration(message=converter.whole(one.message), generation_info=one.generation_info)
-            for one in result.generations
+            for one in item.generations
         ]
-        return ChatResult(generations=generations, llm_output=result.llm_output)
+        return ChatResult(generations=generations, llm_output=item.llm_output)
 
-    def chunk(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
-        """A copy, as the agent's code expects it. LangChain writes its run's id on it, which mustn't be cached."""
-        message, converter = chunk.message.model_copy(), self._prepared.converter
-        if converter and converter.parsed_as is not None:  # It comes once, in `last_chunks`.
-            message.additional_kwargs = {**message.additional_kwargs}
-            message.additional_kwargs.pop("parsed", None)
-        return ChatGenerationChunk(
-            message=converter.chunk(message) if converter else message, generation_info=chunk.generation_info
-        )
-
-    def last_chunks(self, texts: list[str]) -> list[ChatGenerationChunk]:
-        """What `ChatOpenAI`'s parser looks for after a stream of these texts."""
+    def after_stream(self, items: list[Any]) -> list[Any]:
+        """What `ChatOpenAI`'s parser looks for."""
         converter = self._prepared.converter
-        parsed = converter and converter.parsed("".join(texts))
+        parsed = converter and converter.parsed("".join(chunk.text for chunk in items))
         return [ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=parsed))] if parsed else []
 
 

@@ -56,27 +56,23 @@ def _hook_runnables(original: property) -> property:
 
 
 class _AsWritten:
+    """A runnable whose calls aren't swapped."""
+
     def __init__(self, runnable: Any) -> None:
         self._runnable = runnable
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._runnable, name)
+        member = getattr(self._runnable, name)
 
-    def invoke(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.as_written():
-            return self._runnable.invoke(*args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with plugin.as_written():
+                return member(*args, **kwargs)
 
-    async def ainvoke(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.as_written():
-            return await self._runnable.ainvoke(*args, **kwargs)
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            with plugin.as_written():
+                return await member(*args, **kwargs)
 
-    def batch(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.as_written():
-            return self._runnable.batch(*args, **kwargs)
-
-    async def abatch(self, *args: Any, **kwargs: Any) -> Any:
-        with plugin.as_written():
-            return await self._runnable.abatch(*args, **kwargs)
+        return {"invoke": call, "batch": call, "ainvoke": acall, "abatch": acall}.get(name, member)
 
     # A stream is as written only while it is being pulled: what the reader does between chunks is still swapped.
 

@@ -14,16 +14,14 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLLM
-from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from rolecast import plugin
 from rolecast.plugin import Patches
-from rolecast_langgraph._models import call_options, formats
-from rolecast_langgraph._models.aim import ChatCall
+from rolecast_langgraph._models import call_options
 from rolecast_langgraph._models.answers import as_chunk
 from rolecast_langgraph._models.exchange import LangChainExchange
 from rolecast_langgraph._models.fallbacks import unless_fallback
+from rolecast_langgraph._models.preparing import ChatCall
 
 _CALLS = ("generate", "agenerate", "stream", "astream")
 _EVENT_STREAMS = ("stream_events", "astream_events")
@@ -121,66 +119,47 @@ class _Sender:
         self._streamer: BaseChatModel | None = None
         """The model whose own chunks the agent is getting."""
 
-    def _generate(self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+    def _generate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         call = ChatCall(self._llm, messages, stop, kwargs)
-        exchange = LangChainExchange(call, run_manager, is_async=False, streaming=False)
-        return exchange.whole(self._perform(exchange, call))
+        return self._perform(LangChainExchange(call, run_manager, is_async=False, streaming=False))
 
-    async def _agenerate(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> ChatResult:
+    async def _agenerate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         call = ChatCall(self._llm, messages, stop, kwargs)
-        exchange = LangChainExchange(call, run_manager, is_async=True, streaming=False)
-        return exchange.whole(await self._aperform(exchange, call))
+        return await self._aperform(LangChainExchange(call, run_manager, is_async=True, streaming=False))
 
-    def _stream(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> Iterator[ChatGenerationChunk]:
+    def _stream(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Iterator[Any]:
         call = ChatCall(self._llm, messages, stop, kwargs)
         exchange = LangChainExchange(call, run_manager, is_async=False, streaming=True)
-        response, texts = self._perform(exchange, call), []
-        if not exchange.streaming:
-            yield as_chunk(exchange.whole(response))
-            return
-        self._streamer = exchange.chosen.client
-        try:
-            for chunk in response:
-                texts.append(chunk.text)
-                yield exchange.chunk(chunk)
-        finally:
-            if close := getattr(response, "close", None):
-                close()
-        yield from exchange.last_chunks(texts)
+        response = self._perform(exchange)
+        self._streamer = exchange.chosen.client if exchange.streaming else None
+        yield from response if exchange.streaming else [as_chunk(response)]
 
     async def _astream(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> AsyncIterator[ChatGenerationChunk]:
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
         call = ChatCall(self._llm, messages, stop, kwargs)
         exchange = LangChainExchange(call, run_manager, is_async=True, streaming=True)
-        response, texts = await self._aperform(exchange, call), []
+        response = await self._aperform(exchange)
         if not exchange.streaming:
-            yield as_chunk(exchange.whole(response))
+            yield as_chunk(response)
             return
         self._streamer = exchange.chosen.client
         try:
             async for chunk in response:
-                texts.append(chunk.text)
-                yield exchange.chunk(chunk)
+                yield chunk
         finally:
             if close := getattr(response, "aclose", None):
                 await close()
-        for chunk in exchange.last_chunks(texts):
-            yield chunk
 
-    def _perform(self, exchange: LangChainExchange, call: ChatCall) -> Any:
+    def _perform(self, exchange: LangChainExchange) -> Any:
         if not plugin.active():
-            return _outside_any_run(exchange, call)
+            return _outside_any_run(exchange)
         with unless_fallback(self._llm):
             return plugin.perform(exchange)
 
-    async def _aperform(self, exchange: LangChainExchange, call: ChatCall) -> Any:
+    async def _aperform(self, exchange: LangChainExchange) -> Any:
         if not plugin.active():
-            response = _outside_any_run(exchange, call)
+            response = _outside_any_run(exchange)
             return response if exchange.streaming else await response
         with unless_fallback(self._llm):
             return await plugin.aperform(exchange)
@@ -190,7 +169,7 @@ class _Sender:
     def _requires_finish_signal(self) -> bool:
         return self._streamer is not None and self._streamer._requires_finish_signal()
 
-    def _raise_if_stream_incomplete(self, chunks: list[ChatGenerationChunk]) -> None:
+    def _raise_if_stream_incomplete(self, chunks: list[Any]) -> None:
         if self._streamer is not None:
             self._streamer._raise_if_stream_incomplete(chunks)
 
@@ -199,9 +178,9 @@ class _Sender:
             self._streamer._raise_if_finish_event_incomplete(event)
 
 
-def _outside_any_run(exchange: LangChainExchange, call: ChatCall) -> Any:
+def _outside_any_run(exchange: LangChainExchange) -> Any:
     """What the model's own method returns. A search that is running hears of the call."""
     exchange.chosen = exchange.pick(None)
     if not exchange.chosen.over_http:  # The wire reports its own.
-        plugin.report_stray_call(f"{type(call.llm).__name__} ({formats.model_name(call.llm)})")
+        plugin.report_stray_call(f"{type(exchange.chosen.client).__name__} ({exchange.written_model()})")
     return exchange.call()

@@ -104,6 +104,12 @@ class ReplyConverter:
     """The schema, when `ChatOpenAI`'s parser will look for `additional_kwargs["parsed"]`."""
 
     def chunk(self, message: M) -> M:
+        if self.parsed_as is not None and "parsed" in message.additional_kwargs:  # Ours comes after the stream.
+            extras = {name: value for name, value in message.additional_kwargs.items() if name != "parsed"}
+            message = message.model_copy(update={"additional_kwargs": extras})
+        return self._reshaped(message)
+
+    def _reshaped(self, message: M) -> M:
         if self.as_text:
             message = _as_text(message, self.source)
         if self.as_blocks and isinstance(message.content, str):
@@ -123,7 +129,7 @@ class ReplyConverter:
             message = message.model_copy(update={"content": json.dumps(data, ensure_ascii=False)})
         if parsed := self.parsed(message.text):
             message = message.model_copy(update={"additional_kwargs": {**message.additional_kwargs, **parsed}})
-        return self.chunk(message)
+        return self._reshaped(message)
 
     def parsed(self, text: str) -> dict[str, Any]:
         data = _json_in(text) if self.parsed_as is not None else None

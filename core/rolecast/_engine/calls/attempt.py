@@ -53,7 +53,8 @@ class ModelCall:
 
     def __init__(self, waiter: Waiter, choice: Choice, role: str, request: Request) -> None:
         scope, model = waiter.scope, choice.model
-        self.waiter, self.scope, self.choice = waiter, scope, choice
+        self.scope, self.choice = scope, choice
+        self._waiter, self._run, self._supervisor = waiter, scope.run, scope.run.supervisor
         self.role, self.model, self.request = role, model, request
         self.label = model.label if model else request.model
         self.target = f"{request.endpoint} {request.model}"
@@ -66,7 +67,7 @@ class ModelCall:
         self.outgrew = 0
         """The output limit of ours that cut its last answer."""
         self.sent = math.inf
-        self._ended = scope.run.listener.call_began(scope.run.attributes, in_trial=scope.run.is_trial)
+        self._ended = scope.run.listener.call_began(scope.run.attributes, in_trial=self._supervisor.is_trial)
         self._text: bytes | None = None
         self._billed_at: Tariff | None = None
 
@@ -90,7 +91,7 @@ class ModelCall:
         tokens = request.input_tokens()
         ceiling = tariff.ceiling(tokens)
         if terms := terms_of(**request.terms):  # The provider may grant them, or serve it as usual.
-            granted = self.scope.run.prices.find(self.model, request.model, request.provider, terms=terms)
+            granted = self._run.prices.find(self.model, request.model, request.provider, terms=terms)
             ceiling = max(ceiling, (granted or tariff).ceiling(tokens))
         input_cost, per_output_token = ceiling
         return Quote(
@@ -105,34 +106,33 @@ class ModelCall:
         )
 
     def record(self, call: Call, answer: Answer | None, *, timed: bool = True, error_type: str | None = None) -> None:
-        now = self.scope.run.supervisor.clock()
+        now = self._supervisor.clock()
         if call.error and timed:  # An attempt that is made again is no step of the run.
             call = self._read(call, None)
-        self.scope.run.record(
-            call, Timing(self.waiter.started, now, call.latency, self.waiter.caller) if timed else None
-        )
-        if self.choice.unmarked and (kept := self.scope.run.supervisor.unmarked) is not None:
+        timing = Timing(self._waiter.started, now, call.latency, self._waiter.caller)
+        self._run.record(call, timing if timed else None)
+        if self.choice.unmarked and (kept := self._supervisor.unmarked) is not None:
             kept.append((self.choice.unmarked, call))
-        if self.scope.run.cold_prefixes and not (call.error or call.estimated):
-            self._report_prompt(call, self.scope.run.cold_prefixes, now)
+        if self._run.cold_prefixes and not (call.error or call.estimated):
+            self._report_prompt(call, self._run.cold_prefixes, now)
         if self._ended is not None:
-            self._ended(call, self.request, answer, now - self.waiter.started, error_type)
+            self._ended(call, self.request, answer, now - self._waiter.started, error_type)
 
     def _report_prompt(self, call: Call, cold_prefixes: ColdPrefixes, now: float) -> None:
-        run = self.scope.run
+        run = self._run
         cold_prefixes.billed(self.target, call.usage, waited=self.waited_for_prefix)
         if run.is_trial and not call.scoring and call.usage.input and self.text:
             rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
             run.supervisor.prompted(
-                SentPrompt(call, self.target, self.text, rates, self.waiter.started, now, self.sent)
+                SentPrompt(call, self.target, self.text, rates, self._waiter.started, now, self.sent)
             )
 
     def costing(self, answer: Answer, usage: Usage) -> Costing:
-        costing = cost_of(answer, usage, self.request, self.tariff, self.scope.run.prices)
+        costing = cost_of(answer, usage, self.request, self.tariff, self._run.prices)
         # An alias or a deployment has no price of its own.
-        self._billed_at = self.tariff or self.scope.run.prices.find(None, answer.model or "", self.request.provider)
+        self._billed_at = self.tariff or self._run.prices.find(None, answer.model or "", self.request.provider)
         for note in costing.notes:
-            self.scope.run.supervisor.note(note)
+            self._supervisor.note(note)
         return costing
 
     def record_hit(self, entry: CachedCall, answer: Answer | None) -> None:
@@ -148,15 +148,16 @@ class ModelCall:
     def described(self, call: Call, answer: Answer) -> Call:
         if answer.cut_off or answer.adaptations:
             call = replace(call, cut_off=answer.cut_off, adaptations=answer.adaptations)
-        if answer.reply:
-            for meter in self.scope.run.meters:
-                meter.replied(answer.reply)
-        return self._read(call, answer.reply) if answer.reply else call
+        if answer.reply is None:
+            return call
+        for meter in self._run.meters:
+            meter.replied(answer.reply)
+        return self._read(call, answer.reply)
 
     def _read(self, call: Call, reply: Callable[[], Message] | None) -> Call:
         if call.scoring:
             return call
-        return self.scope.run.supervisor.read_call(call, self.choice.prompt, reply)
+        return self._supervisor.read_call(call, self.choice.prompt, reply)
 
     def new_record(
         self,
@@ -180,14 +181,14 @@ class ModelCall:
         """Put a fault that is past retrying on the run. A draft's is only doubt, unless it is fatal."""
         if self.scope.drafting and kind != "fatal":
             return
-        tester = "the scorer" if self.scope.run.supervisor.agent_done else "the harness"
+        tester = "the scorer" if self._supervisor.agent_done else "the harness"
         message = f"{self.label} ({tester if self.scope.scoring else f'role {self.role!r}'}): {message}"
         if kind == "fatal" or (kind == "rejected" and self.scope.scoring):
-            self.scope.run.supervisor.judge(Verdict("fatal", "provider", message))
+            self._supervisor.judge(Verdict("fatal", "provider", message))
         elif kind == "rejected":
-            self.scope.run.supervisor.judge(Verdict("failed", "rejected", message))
+            self._supervisor.judge(Verdict("failed", "rejected", message))
         else:
-            self.scope.run.supervisor.judge(Verdict("unavailable", cause, message))
+            self._supervisor.judge(Verdict("unavailable", cause, message))
 
 
 class Attempt:
@@ -245,7 +246,8 @@ class Attempt:
             return bool(limit) and answer.cut_off
         if answer.cut_off:
             return usage.output >= _NEARLY * limit / self._call.request.choices
-        return any(0 <= tokens - limit <= _END_TOKENS for tokens in (usage.output, usage.output - usage.reasoning))
+        over = usage.output - limit  # A server may or may not count reasoning towards it.
+        return 0 <= over <= _END_TOKENS or 0 <= over - usage.reasoning <= _END_TOKENS
 
     def superseded(self, wasted: Answer | None) -> None:
         """The call is sent again. Production starts out adapted and with no limit, so a trial leaves out the waste."""

@@ -23,6 +23,7 @@ _SOLD_APART = {
 }
 """What the price of text doesn't cover, by its name in genai-prices."""
 _NEAR_ENOUGH = 0.1
+_NO_RECEIPT = Receipt()
 
 
 class Costing(NamedTuple):
@@ -34,12 +35,12 @@ class Costing(NamedTuple):
 
 def terms_of(**chosen: str | None) -> Terms:
     """Those that may have rates of their own."""
-    return tuple((name, value) for name, value in chosen.items() if value and value not in _USUAL_TERMS)
+    return tuple([(name, value) for name, value in chosen.items() if value and value not in _USUAL_TERMS])
 
 
 def cost_of(answer: Answer, usage: Usage, request: Request, asked: Tariff | None, prices: PriceBook) -> Costing:
     """`usage` is the answer's, or an estimate of it. `asked` is the tariff of the model that was asked for."""
-    receipt = answer.receipt or Receipt()
+    receipt = answer.receipt or _NO_RECEIPT
     stated = receipt.dollars
     if stated is None and request.provider in _CREDIT_IS_A_DOLLAR:
         stated = receipt.credits
@@ -77,7 +78,8 @@ def _add_up(
                 unpriced.append(f"{answer.model}, which answered")
     if main is None:
         return None, []
-    unpriced += (f"{name}={value!r}" for name, value in main.unlisted_terms)
+    for name, value in main.unlisted_terms:
+        unpriced.append(f"{name}={value!r}")
 
     cost = 0.0
     for item in receipt.items or (Item(usage),):
@@ -93,6 +95,7 @@ def _add_up(
         except ValueError:
             cost += tariff.cost(counted)
             unpriced.append("media whose counts don't add up")
-        units = {"web_searches": counted.web_searches, **item.units}
-        unpriced += (title for unit, title in _SOLD_APART.items() if units.get(unit) and not tariff.has_rate(unit))
+        if counted.web_searches or item.units:
+            units = {"web_searches": counted.web_searches, **item.units}
+            unpriced += (name for unit, name in _SOLD_APART.items() if units.get(unit) and not tariff.has_rate(unit))
     return cost, unpriced

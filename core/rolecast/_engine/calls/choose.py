@@ -78,10 +78,7 @@ def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
     if not exchange.swappable:
         route = None
     elif composite := scope.composite(name):
-        response: R = yield Step(
-            functools.partial(composite._perform, exchange, scope, role),
-            functools.partial(composite._aperform, exchange, scope, role),
-        )
+        response: R = yield from composite._steps(exchange, scope, role)
         return response
 
     _count(exchange, scope)

@@ -105,6 +105,14 @@ class ClientExchange(Exchange[Any]):
     def chars_in(self, item: Any) -> int:
         """How much text a stream's item adds."""
 
+    def for_agent(self, item: Any) -> Any:
+        """A result or a stream's item, as the agent is to get it. The item itself may yet be cached."""
+        return item
+
+    def after_stream(self, items: list[Any]) -> list[Any]:
+        """Further items for the agent, once the client's own have ended."""
+        return []
+
     def asked(self) -> Any:
         """The call's arguments, in a form that pydantic can write as JSON. `describe` needs them."""
         raise NotImplementedError
@@ -187,7 +195,8 @@ class ClientExchange(Exchange[Any]):
         return reception.outcome(response)
 
     def replay(self, payload: bytes) -> Any:
-        return self._response_of(self.load(payload))
+        items = self.load(payload)
+        return self._response_of([*map(self.for_agent, items), *(self.after_stream(items) if self.streaming else ())])
 
     def reread(self, payload: bytes) -> Answer | None:
         return self.answer_of(self.load(payload))
@@ -234,9 +243,19 @@ def _with_fault(steps: Steps[Any], choice: Choice) -> Steps[Any]:
 def _over_http(exchange: ClientExchange, waiter: Waiter, model: Model | None) -> Steps[Any]:
     outcome = yield send(exchange)
     if exchange.choice.request_seen:
-        return outcome.response
+        return outcome.open(_Paid()) if isinstance(outcome, Stream) else outcome.response
     # A subclass or a mock has answered in another way. That isn't free, though it is too late to reserve for it.
     return (yield from _ClientPayment(exchange, waiter, exchange.choice, exchange.describe(model)).record(outcome))
+
+
+class _Paid:
+    """The `OpenStream` of a client whose request has one of its own, on the wire."""
+
+    def finish(self, *_: object) -> None: ...
+
+    async def afinish(self, *_: object) -> None: ...
+
+    broke = abandon = finish
 
 
 class _ClientPayment(Payment[Any]):
@@ -305,9 +324,7 @@ class _Reception:
     def outcome(self, response: Any) -> Outcome[Any]:
         exchange, choice = self._exchange, self._choice
         relay = functools.partial(self._arelay if exchange.is_async else self._relay, response)
-        if choice.request_seen:  # It is paid for, so there is nothing to read.
-            return Reply(relay(None) if exchange.streaming else response, Answer(None))
-        if choice.model and exchange.chosen.needs_wire:
+        if choice.model and exchange.chosen.needs_wire and not choice.request_seen:
             message = (
                 f"The swap of role {choice.role!r} to {choice.model.label} didn't take effect: its client sends no "
                 "HTTP that rolecast can see. Give that role model objects, or names with a provider: prefix."
@@ -316,9 +333,9 @@ class _Reception:
         if exchange.streaming:
             return Stream(relay, self._so_far)
         self._items.append(response)
-        return Reply(response, self._answer())
+        return Reply(exchange.for_agent(response), self._answer())
 
-    def _relay(self, source: Any, stream: OpenStream | None) -> Generator[Any]:
+    def _relay(self, source: Any, stream: OpenStream) -> Generator[Any]:
         try:
             while not self._exhausted:
                 yield from self._ready()
@@ -329,11 +346,10 @@ class _Reception:
             if close := getattr(source, "close", None):
                 close()
             raise
-        if stream:
-            stream.finish(self._answer())
-        yield from self._items[self._handed_on :]
+        stream.finish(self._answer())
+        yield from self._rest()
 
-    async def _arelay(self, source: Any, stream: OpenStream | None) -> AsyncGenerator[Any]:
+    async def _arelay(self, source: Any, stream: OpenStream) -> AsyncGenerator[Any]:
         try:
             while not self._exhausted:
                 for item in self._ready():
@@ -345,25 +361,25 @@ class _Reception:
             if close := getattr(source, "aclose", None):
                 await close()
             raise
-        if stream:
-            await stream.afinish(self._answer())
-        for item in self._items[self._handed_on :]:
+        await stream.afinish(self._answer())
+        for item in self._rest():
             yield item
 
     def _ready(self) -> list[Any]:
         """The items to hand on now. Those that end the reply wait until it is stored."""
         ready = [] if self._ending else self._items[self._handed_on :]
         self._handed_on += len(ready)
-        return ready
+        return list(map(self._exchange.for_agent, ready))
 
-    def _cut_short(self, stream: OpenStream | None, error: BaseException) -> None:
-        if stream is None:
-            return
-        if not isinstance(error, Exception):
-            stream.abandon(self._so_far())
-        elif fault := self._fault_of(error):
+    def _rest(self) -> list[Any]:
+        self._ending = False
+        return self._ready() + self._exchange.after_stream(self._items)
+
+    def _cut_short(self, stream: OpenStream, error: BaseException) -> None:
+        if isinstance(error, Exception) and (fault := self._fault_of(error)):
             stream.broke(self._so_far(), fault.message, fault.kind)
-        elif self._ending:  # The client objects to a whole answer, such as one that an output limit cut.
+        elif isinstance(error, Exception) and self._ending:
+            # The client objects to a whole answer, such as one that an output limit cut.
             stream.finish(dataclasses.replace(self._answer(), payload=None))
         else:
             stream.abandon(self._so_far())
@@ -373,6 +389,8 @@ class _Reception:
 
     def _answer(self) -> Answer:
         exchange = self._exchange
+        if self._choice.request_seen:  # It is paid for, so there is nothing to read.
+            return Answer(None)
         if not (answer := exchange.answer_of(self._items) if self._items else None):
             return self._so_far()
         if not exchange.chosen.needs_wire:  # Or it is another model's answer.

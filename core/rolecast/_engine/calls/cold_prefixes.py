@@ -17,14 +17,14 @@ _WARM_FOR = 300.0  # Seconds. The shortest lifetime that providers state.
 _MOST_PREFIXES = 50_000
 _VAIN_WAITS = 3
 Prefixes: TypeAlias = list[tuple[str, int, int]]
-"""The lane, length and checksum of each of a prompt's long prefixes, shortest first."""
+"""The target, length and checksum of each of a prompt's long prefixes, shortest first."""
 
 
-def long_prefixes(lane: str, text: bytes) -> Prefixes:
+def long_prefixes(target: str, text: bytes) -> Prefixes:
     prefixes, checksum = [], 0
     for end in range(LONG_PREFIX, len(text) + 1, LONG_PREFIX):
         checksum = zlib.crc32(text[end - LONG_PREFIX : end], checksum)
-        prefixes.append((lane, end, checksum))
+        prefixes.append((target, end, checksum))
     return prefixes
 
 
@@ -43,8 +43,8 @@ class ColdPrefixes:
 
     def filling(self, prefixes: Prefixes, claim: Future[None], *, blocking: bool) -> Future[None] | None:
         """The call to wait for. If there is none, others wait for `claim` on those of the prefixes that are cold."""
-        lane, thread, now = prefixes[0][0], threading.get_ident(), time.monotonic()
-        if self._vain_waits[lane] >= _VAIN_WAITS and lane not in self._caching:
+        target, thread, now = prefixes[0][0], threading.get_ident(), time.monotonic()
+        if self._vain_waits[target] >= _VAIN_WAITS and target not in self._caching:
             return None
         with self._lock:
             cold = [prefix for prefix in prefixes if self._warm.get(prefix, -math.inf) < now - _WARM_FOR]
@@ -66,9 +66,9 @@ class ColdPrefixes:
                 self._warm = dict(list(self._warm.items())[-_MOST_PREFIXES // 2 :])
         claim.set_result(None)
 
-    def billed(self, lane: str, usage: Usage, *, waited: bool) -> None:
-        """Waiting stops on a lane where it has never led to a hit."""
+    def billed(self, target: str, usage: Usage, *, waited: bool) -> None:
+        """Waiting stops for a target where it has never led to a hit."""
         if usage.cache_read:
-            self._caching.add(lane)
+            self._caching.add(target)
         elif waited:
-            self._vain_waits[lane] += 1
+            self._vain_waits[target] += 1

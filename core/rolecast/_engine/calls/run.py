@@ -85,10 +85,6 @@ class Supervisor:
         """The run's own time, in seconds."""
         return time.monotonic()
 
-    def finished(self, *, scoring: bool = False) -> bool:
-        """Whether the agent, or else the scorer, has returned, rather than been given up on."""
-        return self.agent_done
-
     def check_open(self) -> None:
         """Raises `CallRefused` if a call that had begun may no longer be sent."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, Self
 
 from rolecast._engine.domain.models import Model
@@ -45,7 +45,5 @@ class Composite(Model, ABC):
         """Its settings other than its models, as JSON data. A function is only named."""
 
     @abstractmethod
-    def _perform(self, exchange: Any, scope: Any, role: str) -> Any: ...
-
-    @abstractmethod
-    async def _aperform(self, exchange: Any, scope: Any, role: str) -> Any: ...
+    def _steps(self, exchange: Any, scope: Any, role: str) -> Generator[Any, Any, Any]:
+        """Those of one call, as in `calls/steps.py`. They end in the response."""

@@ -11,7 +11,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from rolecast._engine.calls.choose import aperform, perform
@@ -21,6 +21,7 @@ from rolecast._engine.calls.redaction import describe_error
 from rolecast._engine.calls.roles import role
 from rolecast._engine.calls.run import Meter
 from rolecast._engine.calls.scope import POOL_JOB, Route, Scope, entered
+from rolecast._engine.calls.steps import Step, Steps
 from rolecast._engine.domain.composite import AND, TO, Composite
 from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.models import Model, as_model
@@ -124,11 +125,8 @@ class Escalate(Composite):
         labels = None if models is None else [models] if isinstance(models, str) else list(models)
         return learn(result.trials, role, labels, success, below)
 
-    def _perform(self, exchange: Exchange[Any], scope: Scope, role: str) -> Any:
-        return _EscalatedCall(self, exchange, scope, role).make()
-
-    async def _aperform(self, exchange: Exchange[Any], scope: Scope, role: str) -> Any:
-        return await _EscalatedCall(self, exchange, scope, role).amake()
+    def _steps(self, exchange: Exchange[Any], scope: Scope, role: str) -> Steps[Any]:
+        return _EscalatedCall(self, exchange, scope, role).steps()
 
     @property
     def _code(self) -> list[object]:
@@ -196,28 +194,20 @@ class _EscalatedCall:
         recheck = None if scope.run.is_trial else escalate._recheck  # A trial waits an outage out.
         self._drafts = [_Draft(model, exchange, recheck) for model in escalate.drafts]
 
-    def make(self) -> Any:
-        if (reason := self._reason_to_skip_drafts()) is None:
-            self._write_drafts()
-            reason = self._doubt()
+    def steps(self) -> Steps[Any]:
+        if (reason := (yield from self._check(self._reason_to_skip_drafts))) is None:
+            yield Step(self._write_drafts, lambda: asyncio.gather(*map(self._awrite, self._drafts)))
+            reason = yield from self._check(self._doubt)
         if reason is None:
-            return self._accepted()
-        with self._escalating(reason):
-            return perform(self._exchange)
+            # Integrations ask their exchange who answered, so it becomes the first draft's.
+            vars(self._exchange).update(vars(self._drafts[0].exchange))
+            return self._drafts[0].response
+        with entered(self._scope._replace(escalation=Escalation(self._step, reason))):
+            return (yield Step(lambda: perform(self._exchange), lambda: aperform(self._exchange)))
 
-    async def amake(self) -> Any:
-        if (reason := await self._off_the_loop(self._reason_to_skip_drafts)) is None:
-            await asyncio.gather(*map(self._awrite, self._drafts))
-            reason = await self._off_the_loop(self._doubt)
-        if reason is None:
-            return self._accepted()
-        with self._escalating(reason):
-            return await aperform(self._exchange)
-
-    async def _off_the_loop(self, check: Callable[[], str | None]) -> str | None:
-        """The user's own functions may block, as a judge does."""
-        reason: str | None = await calling.acall(check) if self._escalate._code else check()
-        return reason
+    def _check(self, check: Callable[[], str | None]) -> Steps[str | None]:
+        """The user's own functions may block, as a judge does, so they are kept off the event loop."""
+        return (yield Step(check, lambda: calling.acall(check))) if self._escalate._code else check()
 
     def _write_drafts(self) -> None:
         # A thread can't wait for a turn that a call on this blocked event loop holds.
@@ -254,14 +244,6 @@ class _EscalatedCall:
             draft.raised = True
             if isinstance(error, RolecastError) and not isinstance(error, CallRefused) and not run.is_trial:
                 self._warn(f"Its draft {draft.model.label} can't take the role's calls. {error}")
-
-    def _escalating(self, reason: str) -> AbstractContextManager[None]:
-        return entered(self._scope._replace(escalation=Escalation(self._step, reason)))
-
-    def _accepted(self) -> Any:
-        """The first draft's reply. Integrations ask their exchange who answered, so it becomes the draft's."""
-        vars(self._exchange).update(vars(self._drafts[0].exchange))
-        return self._drafts[0].response
 
     def _reason_to_skip_drafts(self) -> str | None:
         if self._prompt.acts_remotely:

@@ -32,7 +32,7 @@ class PreparedCall:
     """The reply must be complete before it can be converted."""
 
 
-def aimed_at(model: Model | None, call: ChatCall, *, is_async: bool, streaming: bool) -> PreparedCall:
+def prepare(model: Model | None, call: ChatCall, *, is_async: bool, streaming: bool) -> PreparedCall:
     written = call.llm
     if model is None:
         return PreparedCall(call)
