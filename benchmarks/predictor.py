@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
+import math
 from pathlib import Path
 
 import httpx
@@ -55,6 +56,7 @@ def main() -> None:
             selector="brute_force",
             tools="live",
             baseline=False,
+            budget=math.inf,
             store=None,
             progress=False,
         )

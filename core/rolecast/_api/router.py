@@ -14,7 +14,7 @@ from rolecast._api.result import Result, analysis_of
 from rolecast._engine.domain.goal import Goal
 from rolecast._serving.routing import router_file
 from rolecast._serving.routing.features import Features, describe
-from rolecast._serving.routing.report import RouterReport
+from rolecast._serving.routing.router_file import RouterReport
 from rolecast._util.errors import UsageError, missing_extra
 from rolecast._util.files import write_file
 from rolecast._util.plain_data import as_data

@@ -20,11 +20,10 @@ from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Scope, close_block, open_block, own_scope, process_scopes, running
-from rolecast._serving.measured import MeasuredAgent
-from rolecast._serving.policy import Options, Policy
+from rolecast._serving.policy import Options, Policy, ServedCombo
 from rolecast._serving.revision import Revision
 from rolecast._serving.runs import BlockMeter, NestedMeter, RunMeter, RunResult, nested
-from rolecast._serving.served_combo import ServedCombo
+from rolecast._serving.watch import MeasuredAgent
 from rolecast._util import calling
 from rolecast._util.checks import check_number
 from rolecast._util.errors import UsageError

@@ -126,6 +126,7 @@ def _text(analysis: Analysis, data: dict[str, Any]) -> str:
 
 
 def _whole_file(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
+    """With what only `verify` needs, which takes a reading of the trials."""
     data = _file_data(analysis, chosen)
     data["evidence"] |= details(analysis, chosen)
     return data

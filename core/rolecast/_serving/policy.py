@@ -1,4 +1,4 @@
-"""The parts of a deployment that act once for each run: its policy and its listeners.
+"""Policies, which decide once for each run.
 
 A *policy* picks a run's combo. It is a fixed combo, a cascade, a router or exploring. Within that combo, each role's
 *route* picks the model for each call. *Listeners*, such as feedback and sampling, hear of runs and decide nothing.
@@ -6,15 +6,27 @@ A *policy* picks a run's combo. It is a fixed combo, a cascade, a router or expl
 
 from __future__ import annotations
 
+import copy
+import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from rolecast._engine.domain.models import Model, Price
+from rolecast._engine.calls.pricing import PriceBook
+from rolecast._engine.calls.run import Run
+from rolecast._engine.calls.scope import Route, Scope
+from rolecast._engine.domain.composite import Composite
+from rolecast._engine.domain.models import AS_WRITTEN, Model, Price
+from rolecast._engine.domain.records import Usage
 from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
+from rolecast._serving.failover import Failover
+from rolecast._serving.role_models import RoleModels, bind
 
 RECHECK = 10.0
+# Endpoints are ranked by the price of a call of this shape.
+_TYPICAL_CALL = Usage(input=3000, output=1000)
 
 
 class Options(NamedTuple):
@@ -79,3 +91,80 @@ class Routing(Policy):
                 "The router couldn't read an input, so the run gets the best fixed combo."
             )
             return self.default
+
+
+class ServedCombo(Policy):
+    """The policy that serves one combo to every run. It raises `UsageError` for a missing key or model object."""
+
+    def __init__(self, roles: Mapping[str, RoleModels], options: Options) -> None:
+        super().__init__(())
+        choices = {role: bind(choice, options.models) for role, choice in roles.items()}
+        self.roles, self.patterns = list(choices), options.patterns
+        self.labels = {role: choice.endpoints[0].label for role, choice in choices.items()}
+        self.name = ", ".join(f"{role}={label}" for role, label in self.labels.items())
+        self.choices = {role: _ranked(choice, options) for role, choice in choices.items()}
+        self.fallbacks = {
+            role: {model.label for model in choice.fallbacks} - {model.label for model in choice.endpoints}
+            for role, choice in choices.items()
+        }
+        """By role, the labels of the models that aren't its own."""
+        self.models = [each for choice in self.choices.values() for model in choice.models for each in model._members]
+        for model in self.models:
+            model.endpoint()  # Raises for a missing key.
+        self._first = {role: Route(choice.endpoints[0]) for role, choice in self.choices.items()}
+        self._failovers = {
+            role: Failover(choice.models, options.recheck, _equals(choice, options) if options.share_prefixes else 1)
+            for role, choice in self.choices.items()
+            if len(choice.models) > 1
+        }
+
+    def scope(self, run: Run, outer: Scope | None, *, sticky: bool) -> Scope:
+        """The scope that puts this combo in force for `run`, inside `outer`."""
+        if outer is not None and run.is_trial:
+            # Here the deployment is part of the agent as written, so the search's own choices come first.
+            # A trial measures one model, so it doesn't fail over.
+            own = Scope(run, self._first)
+            named = (*self._first, *outer.routes)
+            unswapped = (role for role in named if not (outer.resolve(role)[1] or outer.composite(role)))
+            routes = {role: self._first.get(own.resolve(role)[0]) or Route(AS_WRITTEN) for role in unswapped}
+            if outer.swapping:
+                patterns = outer.patterns.then(self.patterns)
+                return outer._replace(run=run, routes={**outer.routes, **routes}, patterns=patterns)
+            return Scope(run, routes, scoring=outer.scoring, patterns=self.patterns)
+        failovers = {role: route.for_run() if sticky else route for role, route in self._failovers.items()}
+        return Scope(run, {**self._first, **failovers}, patterns=self.patterns)
+
+
+def _ranked(choice: RoleModels, options: Options) -> RoleModels:
+    """The choice with its prices and replicas, and its cheapest endpoint first."""
+    prices = options.prices
+
+    def priced(model: Model) -> Model:
+        if isinstance(model, Composite):
+            served = model._with_models(priced)
+            served._recheck = options.recheck
+            return served
+        # On the model, a price also holds inside a search, whose price book is its own.
+        if model.price is None and (price := prices.get(model.label) or prices.get(model.name) or prices.get(model.id)):
+            model = copy.copy(model)
+            model.price = price
+        return model
+
+    def everywhere(models: Iterable[Model]) -> list[Model]:
+        return [replica for model in models for replica in priced(model)._at_each_replica()]
+
+    endpoints, cost = everywhere(choice.endpoints), functools.partial(_cost, PriceBook(prices))
+    if len(endpoints) > 1 and cost(endpoints[0]) < math.inf:  # Nothing is known to be cheaper than an unknown price.
+        endpoints.sort(key=cost)
+    return RoleModels(tuple(endpoints), tuple(everywhere(choice.fallbacks)))
+
+
+def _equals(choice: RoleModels, options: Options) -> int:
+    """How many of the ranked endpoints cost what the first does."""
+    costs = [_cost(PriceBook(options.prices), model) for model in choice.endpoints]
+    return next((place for place, cost in enumerate(costs) if cost != costs[0]), len(costs))
+
+
+def _cost(book: PriceBook, model: Model) -> float:
+    tariff = book.for_model(model.to if isinstance(model, Composite) else model)
+    return tariff.cost(_TYPICAL_CALL) if tariff else math.inf

@@ -14,9 +14,8 @@ from rolecast._engine.domain.integration import Agent
 from rolecast._engine.search.target import adapt
 from rolecast._serving.cascade.cascade import Cascade, CascadePolicy
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.policy import Options, Policy
+from rolecast._serving.policy import Options, Policy, ServedCombo
 from rolecast._serving.runs import RunResult
-from rolecast._serving.served_combo import ServedCombo
 from rolecast._serving.watch import RoleWatch
 from rolecast._util.errors import RolecastWarning, UsageError
 

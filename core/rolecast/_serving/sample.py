@@ -110,8 +110,10 @@ class Sample:
             contextvars.Context().run(writer.start)  # Outside any run that the caller is in.
 
     def _keep_writing(self) -> None:
-        while self._waiting and self._write(_LOCK_SECONDS):
-            pass
+        while self._waiting:
+            if not self._write(_LOCK_SECONDS):
+                self._say(f"{self._path} is locked. The inputs that are waiting will be added after a later run.")
+                return
 
     def _write(self, timeout: float) -> bool:
         """False if the file stayed locked. The lines then wait for the next try."""

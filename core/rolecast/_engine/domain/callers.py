@@ -126,12 +126,9 @@ def _place(known: KnownCaller) -> tuple[object, ...]:
 
 
 def _merged(callers: list[KnownCaller], phrases: frozenset[str] | None) -> KnownCaller:
-    tools, models = _union(each.tools for each in callers), _union(each.models for each in callers)
+    tools = frozenset(tool for each in callers for tool in each.tools)
+    models = frozenset(model for each in callers for model in each.models)
     return callers[0]._replace(tools=tools, models=models, phrases=phrases)
-
-
-def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:
-    return frozenset(itertools.chain.from_iterable(sets))
 
 
 def _same_nodes(known: frozenset[str], seen: frozenset[str]) -> bool:

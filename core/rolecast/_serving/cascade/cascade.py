@@ -14,10 +14,9 @@ from rolecast._engine.calls.tools.offers import WriteWatch
 from rolecast._engine.domain.strategy import Strategy
 from rolecast._engine.domain.tools import Tool
 from rolecast._serving.cascade.verifiers import VERIFIER_ROLE, Steps, Verifier, Work, as_verifier
-from rolecast._serving.policy import Options, Policy
+from rolecast._serving.policy import Options, Policy, ServedCombo
 from rolecast._serving.role_models import bind, read_roles
 from rolecast._serving.runs import RunMeter
-from rolecast._serving.served_combo import ServedCombo
 from rolecast._util import calling
 from rolecast._util.errors import CallRefused, MissingExtra, Unavailable, UsageError
 

@@ -19,8 +19,7 @@ import numpy as np
 
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.goal import Goal
-from rolecast._serving.feedback.log import Log
-from rolecast._serving.feedback.outcomes import Alert
+from rolecast._serving.feedback.log import Alert, Log
 from rolecast._util.checks import check_count
 from rolecast._util.errors import RolecastWarning, UsageError
 from rolecast._util.files import FileKind, write_file

@@ -9,15 +9,16 @@ import math
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rolecast._engine.calls.inside import in_trial
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.goal import Goal, Means
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.feedback import bandit
 from rolecast._serving.feedback.feedback import Feedback, storable
-from rolecast._serving.feedback.outcomes import OVERALL
+from rolecast._serving.feedback.log import OVERALL
 from rolecast._serving.policy import Options, Policy
 from rolecast._serving.revision import policy_for
 from rolecast._serving.runs import RunResult
@@ -27,6 +28,10 @@ from rolecast._util.text import one_line
 _log = logging.getLogger("rolecast")
 _KNOWN = 1e9
 """How many outcomes a stated rate counts for."""
+_FEWEST = 30
+_CERTAINTY = 0.999
+"""High, because the question is asked again at every exploring run."""
+_DRAWS = 10_000
 
 
 class RunLogger:
@@ -124,15 +129,16 @@ class Exploring(Policy):
     def _rival(self) -> str:
         """The combo to try. On the way, one that has earned it becomes the leader."""
         log, random, leader = self._feedback._log, self._feedback._random, self._leader
-        with log.reading() as connection:
-            known = bandit.read_arms(connection)
-        arms = {name: known.get(name, bandit.UNTRIED) for name in self._policies}
-        if better := bandit.successor(leader, arms, self._goal, random):
+        columns = "combo, count, total, runs, seconds, seconds_squared, priced, dollars, dollars_squared"
+        rows = log.query(f"SELECT {columns} FROM combos")
+        known = {row[0]: Arm(row[1], row[2], Moments(*row[3:6]), Moments(*row[6:])) for row in rows}
+        arms = {name: known.get(name, Arm()) for name in self._policies}
+        if better := _successor(leader, arms, self._goal, random):
             log.query("INSERT OR REPLACE INTO leaders VALUES (?, ?)", (self._chosen, better))
             self._leader = better
             _log.warning("Traffic moves from %s to %s.", *(_described(name, arms[name]) for name in (leader, better)))
         del arms[better or leader]
-        return bandit.next_rival(arms, self._studied, self._goal, random) or self._leader
+        return _next_rival(arms, self._studied, self._goal, random) or self._leader
 
 
 def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[float, float]:
@@ -151,7 +157,7 @@ def _name(entry: ComboEntry, policy: Policy) -> str:
     return storable(entry.name or entry.cascade or policy.name)
 
 
-def _described(name: str, arm: bandit.Arm) -> str:
+def _described(name: str, arm: Arm) -> str:
     return f"{one_line(name)} ({arm.total / arm.outcomes:.0%} of {arm.outcomes:,} outcomes)"
 
 
@@ -186,3 +192,76 @@ def _without_max_loss(goal: Goal, file: ComboFile) -> Goal:
     change = gap.get("score") if isinstance(gap, dict) else None
     used = -change if isinstance(change, (int, float)) and change < 0 else 0.0
     return dataclasses.replace(goal, max_loss=None, tolerance=max(0.0, goal.max_loss - used))
+
+
+class Moments(NamedTuple):
+    """Enough of some numbers to know their mean, and how sure it is."""
+
+    runs: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.runs if self.runs else None
+
+    def draw(self, random: np.random.Generator) -> Any:
+        mean = self.mean or 0.0
+        variance = max(self.squares / max(self.runs, 1) - mean**2, 0.0)
+        return random.normal(mean, math.sqrt(variance / max(self.runs - 1, 1)), _DRAWS)
+
+
+class Arm(NamedTuple):
+    """What production has shown of one combo."""
+
+    outcomes: int = 0
+    total: float = 0.0
+    seconds: Moments = Moments()
+    dollars: Moments = Moments()
+
+    @property
+    def means(self) -> Means:
+        return Means((self.total + 1) / (self.outcomes + 2), self.dollars.mean, self.seconds.mean or 0.0)
+
+    def draw_score(self, random: np.random.Generator, size: int | None = None) -> Any:
+        return random.beta(1 + self.total, 1 + self.outcomes - self.total, size)
+
+
+def _next_rival(
+    rivals: Mapping[str, Arm], studied: Mapping[str, Means], goal: Goal, random: np.random.Generator
+) -> str | None:
+    """Thompson sampling: the goal's choice if each rival's success were one draw from what is believed of it."""
+    draws = {}
+    for name, arm in rivals.items():
+        # One dear run mustn't rule a rival out for ever, so the study's figures stand until there are enough.
+        known = arm.means if arm.seconds.runs >= _FEWEST else studied[name]
+        draws[name] = Means(arm.draw_score(random), known.cost, known.latency)
+    chosen = goal.choose(draws)
+    # If no draw reaches the least score, the highest is the most worth a try.
+    return Goal(max_cost=goal.max_cost, max_latency=goal.max_latency).choose(draws) if chosen is None else chosen
+
+
+def _successor(leader: str, arms: Mapping[str, Arm], goal: Goal, random: np.random.Generator) -> str | None:
+    """The goal's choice among the combos with enough outcomes, if it is all but sure to be better than the leader."""
+    measured = {name: arm.means for name, arm in arms.items() if arm.outcomes >= _FEWEST}
+    best = goal.choose(measured)
+    if best is None or best == leader or leader not in measured:
+        return None
+    (ours, our_cost, we_fit), (theirs, their_cost, they_fit) = (
+        _draw(arms[name], goal, random) for name in (best, leader)
+    )
+    priced = arms[best].dollars.runs > 0 and arms[leader].dollars.runs > 0
+    preferred = ours - theirs > np.where(priced & (our_cost < their_cost), -goal.tolerance, goal.tolerance)
+    return best if np.mean(we_fit & (preferred | ~they_fit)) >= _CERTAINTY else None
+
+
+def _draw(arm: Arm, goal: Goal, random: np.random.Generator) -> tuple[Any, Any, Any]:
+    """Plausible utilities and costs, and whether each meets the goal's limits."""
+    score, cost, latency = arm.draw_score(random, _DRAWS), arm.dollars.draw(random), arm.seconds.draw(random)
+    fits = np.ones(_DRAWS, dtype=bool)
+    if goal.min_score is not None:
+        fits &= score >= goal.min_score
+    for drawn, limit in ((cost, goal.max_cost), (latency, goal.max_latency)):
+        if limit is not None:
+            fits &= drawn <= limit * (1 + 1e-6)
+    return score - goal.cost_weight * cost - goal.latency_weight * latency, cost, fits

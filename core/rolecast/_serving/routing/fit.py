@@ -17,11 +17,8 @@ from rolecast._engine.domain.records import BASELINE
 from rolecast._inputs.datasets.identity import content_hash
 from rolecast._serving.export import choose_combo, entry_data
 from rolecast._serving.routing.features import Features, describe
-from rolecast._serving.routing.regression import learn
-from rolecast._serving.routing.report import RouterReport
-from rolecast._serving.routing.router_file import SavedCombo, SavedRouter
-from rolecast._serving.routing.table import Table, winner
-from rolecast._serving.routing.validation import FALLS_BACK, NO_GAIN, validate
+from rolecast._serving.routing.regression import FALLS_BACK, NO_GAIN, TrialTable, cross_validate, learn, winner
+from rolecast._serving.routing.router_file import RouterReport, SavedCombo, SavedRouter
 from rolecast._util.errors import UsageError
 
 _FEWEST_INPUTS = 30
@@ -35,7 +32,7 @@ def fit(
 ) -> SavedRouter:
     pool = _pool(analysis, goal, given)
     measurements = [analysis.search.measurements_of(combo) for combo in pool]
-    table = Table.of(measurements)
+    table = TrialTable.of(measurements)
     if goal.weighs_cost and not table.priced:
         raise UsageError(
             "This goal weighs cost, and some combos have no price. Search again with price= on each model."
@@ -60,7 +57,7 @@ def fit(
         if len({None if each.vector is None else len(each.vector) for each in inputs}) > 1:
             raise UsageError("features must return the same count of numbers for every input. Pad the short ones.")
         with threadpool_limits(1):  # The matrices are small, and threads would only wait for each other.
-            report = validate(table, inputs, groups, goal, frontier_only=frontier_only)
+            report = cross_validate(table, inputs, groups, goal, frontier_only=frontier_only)
             rule = learn(table, inputs, groups, columns, goal)
     combos = [SavedCombo(labels=pool[column].combo, entry=entry_data(analysis, pool[column])) for column in columns]
     if given is None and analysis.baseline and (why := _why_not(analysis, asked, report, pool[best], measurements[0])):

@@ -1,21 +1,25 @@
-"""Fits a rule to a table: ridge regression on each combo's lead, then the trade-off that serves the goal."""
+"""Fits a router's rule, by ridge regression on each combo's lead and then the trade-off that serves the goal."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
-from rolecast._analysis.measurements import Floats, Ints
-from rolecast._engine.domain.goal import Goal
+from rolecast._analysis.measurements import Floats, Ints, Measurements
+from rolecast._analysis.records import Difference
+from rolecast._engine.domain.goal import Goal, Means
 from rolecast._serving.routing.features import Description, Encoder
-from rolecast._serving.routing.router_file import Rule, TradeOff
-from rolecast._serving.routing.table import COST, LATENCY, SCORE, Table, winner
+from rolecast._serving.routing.router_file import RouterReport, Rule, TradeOff
 
+SCORE, COST, LATENCY = range(3)
+_CAUTION = 1.645
 _FOLDS = 5
 _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.1)
 _FEWEST = 8
@@ -25,6 +29,93 @@ _MARGIN = 0.02
 _STEPS = 100
 _EMPHASIS = 10.0
 _BLUR = 0.15
+_CONVINCING = 2.5
+"""Standard errors. Folds share their training data, so chance reaches this more often than a normal table says."""
+NO_GAIN = "Routing doesn't help"
+FALLS_BACK = "Every input goes to the best fixed combo."
+
+
+@dataclass(frozen=True)
+class TrialTable:
+    """A study's trials as a table of inputs by combos, with means that allow for its holes."""
+
+    values: Floats
+    """By input, combo and measure; NaN in a hole. The first combo, the most tried, has none."""
+    priced: bool
+    """If not, costs are zeros."""
+
+    @classmethod
+    def of(cls, measurements: Sequence[Measurements]) -> TrialTable:
+        first, priced = measurements[0], all(measured.cost is not None for measured in measurements)
+        values = np.full((len(first), len(measurements), 3), np.nan)
+        for column, measured in enumerate(measurements):
+            rows, own = first.shared(measured)
+            costs = measured.costs if priced else np.zeros(len(measured))
+            values[rows, column] = np.column_stack([measured.scores, costs, measured.latencies])[own]
+        return cls(values, priced)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Ints) -> TrialTable:
+        return TrialTable(self.values[rows], self.priced)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """Each combo minus the first, which takes an input's difficulty out."""
+        return self.values - self.values[:, :1]
+
+    @cached_property
+    def seen(self) -> np.typing.NDArray[np.bool_]:
+        return ~np.isnan(self.values[:, :, SCORE])
+
+    @cached_property
+    def means(self) -> Floats:
+        """By combo and measure, as if every combo had met every input."""
+        return np.array([self.under(np.full(len(self), column)).mean(axis=0) for column in range(self.seen.shape[1])])
+
+    def under(self, picks: Ints) -> Floats:
+        """For each input, the measures under these picks, as values whose mean and standard error are right.
+
+        Holes don't depend on the input, since all combos walk one shuffled order. So the inputs that a combo was both
+        picked for and tried on stand for all that it was picked for.
+        """
+        outcome = self.values[:, 0].copy()
+        for column in np.unique(picks):
+            picked, seen = picks == column, self.seen[:, column]
+            tried = picked & seen
+            sample = self.gaps[tried if tried.any() else seen, column]
+            mean = sample.mean(axis=0) if len(sample) else np.zeros(3)
+            outcome[picked] += mean
+            outcome[tried] += (self.gaps[tried, column] - mean) * picked.sum() / max(tried.sum(), 1)
+        return outcome
+
+    def as_means(self, measures: Floats) -> Means:
+        score, cost, latency = map(float, measures)
+        return Means(score, max(cost, 0.0) if self.priced else None, max(latency, 0.0))
+
+    def standings(self) -> dict[int, Means]:
+        """With a cautious score for a combo that was tried on few inputs, as a result ranks them."""
+        spread, standings = float(np.nanstd(self.values[:, :, SCORE])), {}
+        for column, count in enumerate(self.seen.sum(axis=0)):
+            if count:
+                doubt = _CAUTION * spread * math.sqrt(max(0.0, 1 / count - 2 / len(self)))
+                standings[column] = self.as_means(self.means[column] - [doubt, 0, 0])
+        return standings
+
+    def frontier(self) -> list[int]:
+        standings = self.standings()
+        kept: list[int] = []
+        for column in sorted(standings, key=lambda column: (standings[column].cost or 0, -standings[column].score)):
+            if not kept or standings[column].score > standings[kept[-1]].score:
+                kept.append(column)
+        return kept
+
+
+def winner(goal: Goal, options: dict[int, Means]) -> int:
+    """The goal's choice, or what comes closest to its limits."""
+    chosen = goal.choose(options)
+    return min(options, key=lambda key: goal.shortfall(options[key])) if chosen is None else chosen
 
 
 def folds(groups: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -34,7 +125,7 @@ def folds(groups: Ints) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
 
 
-def learn(table: Table, inputs: Sequence[Description], groups: Ints, columns: Sequence[int], goal: Goal) -> Rule:
+def learn(table: TrialTable, inputs: Sequence[Description], groups: Ints, columns: Sequence[int], goal: Goal) -> Rule:
     """A rule that picks among `columns`, of which the first is the best fixed combo."""
     encoder = Encoder.fit(inputs)
     matrix = _matrix(encoder, inputs)
@@ -75,7 +166,7 @@ def _matrix(encoder: Encoder, inputs: Sequence[Description]) -> Any:
     return matrix if encoder.terms else matrix.toarray()
 
 
-def _log_sizes(table: Table) -> Floats:
+def _log_sizes(table: TrialTable) -> Floats:
     """A long input is dear on every combo."""
     costs = table.values[:, :, COST]
     usual = (table.seen * np.maximum(table.means[:, COST], 0.0)).sum(axis=1)
@@ -88,29 +179,23 @@ def _regress(matrix: Any, target: Floats, groups: Ints, terms: int) -> tuple[Flo
     """Weights, the intercept, and for each input the prediction of a model that hadn't seen it."""
     known = ~np.isnan(target)
     mean, spread = float(target[known].mean()), float(target[known].std())
-    flat = np.zeros(matrix.shape[1]), mean, np.full(len(target), mean)
     if len(np.unique(groups[known])) < _FEWEST or spread <= 1e-9 * max(abs(mean), 1e-3):
-        return flat
+        return np.zeros(matrix.shape[1]), mean, np.full(len(target), mean)
     scaled = (target - mean) / spread
 
-    def learner(rows: Ints) -> Callable[[float], tuple[Floats, float]]:
-        rows = rows[known[rows]]
-        sample = matrix[rows]
-        emphasis = _emphasis(sample, scaled[rows], terms)
-        sample = sample @ sparse.diags(emphasis)
-
-        def fit(penalty: float) -> tuple[Floats, float]:
-            model = Ridge(alpha=penalty, solver="lsqr", tol=1e-3).fit(sample, scaled[rows])
-            return model.coef_ * emphasis * spread, float(model.intercept_) * spread + mean
-
-        return fit
-
-    splits = [(learner(train), test, matrix[test]) for train, test in folds(groups) if known[train].any()]
+    splits = []
+    for train, test in folds(groups):
+        if len(rows := train[known[train]]):
+            emphasis = _emphasis(matrix[rows], scaled[rows], terms)
+            splits.append((matrix[rows] @ sparse.diags(emphasis), scaled[rows], emphasis, test))
     tried: list[tuple[float, list[tuple[Floats, float]], Floats]] = []
     for penalty in _PENALTIES:
-        models, unseen = [fit(penalty) for fit, _, _ in splits], np.full(len(target), mean)
-        for (weights, intercept), (_, test, sample) in zip(models, splits, strict=True):
-            unseen[test] = sample @ weights + intercept
+        models, unseen = [], np.full(len(target), mean)
+        for sample, leads, emphasis, test in splits:
+            ridge = Ridge(alpha=penalty, solver="lsqr", tol=1e-3).fit(sample, leads)
+            weights, intercept = ridge.coef_ * emphasis * spread, float(ridge.intercept_) * spread + mean
+            unseen[test] = matrix[test] @ weights + intercept
+            models.append((weights, intercept))
         tried.append((float(np.mean((unseen - target)[known] ** 2)), models, unseen))
         if tried[-1][0] > 1.01 * min(error for error, _, _ in tried):  # From here on it only fits more noise.
             break
@@ -132,7 +217,7 @@ def _emphasis(sample: Any, target: Floats, terms: int) -> Floats:
     return emphasis
 
 
-def _tune(table: Table, columns: Ints, unseen: Floats, lots: Floats, trade_off: TradeOff, goal: Goal) -> TradeOff:
+def _tune(table: TrialTable, columns: Ints, unseen: Floats, lots: Floats, trade_off: TradeOff, goal: Goal) -> TradeOff:
     """A tolerance or a limit is met by pricing dollars and seconds, at the rate whose outcome the goal prefers."""
     limited = goal.tolerance or (goal.min_score, goal.max_cost, goal.max_latency) != (None, None, None)
     if (goal.cost_weight or goal.latency_weight) and not limited:
@@ -168,3 +253,73 @@ def _rates(predicted: Floats, prices: Floats, margin: float, least: float, steps
     found = np.unique([least, *np.quantile(rates, np.linspace(0, 1, steps))])
     # Midway between them, which leaves the most room for new inputs where easy and hard ones lie far apart.
     return [least, *((found[1:] + found[:-1]) / 2).tolist(), 10 * float(found[-1])]
+
+
+def cross_validate(
+    table: TrialTable, inputs: Sequence[Description], groups: Ints, goal: Goal, *, frontier_only: bool
+) -> RouterReport:
+    """Scores the whole of learning, from the frontier to the trade-off, on inputs that had no part in it."""
+    picks, fixed_picks = np.zeros(len(table), np.intp), np.zeros(len(table), np.intp)
+    shares = np.zeros(table.seen.shape)
+    for train, test in folds(groups):
+        known = table.take(train)
+        standings = known.standings()
+        best = winner(goal, standings)
+        rivals = known.frontier() if frontier_only else standings
+        columns = [best, *(column for column in rivals if column != best)]
+        rule = learn(known, [inputs[row] for row in train], groups[train], columns, goal)
+        picks[test], fixed_picks[test] = [columns[rule.pick(inputs[row])] for row in test], best
+        shares[test] = np.bincount(picks[test], minlength=len(shares[0])) / len(test)
+    routed, fixed = table.under(picks), table.under(fixed_picks)
+    mix = np.zeros_like(routed)
+    for column in np.unique(picks):
+        mix += shares[:, [column]] * table.under(np.full(len(table), column))
+
+    lead = routed - mix
+    if lead[:, SCORE].mean() <= _CONVINCING * _error(lead, groups)[SCORE] + 1e-9 * np.abs(routed[:, SCORE]).max():
+        reason = "its choices score no better than a random mix, as far as this study can show"
+    elif not _serves(goal, table, routed, fixed, groups):
+        reason = "it beats a random mix, but not the best fixed combo under this goal"
+    else:
+        reason = None
+    hint = "" if goal.weighs_cost else " This goal gives no credit for savings: try one with a tolerance."
+    return RouterReport(
+        helps=reason is None,
+        verdict=f"{NO_GAIN}: {reason}. {FALLS_BACK}{hint}"
+        if reason
+        else "Routing helps: it beats a random mix, and serves the goal better than the best fixed combo.",
+        datapoints=len(table),
+        routed=table.as_means(routed.mean(axis=0)),
+        fixed=table.as_means(fixed.mean(axis=0)),
+        random_mix=table.as_means(mix.mean(axis=0)),
+        versus_fixed=_difference(routed - fixed, groups),
+        versus_random_mix=_difference(lead, groups),
+    )
+
+
+def _serves(goal: Goal, table: TrialTable, routed: Floats, fixed: Floats, groups: Ints) -> bool:
+    """A router aims at the very edge of a limit or a tolerance, so only a clear miss counts against it."""
+    ours, theirs = table.as_means(routed.mean(axis=0)), table.as_means(fixed.mean(axis=0))
+    if goal.shortfall(theirs):
+        return goal.shortfall(ours) < goal.shortfall(theirs)
+    if goal.shortfall(table.as_means(routed.mean(axis=0) + 2 * _error(routed, groups) * [1, -1, -1])):
+        return False
+    lead = goal.utility(ours) - goal.utility(theirs)
+    if (ours.cost or 0.0) >= (theirs.cost or 0.0):
+        return lead > goal.tolerance
+    slack = 2 * float(_error(routed - fixed, groups)[SCORE]) if goal.tolerance else 1e-9
+    return lead >= -goal.tolerance - slack
+
+
+def _error(values: Floats, groups: Ints) -> Floats:
+    """The standard error of each measure's mean, where copies of an input count as one."""
+    count = int(groups.max()) + 1
+    sums = np.zeros((count, values.shape[1]))
+    np.add.at(sums, groups, values - values.mean(axis=0))
+    error: Floats = np.linalg.norm(sums, axis=0) * math.sqrt(count / (count - 1)) / len(values)
+    return error
+
+
+def _difference(values: Floats, groups: Ints) -> Difference:
+    mean, reach = float(values[:, SCORE].mean()), 1.96 * float(_error(values, groups)[SCORE])
+    return Difference(mean, (mean - reach, mean + reach))

@@ -1,10 +1,11 @@
-"""A fitted router: what it computes for an input, and its file. It needs numpy, and not scikit-learn."""
+"""A fitted router: what it computes for an input, its report, and its file. It doesn't need scikit-learn."""
 
 from __future__ import annotations
 
 import functools
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,15 +13,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rolecast._analysis.measurements import Ints
-from rolecast._engine.domain.goal import Goal
+from rolecast._analysis.records import Difference
+from rolecast._analysis.text import ScoreFormat
+from rolecast._engine.domain.goal import Goal, Means
 from rolecast._engine.domain.role_patterns import PatternsData, RolePatterns
 from rolecast._serving.combo_file import ComboEntry, ComboFile
 from rolecast._serving.routing.features import Description, Encoder, Floats, RoundedVector, Saved, Vector
-from rolecast._serving.routing.report import RouterReport
 from rolecast._util.checks import check_version
 from rolecast._util.errors import UsageError, located
 from rolecast._util.files import FileKind, read_bytes
-from rolecast._util.text import one_line
+from rolecast._util.text import count, one_line, per_thousand, seconds
 from rolecast._util.validation import validate
 
 VERSION = 2
@@ -28,6 +30,45 @@ VERSION = 2
 KIND = FileKind("a router's file", (".json",), lambda text: '"rolecast-router"' in text, atomic=True)
 _MAX_BYTES = 20_000_000
 _MOST_LOG_SIZE = 5.0
+
+
+@dataclass(frozen=True)
+class RouterReport:
+    """Means per datapoint, each scored by choices that were made without that datapoint."""
+
+    helps: bool
+    """Whether it beats the random mix by 2.5 standard errors, and serves the goal better than the fixed combo."""
+    verdict: str
+    """A sentence that says why."""
+    datapoints: int
+    """How many it was scored on."""
+    routed: Means
+    """The router's score, cost and latency."""
+    fixed: Means
+    """The best fixed combo."""
+    random_mix: Means
+    """The router's shares of each combo, dealt out at random."""
+    versus_fixed: Difference | None = None
+    """Its lead in score over `fixed`."""
+    versus_random_mix: Difference | None = None
+    """Its lead in score over `random_mix`."""
+    nominal_prices: bool = False
+    """Some price was made up."""
+
+    def __str__(self) -> str:
+        rows = {"router": self.routed, "best fixed combo": self.fixed, "random mix": self.random_mix}
+        score = ScoreFormat(max(1.0, *(abs(means.score) for means in rows.values())))
+        lines = [self.verdict, "", f"{'':18}{'score':>10}{'per 1,000':>12}{'latency':>10}"]
+        for name, means in rows.items():
+            lines.append(f"{name:18}{score(means.score):>10}{per_thousand(means.cost):>12}{seconds(means.latency):>10}")
+        lines.append("")
+        if self.versus_fixed and self.versus_random_mix:
+            lines.append(f"Score against the best fixed combo: {score.difference(self.versus_fixed)}")
+            lines.append(f"Score against the random mix: {score.difference(self.versus_random_mix)}")
+            lines.append(f"Cross-validated on {count(self.datapoints, 'datapoint')}.")
+        else:
+            lines.append(f"These are the fixed combo's plain means on {count(self.datapoints, 'datapoint')}.")
+        return "\n".join([*lines, *(["Prices are nominal."] if self.nominal_prices else [])])
 
 
 class TradeOff(Saved):
@@ -86,11 +127,6 @@ class SavedCombo(Saved):
     entry: dict[str, Any]
     """As in a combo file, except that unknown keys are ignored."""
 
-    def read_entry(self) -> ComboEntry:
-        known = {key: value for key, value in self.entry.items() if key in ComboEntry.model_fields}
-        entry: ComboEntry = validate(ComboEntry, known)
-        return entry
-
 
 class SavedRouter(Saved):
     """A router's whole file."""
@@ -116,7 +152,8 @@ class SavedRouter(Saved):
         return self
 
     def entries(self) -> list[ComboEntry]:
-        return [combo.read_entry() for combo in self.combos]
+        known = ComboEntry.model_fields.keys()
+        return [validate(ComboEntry, {key: each.entry[key] for key in known & each.entry}) for each in self.combos]
 
     def as_combo_file(self) -> ComboFile:
         """The router as one combo, which is how feedback sees it."""

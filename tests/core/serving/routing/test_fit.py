@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rolecast
 from core.serving.routing.helpers import COSTS, THRIFTY, agent_of, picks, skilled, study, tasks
 from rolecast import Goal, Router, UsageError
-from rolecast._serving.routing.table import Table
+from rolecast._serving.routing.regression import TrialTable
 
 EASY, HARD = "greet me now please this one today", "prove me now please this one today"
 
@@ -201,4 +201,4 @@ def test_a_steady_lead_is_recovered_whatever_the_holes(rows, lead):
     first, chosen, hole = map(np.array, zip(*rows, strict=True))
     values = np.stack([first, first + lead], axis=1)[:, :, None].repeat(3, axis=2)
     values[1:][hole[1:], 1] = np.nan
-    assert Table(values, True).under(chosen).mean() == pytest.approx(np.mean(first + lead * chosen), abs=1e-9)
+    assert TrialTable(values, True).under(chosen).mean() == pytest.approx(np.mean(first + lead * chosen), abs=1e-9)
