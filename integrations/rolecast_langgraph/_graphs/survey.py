@@ -73,8 +73,9 @@ def is_tool_node(thing: object) -> bool:
     return any(kind.__name__ in ("ToolNode", "_ToolNode") for kind in type(thing).__mro__)
 
 
-def check_roles(graph: Graph, roles: Collection[str]) -> None:
-    found, nodes = survey(lambda: [graph]), dict(_nodes(graph))
+def check_roles(graph: Graph, options: Iterable[object], roles: Collection[str]) -> None:
+    """The `options`, such as a context, may hand the nodes code that marks roles."""
+    found, nodes = survey(lambda: [graph, *options]), dict(_nodes(graph))
     tasks = [getattr(task.func, "__name__", "") for task in found.instances(_TaskFunction)]
     # Only a run shows which graphs a function invokes, and in which graph a task is called.
     functions = tuple(f"{path}/" for path, node in nodes.items() if not isinstance(node, Pregel))

@@ -207,12 +207,14 @@ def test_a_given_price_sets_the_cost_and_the_stated_one_what_was_spent():
     assert "differ from the price that you gave" in price_notes(result)[0]
 
 
-@pytest.mark.parametrize(("stated", "dollars"), [({"cost": 0.05}, 0.05), ({}, 0.5)])
-def test_a_call_cached_in_format_1_hits_and_takes_the_cost_that_it_states(stated, dollars, tmp_path):
-    billed(ROUTED, chat(stated), store=tmp_path, study="old")
+@pytest.mark.parametrize("stated", [{"cost": 0.05}, {}])
+def test_a_call_cached_in_format_1_hits_and_costs_what_it_would_today(stated, tmp_path):
+    dollars = billed(ROUTED, chat(stated), store=tmp_path, study="old").trials[0].cost
     database = sqlite3.connect(tmp_path / "store.sqlite")
     with database:  # With a list price of its day, and no checksum.
         database.execute("UPDATE calls SET facts = json_remove(json_set(facts, '$[2]', 0.5), '$[5]')")
+        database.execute("UPDATE calls SET key = substr(key, 1, 36)")
+        database.execute("PRAGMA user_version = 2")
     database.close()
     sent = []
     assert billed(ROUTED, chat(stated), sent=sent, store=tmp_path, study="new").trials[0].cost == dollars

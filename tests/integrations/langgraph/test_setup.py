@@ -98,6 +98,14 @@ def test_a_misspelt_name_that_only_a_run_shows_is_refused_after_the_first_runs(r
         search(line(planner=planner), {role: [Model(Local(model="a"), price=LOCAL_PRICE)]}, budget=float("inf"))
 
 
+def test_a_role_may_be_marked_by_code_that_the_context_holds():
+    class Services:
+        @rolecast.role("zebra")
+        def review(self): ...
+
+    assert integration.adapt(line(first=ask), context=Services()).check_roles(["zebra"]) is None
+
+
 def test_a_functional_graph_refuses_only_near_misses():
     check = integration.adapt(entrypoint()(planner)).check_roles
     check(["zebra"])

@@ -55,6 +55,24 @@ def test_a_scorers_other_settings(provider, holder):
     )
 
 
+def test_the_options_of_a_built_in_scorer_that_the_users_scorer_calls(provider):
+    def run(tone):
+        inner = rolecast.scorers.exact(case_sensitive=tone == "new")
+        return search(provider, count=1, study="s", score=lambda expected, output: inner(expected, output))
+
+    check_noticed(run, "the scorer's source")
+
+
+def test_a_scorers_argument_that_is_named_key(provider):
+    def field(expected, output, key):
+        return key in output
+
+    check_noticed(
+        lambda tone: search(provider, count=1, study="s", score=functools.partial(field, key=tone)),
+        "the scorer's source",
+    )
+
+
 cutoff, scored, log = 0.5, 0, []
 
 
