@@ -24,6 +24,8 @@ _OLDEST = 600  # Seconds. However long the trial, an older time is not the prese
 _FEW_TIMES = 3
 _DATE_BEFORE, _DATE_AFTER = 40, 32  # Bytes, enough for "Wednesday, September 23, 2026 at ".
 _TIME = re.compile(rb"(?<![\d:])(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?(?: ?([AaPp])[Mm]\b)?")
+_TIME_OR_LONG_NUMBER = re.compile(rb":(?<=\d:)\d\d(?!\d\d)|1\d{9}|2\d{9}")
+"""The ":30" of "9:30" but not of a port, or a Unix time. Most requests have neither."""
 _MINUTES_AND_SECONDS = re.compile(rb":\d\d:\d\d")
 _NUMBER = re.compile(rb"\d+")
 _YEAR = re.compile(rb"(?<![\d.])(?:19|20)\d\d(?!\d)")
@@ -31,6 +33,8 @@ _YEAR = re.compile(rb"(?<![\d.])(?:19|20)\d\d(?!\d)")
 
 def without_readings(request: bytes, since: float, is_data: Callable[[str], bool]) -> tuple[bytes, list[str]]:
     """The request without the readings that were taken after `since`, and the start of each as it was written."""
+    if not _TIME_OR_LONG_NUMBER.search(request):
+        return request, []
     now = int(time.time())
     window = min(max(now - int(since), 0), _OLDEST)
     pieces, readings, done = [], [], 0

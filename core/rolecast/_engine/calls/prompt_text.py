@@ -17,6 +17,7 @@ LONG_PREFIX = 4096
 _BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint")
 _ENCODED = re.compile(rb'(?<=[",])[\w+/-]{8000,}')
 _POOL_BYTES = 1_000_000
+_DIGEST_END, _DIGEST_LENGTH = b"\xff", 65  # No UTF-8 text has this byte.
 Blocks: TypeAlias = tuple[bytes, ...]
 """A text in pieces, which it shares with other texts of its `TextPool`."""
 
@@ -38,8 +39,7 @@ class SentPrompt(NamedTuple):
 class TextPool:
     """Holds one trial's prompts, with each block that they have in common held once.
 
-    Once it is full, digests can stand in for blocks. Such texts keep their lengths, and still part within a block of
-    where they did.
+    Once it is full, digests can stand in for blocks. Such texts still part within a block of where they did.
     """
 
     def __init__(self) -> None:
@@ -51,8 +51,6 @@ class TextPool:
 
     def keep(self, text: bytes, *, whole: bool = True) -> Blocks:
         """Unless `whole`, a block in the middle of new text is held as a digest."""
-        if len(text) <= LONG_PREFIX:
-            return (text,)
         blocks: list[bytes] = []
         follows_known = True
         for start in range(0, len(text), LONG_PREFIX):
@@ -60,22 +58,22 @@ class TextPool:
             is_known = (key := hash(block)) in self._blocks
             if not is_known:
                 is_inside = not follows_known and start + LONG_PREFIX < len(text)
-                self._blocks[key] = block if whole or not is_inside else hashlib.sha256(block).hexdigest().encode()
+                if is_inside and not whole:
+                    block = hashlib.sha256(block).hexdigest().encode() + _DIGEST_END
+                self._blocks[key] = block
             blocks.append(self._blocks[key])
             follows_known = is_known
         return tuple(blocks)
 
 
-def joined(blocks: Blocks) -> bytes:
-    """A digest is padded to the length of the block that it stands for."""
-    if len(blocks) == 1:
-        return blocks[0]
-    return b"".join([*(block.ljust(LONG_PREFIX) for block in blocks[:-1]), blocks[-1]])
+def full_length(text: bytes) -> int:
+    """The length of a text from a `TextPool`, with each digest counted as the block that it stands for."""
+    return len(text) + text.count(_DIGEST_END) * (LONG_PREFIX - _DIGEST_LENGTH)
 
 
 def prompt_text(request: Request) -> bytes:
     """Its tools, then its messages. Empty if they can't be read."""
-    return b"".join(map(_flat, request.tools)) + b"".join(map(_flat, messages_of(request)))
+    return b"".join(map(_flat, [*request.tools, *messages_of(request)]))
 
 
 def opening(request: Request) -> bytes:
@@ -98,19 +96,22 @@ def messages_of(request: Request) -> list[Any]:
 
 def _flat(part: Any) -> bytes:
     """The same whether text is a string or a block, and wherever the breakpoints are."""
-    if isinstance(part, str):
-        return part.encode(errors="replace") + b"\n"
-    if isinstance(part, list):
-        return b"".join(map(_flat, part))
-    if not isinstance(part, dict) or "cachePoint" in part:
-        return b""
-    if "role" in part:
-        said = _flat(part["role"]) + _flat(part.get("content") or part.get("parts"))
-        calls = part.get("tool_calls")
-        return said + _json(calls) if calls else said
-    if isinstance(part.get("text"), str):
-        return _flat(part["text"])
-    return _json({key: value for key, value in part.items() if key not in _BREAKPOINTS})
+    match part:
+        case str():
+            return part.encode(errors="replace") + b"\n"
+        case list():
+            return b"".join(map(_flat, part))
+        case {"cachePoint": _}:
+            return b""
+        case {"role": role}:
+            said = _flat(role) + _flat(part.get("content") or part.get("parts"))
+            calls = part.get("tool_calls")
+            return said + _json(calls) if calls else said
+        case {"text": str(text)}:
+            return _flat(text)
+        case dict():
+            return _json({key: value for key, value in part.items() if key not in _BREAKPOINTS})
+    return b""
 
 
 def _json(data: Any) -> bytes:

@@ -7,7 +7,7 @@ import re
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import defaultdict
 
 from rolecast._engine.calls import clock
 from rolecast._engine.calls.exchange import Answer, Request
@@ -27,7 +27,7 @@ _TOOL_RESULT = re.compile(rb'"(?:tool_call_id|tool_result|function_call_output|f
 
 
 class CacheKeys:
-    """`calls` is the list in which the trial records its calls."""
+    """Gives each of a trial's requests its key. `calls` is the list in which the trial records its calls."""
 
     def __init__(self, workload: Workload, job: Job, trial: Supervisor, calls: list[Call]) -> None:
         self.prompts: list[Prompt] = []
@@ -36,21 +36,32 @@ class CacheKeys:
         self._texts = TextPool()
         self._started = time.time()
         self._lock = threading.RLock()
-        self._occurrences: Counter[bytes] = Counter()
+        self._occurrences: defaultdict[bytes, int] = defaultdict(int)
         self._so_far: bytes | None = b""
         """Stands for the keys until now. None after a call with no key, whose answer is this trial's alone."""
         self._readings: dict[bytes, tuple[str, list[str]]] = {}
         """By key, the role and the readings of the clock that were left out."""
         self._results: dict[int, str] = {}
         self._has_unseen_tools = False
-        self._answers = job.answers
 
     def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
+        key, prompt = self._key(request, model, scoring=scoring)
+        if self._job.answers is None:
+            return key
+        # A sample is run again for free, so the run ends at the first request that has no stored answer.
+        with self._lock:
+            key = self._job.answers(prompt) if prompt else None
+        if key is None:
+            self._trial.judge(_OUT_OF_ANSWERS)
+        return key
+
+    def _key(self, request: Request, model: Model | None, *, scoring: bool) -> tuple[bytes | None, Prompt | None]:
+        """The request's key if calls are cached, and its record if it is watched."""
         workload, job = self._workload, self._job
         watched = job.watched and not self._trial.agent_done and len(self.prompts) < _PROMPTS_WATCHED
         if not (workload.cache or watched) or (written := request.fingerprint()) is None:
             self._so_far = None
-            return self._from_sample(None) if self._answers else None
+            return None, None
         role = HARNESS if scoring else current_role() or DEFAULT_ROLE
         steady, readings = workload.volatile.leave_out(written), list[str]()
         if role not in workload.roles_that_echo:
@@ -58,16 +69,16 @@ class CacheKeys:
         facts = steady
         if steady != written:  # A pattern for dates may match part of a model's name too.
             facts += f" {request.model} {request.endpoint}".encode()
+        if request.digested:
+            facts = hashlib.sha256(facts).digest()
+        if model is not None and model.label in workload.twins:
+            facts += workload.twins[model.label].encode()
         side = job.purpose if job.purpose in ("reference", "selector") else "scorer" if scoring else "agent"
         place = f"{side} {job.datapoint.id} {job.repeat} ".encode()
-        digest = hashlib.sha256(place)
-        digest.update(hashlib.sha256(facts).digest() if request.digested else facts)
-        if model is not None:
-            digest.update(workload.twins.get(model.label, "").encode())
-        key, prompt = digest.digest(), None
+        key, prompt = hashlib.sha256(place + facts).digest(), None
         with self._lock:
             self._occurrences[key] += 1
-            key += self._occurrences[key].to_bytes(4) + (key_variable(model) if model else "").encode()
+            key += self._occurrences[key].to_bytes(4) + (key_variable(model).encode() if model else b"")
             if readings:
                 key += clock.KEY_ENDING
                 self._readings[key] = role, readings
@@ -87,9 +98,7 @@ class CacheKeys:
                 )
                 self.prompts.append(prompt)
                 self._so_far = hashlib.sha256(self._so_far + key).digest()
-        if self._answers:
-            return self._from_sample(prompt)
-        return key if workload.cache else None
+        return (key if workload.cache else None), prompt
 
     def may_cache(self, key: bytes, answer: Answer) -> bool:
         """An answer that repeats the time that its key left out would be wrong for any other trial."""
@@ -101,14 +110,6 @@ class CacheKeys:
             # For the whole role, as sharing only the answers that omit the time would favour those.
             self._workload.roles_that_echo.add(role)
         return role not in self._workload.roles_that_echo
-
-    def _from_sample(self, prompt: Prompt | None) -> bytes | None:
-        """A sample is run again for free, so the run ends at the first request that has no stored answer."""
-        with self._lock:
-            key = self._answers(prompt) if prompt and self._answers else None
-        if key is None:
-            self._trial.judge(_OUT_OF_ANSWERS)
-        return key
 
     def _is_data(self, text: str) -> bool:
         """Whether it comes from what every trial on the datapoint gets: the input, or a replayed tool's result."""

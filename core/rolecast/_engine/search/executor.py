@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.listener import Listener
 from rolecast._engine.calls.pricing import PriceBook
-from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, joined
+from rolecast._engine.calls.prompt_text import Blocks, SentPrompt
 from rolecast._engine.calls.routing import twins_by_key
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain import dialogue
@@ -52,17 +52,17 @@ class Prompt(NamedTuple):
     @property
     def request(self) -> bytes:
         """As its key has it."""
-        return joined(self.request_blocks)
+        return b"".join(self.request_blocks)
 
     @property
     def written(self) -> bytes:
         """With its volatile text."""
-        return joined(self.written_blocks)
+        return b"".join(self.written_blocks)
 
     @property
     def setup(self) -> str:
         """Its tools and system prompt."""
-        return joined(self.setup_blocks).decode()
+        return b"".join(self.setup_blocks).decode()
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Report:
     """By model, where the calls went that weren't swapped."""
     unmarked: Sequence[tuple[Instructions, Call]] = ()
     sent: Sequence[tuple[SentPrompt, Blocks]] = ()
-    """Each answered call of the agent, with its text taken out."""
+    """Each answered call of the agent, with the blocks of its text if that was long and so taken out."""
     callers: Sequence[Caller] = ()
     reworded: Sequence[str] = ()
     """The tools that wrote, if the trial lost only for how it worded their arguments."""

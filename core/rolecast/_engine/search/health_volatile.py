@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rolecast._engine.calls.prompt_text import Blocks, joined
+from rolecast._engine.calls.prompt_text import Blocks
 from rolecast._engine.calls.redaction import redact, short_line
 from rolecast._engine.calls.volatile import texts_in
 from rolecast._engine.domain.records import Trial
@@ -104,7 +104,7 @@ class VolatileText(Rule):
                 self._seen[key] = (request, sent)
             return None
         earlier, sent_then = self._seen[key]
-        return None if hash(earlier) in sent or hash(request) in sent_then else joined(earlier)
+        return None if hash(earlier) in sent or hash(request) in sent_then else b"".join(earlier)
 
 
 def describe(role: str, before: str, after: str) -> str:

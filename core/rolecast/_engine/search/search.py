@@ -101,7 +101,7 @@ class Search:
             self.trials = Trials(self._executor, self.study, self._extensions)
             self._outlays = Outlays(self.study.outcome.dearest_charge)
             self._read_stored_trials()
-            trials_left = (settings.limits.trials or math.inf) - self.schedule.done.trials
+            trials_left = (settings.limits.trials or math.inf) - self.schedule.trials
             self.dispatcher = Dispatcher(
                 self.trials.run,
                 self._collect,
@@ -199,7 +199,7 @@ class Search:
         if winner is None or dispatcher.halted:
             return reason
         if settings.baseline and reason == "finished":
-            paired = (schedule.work(BASELINE, at) for at in range(schedule.searched) if schedule.done.has(winner, at))
+            paired = (schedule.work(BASELINE, at) for at in range(schedule.searched) if schedule.has(winner, at))
             await dispatcher.run(Listed(_BASELINE_STAGE, paired, selecting.reserve(running=0)))
         pair = (winner, BASELINE) if settings.baseline else (winner,)
         held = range(schedule.searched, len(schedule.datapoints))
@@ -284,7 +284,7 @@ class Search:
         return chooser
 
     def _selectors_goal(self) -> Goal:
-        goal, baseline = self.settings.goal, self.schedule.done.totals.get(BASELINE)
+        goal, baseline = self.settings.goal, self.schedule.totals.get(BASELINE)
         if goal.max_loss is None:
             return goal
         if baseline is None or not baseline.scored:
@@ -304,7 +304,7 @@ class Search:
                 self._add(row.combo, positions[row.datapoint], row)
 
     def _add(self, combo: Combo, position: int, trial: Trial | TrialRow) -> None:
-        observation = self.schedule.done.add(combo, position, trial)
+        observation = self.schedule.add(combo, position, trial)
         if observation and position < self.schedule.searched and (combo != BASELINE or self._tells_baseline):
             (self.chooser.tell if self.chooser else self._untold.append)(observation)
 
@@ -326,12 +326,10 @@ class Search:
     def _status(self, stage: str) -> Status:
         leader = None
         if self.chooser and (combo := self.chooser.leader) is not None:
-            named, totals = self.chooser.name(combo), self.schedule.done.totals[combo]
+            named, totals = self.chooser.name(combo), self.schedule.totals[combo]
             leader = f"{in_brief(named)} ({totals.mean_score:.3g} on {totals.scored})"
         nominal, running = self.study.outcome.nominal_prices, self.dispatcher.running
-        return Status(
-            stage, self.schedule.done.trials, running, self.broker.spent, self.settings.budget, nominal, leader
-        )
+        return Status(stage, self.schedule.trials, running, self.broker.spent, self.settings.budget, nominal, leader)
 
     def _describe_workload(self, search_span: Any) -> Workload:
         settings = self.settings

@@ -17,6 +17,8 @@ _HOLDOUT_MARGIN = 1.15
 
 
 class Listed:
+    """A stage whose work is known beforehand."""
+
     def __init__(self, name: str, batches: Iterable[Sequence[Work]], reserve: Reserve | None = None) -> None:
         self.name = name
         self._batches = filter(None, batches)
@@ -30,7 +32,10 @@ class Listed:
 
 
 class Selecting:
-    """The baseline keeps pace with the furthest combo, so the two can be compared whenever the search ends."""
+    """The stage that follows the selector.
+
+    The baseline keeps pace with the furthest combo, so the two can be compared whenever the search ends.
+    """
 
     name = "searching"
 
@@ -38,7 +43,7 @@ class Selecting:
         self._schedule, self._chooser, self._settings, self._spending = schedule, chooser, settings, spending
         self._baseline_next = 0
         searched = (1 << schedule.searched) - 1
-        seen = (totals.seen & searched for combo, totals in schedule.done.totals.items() if combo != BASELINE)
+        seen = (totals.seen & searched for combo, totals in schedule.totals.items() if combo != BASELINE)
         self._furthest = max(seen, default=0).bit_length()
 
     async def more(self) -> Sequence[Work]:
@@ -62,7 +67,7 @@ class Selecting:
         held = len(schedule.datapoints) - schedule.searched
         if not held:
             return Reserve()
-        totals = schedule.done.totals
+        totals = schedule.totals
         if not running and not any(total.scored for combo, total in totals.items() if combo != BASELINE):
             return Reserve()  # There is no winner to measure yet.
         leader = totals.get(self._chooser.leader) if self._chooser.leader is not None else None
@@ -79,7 +84,7 @@ class Selecting:
             return False
         if settings.budget is None or not self._baseline_next:
             return True
-        totals = schedule.done.totals.get(BASELINE)
+        totals = schedule.totals.get(BASELINE)
         if totals is None:
             return False
         in_flight = max(self._baseline_next - totals.datapoints, 0)

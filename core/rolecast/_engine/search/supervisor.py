@@ -8,14 +8,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, TextPool
+from rolecast._engine.calls.prompt_text import LONG_PREFIX, Blocks, SentPrompt, TextPool
 from rolecast._engine.calls.run import Meter, Run, Supervisor
 from rolecast._engine.calls.scope import POOL_JOB
 from rolecast._engine.calls.tool_log import TrialTools
@@ -37,6 +35,8 @@ class TrialOver(BaseException):
 
 
 class TrialSupervisor(Supervisor, Meter):
+    """Records one trial's calls, holds it to its limits, and keeps its verdict."""
+
     is_trial = True
 
     def __init__(self, workload: Workload, job: Job, broker: Broker, stop: Callable[[], None]) -> None:
@@ -86,16 +86,15 @@ class TrialSupervisor(Supervisor, Meter):
         return self.verdict is not None and self.verdict.cause != "rejected"
 
     def clock(self) -> float:
-        with self._lock:  # It always moves on, so that calls keep their order.
-            self._clock = max(time.monotonic() - self._held_up, math.nextafter(self._clock, math.inf))
+        with self._lock:
+            now = time.monotonic() - self._held_up
+            # It always moves on, so that calls keep their order.
+            self._clock = now if now > self._clock else math.nextafter(self._clock, math.inf)
             return self._clock
 
     def held_up(self, seconds: float) -> None:
         """Hear that the trial was ready to run while other work had the event loop."""
         self._held_up += seconds
-
-    def finished(self, *, scoring: bool = False) -> bool:
-        return (self.ended if scoring else self.agent_done) and self.verdict is None
 
     def waited(self) -> float:
         return self._waited + (self.clock() - self._waiting_since if self._waiters else 0.0)
@@ -130,7 +129,7 @@ class TrialSupervisor(Supervisor, Meter):
             self._refuse("The trial that made this call has ended.")
 
     def cache_key(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
-        if model is None and not scoring:
+        if model is None and not scoring and self.own_endpoints.get(request.model) != request.endpoint:
             self.own_endpoints = with_endpoints(self.own_endpoints, {request.model: request.endpoint})
         return self.keys.of(request, model, scoring=scoring)
 
@@ -141,14 +140,17 @@ class TrialSupervisor(Supervisor, Meter):
         return self.calls
 
     def read_call(self, call: Call, prompt: Callable[[], Prompt | None], reply: Callable[[], Message] | None) -> Call:
-        with suppress(Exception):  # A message that can't be read mustn't cost the agent its answer.
+        try:
             if asked := prompt():
                 said = reply() if reply else Message("assistant")
                 if (read := self._workload.call_reader) and reply and not call.escalation:
                     earlier = [each for each in self.calls if each.role == call.role and not each.scoring]
-                    call = replace(call, reading=read(asked, said, earlier))
+                    # Nobody else has seen this record yet, so it needn't be copied.
+                    object.__setattr__(call, "reading", read(asked, said, earlier))
                 if self._workload.excerpts:
                     self.excerpts.hear(call, asked.messages, said)
+        except Exception:  # A message that can't be read mustn't cost the agent its answer.
+            return call
         return call
 
     def record(self, call: Call, timing: Timing | None) -> None:
@@ -166,8 +168,11 @@ class TrialSupervisor(Supervisor, Meter):
             self._over_dollars()
 
     def prompted(self, prompt: SentPrompt) -> None:
-        blocks = self._texts.keep(prompt.text, whole=not self._texts.is_full)
-        self.sent.append((prompt._replace(text=b""), blocks))
+        if len(prompt.text) <= LONG_PREFIX:
+            self.sent.append((prompt, ()))
+        else:
+            blocks = self._texts.keep(prompt.text, whole=not self._texts.is_full)
+            self.sent.append((prompt._replace(text=b""), blocks))
 
     def unseen(self, call: UnseenCall) -> None:
         self._unseen.append(call)

@@ -178,7 +178,7 @@ def test_a_long_conversation_is_held_once():
     for turn in range(40):
         text += prose(turn, 500).encode()
         blocks = pool.keep(text)
-        assert prompt_text.joined(blocks) == text
+        assert b"".join(blocks) == text
         held |= {id(block): block for block in blocks}
     assert sum(map(len, held.values())) < 2 * len(text)
 

@@ -25,13 +25,13 @@ class _Break(NamedTuple):
 
 
 class Breaks:
-    """It compares a role's first few prompts, each with the one before it in its run or on another datapoint."""
+    """Compares a role's first few prompts, each with the one before it in its run or on another datapoint."""
 
     def __init__(self) -> None:
         self._found: defaultdict[str, list[_Break | None]] = defaultdict(list)
         self._openings: dict[tuple[str, str], tuple[int, SentPrompt]] = {}
 
-    def hear(self, position: int, prompts: Sequence[SentPrompt]) -> None:
+    def add(self, position: int, prompts: Sequence[SentPrompt]) -> None:
         latest: dict[tuple[str, str], SentPrompt] = {}
         for prompt in prompts:
             if len(prompt.text) < LONG_PREFIX or len(found := self._found[prompt.call.role]) >= _COMPARISONS:

@@ -47,7 +47,7 @@ class Lookup:
 
     def shared(self) -> tuple[float, float]:
         """The tokens that production would have sent before: our estimate, and the most that they could be."""
-        length = self.prompt.length
+        length = self.prompt.full_length
         shared = max(self.own.length, self.prompt.warm_length(self.position, continued=self.cache.continued))
         rest = (length - shared) * min(self.tokens / length, _TOKENS_PER_BYTE)
         if (before := self.own.whole_call) and shared == self.own.length:

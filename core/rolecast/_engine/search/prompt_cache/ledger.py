@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rolecast._engine.calls.pricing import Rates
-from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, joined
+from rolecast._engine.calls.prompt_text import Blocks, SentPrompt, full_length
 from rolecast._engine.domain.records import Call, Trial, Usage
 from rolecast._engine.search.dispatch import Work
 from rolecast._engine.search.executor import Report
@@ -74,8 +74,8 @@ class PromptLedger(Extension):
         return self._breaks.notes()
 
     def _enter(self, sent: Sequence[tuple[SentPrompt, Blocks]], position: int) -> list[_Entry]:
-        prompts = [prompt._replace(text=joined(blocks)) for prompt, blocks in sent]
-        self._breaks.hear(position, prompts)
+        prompts = [prompt._replace(text=b"".join(blocks)) if blocks else prompt for prompt, blocks in sent]
+        self._breaks.add(position, prompts)
         entries = []
         for at, prompt in enumerate(prompts):
             call, own = prompt.call, _own_prefix(prompt, prompts[max(at - _LOOK_BACK, 0) : at])
@@ -119,16 +119,13 @@ class PromptLedger(Extension):
 
 def _own_prefix(prompt: SentPrompt, earlier: Sequence[SentPrompt]) -> OwnPrefix:
     """Calls that run side by side don't fill the cache for each other."""
-    own, text = OwnPrefix(), prompt.text
+    text, longest, whole_call = prompt.text, 0, None
     for other in reversed(earlier):
-        if (
-            other.target == prompt.target
-            and other.ended <= prompt.started
-            and other.text.startswith(text[: own.length + 1])
-        ):
-            length = common_length(other.text, text)
-            own = OwnPrefix(length, other.call.usage if length == len(other.text) else None)
-    return own
+        came_before = other.target == prompt.target and other.ended <= prompt.started
+        if came_before and other.text.startswith(text[: longest + 1]):
+            longest = common_length(other.text, text)
+            whole_call = other.call.usage if longest == len(other.text) else None
+    return OwnPrefix(full_length(text[:longest]), whole_call)
 
 
 def _usage(entry: _Entry) -> Usage:

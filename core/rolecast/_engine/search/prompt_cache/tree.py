@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rolecast._engine.calls.prompt_text import full_length
+
 
 def common_length(one: bytes, other: bytes) -> int:
     """Of the prefix that they share."""
@@ -20,6 +22,8 @@ class Prefix:
     text: bytes = b""
     """What it adds to its parent."""
     length: int = 0
+    full_length: int = 0
+    """With digests counted as the text that they stand for."""
     first: tuple[int, int] | None = None
     """The datapoint that found it cold: of all that sent it, the fewest cached tokens read and that one's position."""
     is_shared: bool = False
@@ -33,7 +37,7 @@ class Prefix:
             child = node.children.get(text[node.length])
             if child is None:
                 rest = text[node.length :]
-                node.children[rest[0]] = child = Prefix(node, rest, len(text))
+                node.children[rest[0]] = child = Prefix(node, rest, len(text), node.full_length + full_length(rest))
                 return child, len(rest)
             if not text.startswith(child.text, node.length):
                 child = node._split(child, common_length(child.text, text[node.length : child.length]))
@@ -57,7 +61,7 @@ class Prefix:
             if node.is_shared and node.first and (continued or node.first[1] != position):
                 break
             node = node.parent
-        return node.length
+        return node.full_length
 
     def prune(self) -> int:
         """Forget what only one datapoint sent. Returns the bytes that are left."""
@@ -70,7 +74,9 @@ class Prefix:
         return size
 
     def _split(self, child: Prefix, at: int) -> Prefix:
-        fork = Prefix(self, child.text[:at], self.length + at, child.first, child.is_shared, {child.text[at]: child})
+        text = child.text[:at]
+        fork = Prefix(self, text, self.length + at, self.full_length + full_length(text), child.first, child.is_shared)
+        fork.children[child.text[at]] = child
         child.parent, child.text = fork, child.text[at:]
         self.children[fork.text[0]] = fork
         return fork
