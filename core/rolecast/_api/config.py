@@ -89,8 +89,9 @@ def read_config(start: str | os.PathLike[str] | None = None) -> tuple[Path, dict
 
 def read_setting(key: str, value: Any, folder: Path, file: Path | None = None) -> Any:
     """One setting as a Python object. Its paths and references are relative to `folder`, and errors name `file`."""
+    setting = SETTINGS[key]
     try:
-        return SETTINGS[key].check(key, validate(SETTINGS[key].written, value, key, context=folder))
+        return setting.check(key, setting.read(validate(setting.written, value, key), folder))
     except UsageError as error:
         if file is None:
             raise

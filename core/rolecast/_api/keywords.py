@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue, StrictBool, StrictStr, WrapValidator
+from pydantic import AfterValidator, JsonValue, StrictBool, StrictStr
 
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain.composite import TO
@@ -59,7 +59,8 @@ class Setting:
 
     Args:
         flags: Its flags, each of which yields what the config file would hold.
-        written: The pydantic type that turns what the config file holds into the keyword's value.
+        written: The pydantic type of what the config file holds.
+        read: Makes the keyword's value of that, given the folder that paths are relative to.
         check: Called with the setting's name and the keyword's value, and returns what the search is given.
         default: The keyword's value if nothing gives one.
         example: A value in TOML, to offer when the setting is missing.
@@ -70,12 +71,13 @@ class Setting:
         self,
         *flags: Flag,
         written: Any = Any,
+        read: Callable[[Any, Path], Any] = lambda value, folder: value,
         check: Callable[[str, Any], Any] = lambda name, value: value,
         default: Any = None,
         example: str = "",
         merges: bool = False,
     ) -> None:
-        self.flags, self.written, self.check = flags, written, check
+        self.flags, self.written, self.read, self.check = flags, written, read, check
         self.default, self.example, self.merges = default, example, merges
 
 
@@ -135,9 +137,16 @@ def _store(name: str, value: object) -> object:
 # Readers of what the config file holds.
 
 
-def _then(convert: Callable[[Any, Path], Any]) -> AfterValidator:
-    """Turns a checked value into its object, given the folder that paths are relative to."""
-    return AfterValidator(lambda value, info: convert(value, info.context))
+def _path(text: str, folder: Path) -> Path:
+    return folder / Path(text).expanduser()
+
+
+def _store_folder(value: str | bool, folder: Path) -> Path | None:
+    return _path(value, folder) if isinstance(value, str) else None
+
+
+def _lifted(value: object, folder: Path) -> object:
+    return math.inf if value is False else value
 
 
 def _check_options(key: str, table: dict[str, Any], known: list[str]) -> None:
@@ -183,7 +192,7 @@ def _command(value: Any, folder: Path) -> Any:
     _check_options("command", options, list(inspect.signature(build).parameters))
     if "env" in options:
         options["env"] = _false_as_none(validate(_Table, options["env"], "env"))
-    return build(**{**options, "cwd": validate(_Path, options.get("cwd", "."), "cwd", context=folder)})
+    return build(**{**options, "cwd": _path(validate(_Text, options.get("cwd", "."), "cwd"), folder)})
 
 
 def _models(value: Any, folder: Path) -> Any:
@@ -203,11 +212,13 @@ def _names_a_model(value: object) -> bool:
     return ":" in str(value) or TO in str(value) or value == AS_WRITTEN.name
 
 
-def _contender(value: Any, folder: Path) -> Any:
-    """A table of role to model, a combo file, or `module:name` of an object such as a cascade."""
-    if isinstance(value, str):
-        return folder / Path(value).expanduser() if value.lower().endswith(COMBO_FILE) else import_object(value, folder)
-    return {role: _candidate(model, folder) for role, model in value.items()}
+def _contenders(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def read(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {role: _candidate(model, folder) for role, model in value.items()}
+        return _path(value, folder) if value.lower().endswith(COMBO_FILE) else import_object(value, folder)
+
+    return {name: read(value) for name, value in table.items()}
 
 
 def _conversation(value: bool | dict[str, Any], folder: Path) -> Conversation | bool:
@@ -223,7 +234,7 @@ def _conversation(value: bool | dict[str, Any], folder: Path) -> Conversation | 
 
 
 def _priors(names: str | list[str], folder: Path) -> list[str | Path]:
-    return [folder / Path(name).expanduser() if names_a_recording(name) else name for name in as_list(names)]
+    return [_path(name, folder) if names_a_recording(name) else name for name in as_list(names)]
 
 
 def _tools(value: str | dict[str, Any], folder: Path) -> ToolModes:
@@ -237,7 +248,7 @@ def _tools(value: str | dict[str, Any], folder: Path) -> ToolModes:
     return ToolModes.given(table)
 
 
-def _roles(table: dict[str, Any]) -> RolePatterns:
+def _roles(table: dict[str, Any], folder: Path) -> RolePatterns:
     for name, pattern in table.items():
         if name in SETTINGS and not isinstance(pattern, (str, dict)):
             raise _misplaced(name, "role", "roles")
@@ -258,11 +269,11 @@ def _plugin(kind: str, value: Any, folder: Path) -> Any:
     found = import_object(name, folder) if ":" in name else load_plugin(kind, name)
     try:
         return found(**options) if options or isinstance(found, type) else found
-    except TypeError as error:
-        raise UsageError(f"{name} can't be built with these options: {error}.") from None
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} can't be built with these options: {str(error).rstrip('.')}.") from None
 
 
-def _build(kind: type[Goal | Limits], table: dict[str, Any]) -> Goal | Limits:
+def _build(kind: type[Goal | Limits], table: dict[str, Any], folder: Path) -> Goal | Limits:
     """The class checks the values."""
     _check_options(kind.__name__.lower(), table, [field.name for field in dataclasses.fields(kind)])
     return kind(**_false_as_none(table))
@@ -271,19 +282,10 @@ def _build(kind: type[Goal | Limits], table: dict[str, Any]) -> Goal | Limits:
 _Table = dict[Any, Any]
 _Text = Annotated[StrictStr, expecting("text in quotes")]
 _Texts = StrictStr | list[StrictStr]
-_Path = Annotated[_Text, _then(lambda text, folder: folder / Path(text).expanduser())]
-_Liftable = Annotated[Any, BeforeValidator(lambda value: math.inf if value is False else value)]
-_Columns = Annotated[_Texts, expecting("a column's name or a list of names")]
-_Models = Annotated[StrictStr | list[Any] | _Table, expecting("a list of models, or a table of them by role")]
-_Tools = Annotated[StrictStr | _Table, expecting('"skip", "replay", "live" or a table of them by tool')]
 _AgentOption = Annotated[
-    StrictStr | dict[str, JsonValue],
-    expecting("a table, with any dates in quotes, or 'module:name'"),
-    _then(_agent_option),
+    StrictStr | dict[str, JsonValue], expecting("a table, with any dates in quotes, or 'module:name'")
 ]
-_Contender = Annotated[
-    StrictStr | _Table, expecting("a table of role to model, a file, or 'module:name'"), _then(_contender)
-]
+_A_COLUMN = expecting("a column's name or a list of names")
 _SCORERS = "exact, contains, token_f1, numeric, multiple_choice, json_fields, tool_calls, or your own as FILE:NAME"
 
 
@@ -291,30 +293,31 @@ _SCORERS = "exact, contains, token_f1, numeric, multiple_choice, json_fields, to
 
 _AGENT = {
     "target": Setting(
-        Flag("--target FILE:NAME", "the agent, if it has moved"),
-        written=Annotated[_Text, _then(_target)],
-        example='"app.py:graph"',
+        Flag("--target FILE:NAME", "the agent, if it has moved"), written=_Text, read=_target, example='"app.py:graph"'
     ),
-    "command": Setting(
-        Flag("--command COMMAND", "a program as the agent: 'my-agent {input}'"), written=Annotated[Any, _then(_command)]
-    ),
+    "command": Setting(Flag("--command COMMAND", "a program as the agent: 'my-agent {input}'"), read=_command),
     "context": Setting(
-        Flag("--context NAME=VALUE", "a field of the agent's context", repeats=True), written=_AgentOption, merges=True
+        Flag("--context NAME=VALUE", "a field of the agent's context", repeats=True),
+        written=_AgentOption,
+        read=_agent_option,
+        merges=True,
     ),
     "configurable": Setting(
         Flag("--configurable NAME=VALUE", "a value for a graph's config", repeats=True),
         written=_AgentOption,
+        read=_agent_option,
         merges=True,
     ),
 }
 _COLUMNS = {
     "input": Setting(
-        Flag("--input COLUMN", "the input's column, or a '{a} {b}' template", repeats=True), written=_Columns
+        Flag("--input COLUMN", "the input's column, or a '{a} {b}' template", repeats=True),
+        written=Annotated[_Texts, _A_COLUMN],
     ),
     "expected": Setting(
         Flag("--expected COLUMN", "the expected answer's column", repeats=True),
         Flag("--no-labels", "score agreement with the agent as written", const=False),
-        written=Annotated[_Columns, WrapValidator(lambda value, check: value if value is False else check(value))],
+        written=Annotated[_Texts | Literal[False], _A_COLUMN],
     ),
 }
 
@@ -324,7 +327,8 @@ class _Question(TypedDict, total=False):
         Any,
         Setting(
             Flag("--dataset FILE", "examples, as CSV, TSV, JSON, JSONL, Excel or Parquet"),
-            written=_Path,
+            written=_Text,
+            read=_path,
             example='"evals.csv"',
         ),
     ]
@@ -332,7 +336,8 @@ class _Question(TypedDict, total=False):
         Sequence[Any] | Mapping[Any, Any],
         Setting(
             Flag("--model [ROLE=]NAME", "a candidate or 'as written'; '(ROLE,ROLE)=NAME' shares one", repeats=True),
-            written=Annotated[_Models, _then(_models)],
+            written=Annotated[StrictStr | list[Any] | _Table, expecting("a list of models, or a table by role")],
+            read=_models,
             example='["openai:gpt-5-mini", "anthropic:claude-haiku-4-5"]',
         ),
     ]
@@ -340,7 +345,8 @@ class _Question(TypedDict, total=False):
         GivenPatterns | None,
         Setting(
             Flag("--role NAME=PATTERN", "names the calls whose system prompt matches", repeats=True),
-            written=Annotated[_Table, AfterValidator(_roles)],
+            written=_Table,
+            read=_roles,
             merges=True,
         ),
     ]
@@ -350,7 +356,7 @@ class _Question(TypedDict, total=False):
             Flag("--score NAME", _SCORERS),
             Flag("--judge MODEL", "score with this model as the judge", "model"),
             Flag("--rubric TEXT", "what the judge looks for", "rubric"),
-            written=Annotated[Any, _then(find_scorer)],
+            read=find_scorer,
             example='"exact"  # or contains, token_f1, numeric, multiple_choice, json_fields, "scoring.py:score"',
         ),
     ]
@@ -358,7 +364,8 @@ class _Question(TypedDict, total=False):
         Mapping[str, Any] | None,
         Setting(
             Flag("--contender [NAME=]COMBO", "also try a combo file, ROLE=MODEL,... or FILE:NAME", repeats=True),
-            written=dict[Any, _Contender],
+            written=dict[Any, Annotated[StrictStr | _Table, expecting("a table by role, a file, or 'module:name'")]],
+            read=_contenders,
             default={},
         ),
     ]
@@ -377,7 +384,8 @@ class _Goal(TypedDict, total=False):
             Flag("--max-cost DOLLARS|none", "the most that it may cost", "max_cost"),
             Flag("--max-latency SECONDS|none", "the longest that it may take", "max_latency"),
             Flag("--failure-score X", "a failed trial's score", "failure_score"),
-            written=Annotated[_Table, AfterValidator(lambda table: _build(Goal, table))],
+            written=_Table,
+            read=partial(_build, Goal),
             check=partial(_instance_of, Goal),
             default=Goal(),
             merges=True,
@@ -393,7 +401,8 @@ class _Conversations(TypedDict, total=False):
             Flag("--user MODEL", "plays a user whose goal is the input", "user"),
             Flag("--max-turns N", f"the most that this user says (default: {Conversation.max_turns})", "max_turns"),
             Flag("--on-interrupt ANSWER", "for whenever the agent stops to ask", "on_interrupt"),
-            written=Annotated[StrictBool | _Table, expecting("true or a table"), _then(_conversation)],
+            written=Annotated[StrictBool | _Table, expecting("true or a table")],
+            read=_conversation,
             merges=True,
         ),
     ]
@@ -403,9 +412,7 @@ class _Search(TypedDict, total=False):
     selector: Annotated[
         str | Selector,
         Setting(
-            Flag("--selector NAME", "what picks the next trial"),
-            written=Annotated[Any, _then(partial(_plugin, "selector"))],
-            default="auto",
+            Flag("--selector NAME", "what picks the next trial"), read=partial(_plugin, "selector"), default="auto"
         ),
     ]
     prior: Annotated[
@@ -413,7 +420,8 @@ class _Search(TypedDict, total=False):
         Setting(
             Flag("--prior STUDY", "an earlier study or a recording to start from", repeats=True),
             Flag("--no-prior", "start from nothing", const=[]),
-            written=Annotated[_Texts, expecting("a list of studies' names or recordings' paths"), _then(_priors)],
+            written=Annotated[_Texts, expecting("a list of studies' names or recordings' paths")],
+            read=_priors,
         ),
     ]
     seed: Annotated[
@@ -423,8 +431,7 @@ class _Search(TypedDict, total=False):
         int, Setting(Flag("--repeats N", "trials of each combo on each datapoint"), check=check_count, default=1)
     ]
     holdout: Annotated[
-        float,
-        Setting(Flag("--holdout SHARE", "datapoints kept back to measure the winner"), check=_holdout, default=0),
+        float, Setting(Flag("--holdout SHARE", "datapoints kept back to measure the winner"), check=_holdout, default=0)
     ]
 
 
@@ -433,7 +440,7 @@ class _Money(TypedDict, total=False):
         float | None,
         Setting(
             Flag("--budget DOLLARS|none", "the most that may be spent in all"),
-            written=_Liftable,
+            read=_lifted,
             check=_budget,
             default=5,
             example="5.00",
@@ -456,7 +463,8 @@ class _Money(TypedDict, total=False):
             Flag("--trial-seconds SECONDS|none", "fail a trial past this time", "seconds"),
             Flag("--trial-calls N|none", "fail a trial past this many calls", "calls"),
             Flag("--trial-dollars DOLLARS|none", "fail a trial past this cost", "dollars"),
-            written=Annotated[_Table, AfterValidator(lambda table: _build(Limits, table))],
+            written=_Table,
+            read=partial(_build, Limits),
             check=partial(_instance_of, Limits),
             default=Limits(),
             merges=True,
@@ -469,15 +477,14 @@ class _Running(TypedDict, total=False):
     executor: Annotated[
         str | Executor | None,
         Setting(
-            Flag("--executor NAME", "what runs the trials, if not this process"),
-            written=Annotated[Any, _then(partial(_plugin, "executor"))],
+            Flag("--executor NAME", "what runs the trials, if not this process"), read=partial(_plugin, "executor")
         ),
     ]
     progress: Annotated[bool | None, Setting(Flag("--progress", "show progress on standard error"), written=StrictBool)]
     cache: Annotated[bool, Setting(Flag("--cache", "reuse stored calls"), check=_switch, default=True)]
     cache_days: Annotated[
         float,
-        Setting(Flag("--cache-days DAYS|none", "how long calls are reused"), written=_Liftable, check=_days, default=7),
+        Setting(Flag("--cache-days DAYS|none", "how long calls are reused"), read=_lifted, check=_days, default=7),
     ]
     excerpts: Annotated[
         bool, Setting(Flag("--excerpts", "keep each call's text in brief"), check=_switch, default=True)
@@ -486,7 +493,8 @@ class _Running(TypedDict, total=False):
         str | Mapping[str, str | Callable[..., Any]] | None,
         Setting(
             Flag("--tool [NAME=]MODE", "skip, replay, live or a stand-in's FILE:NAME", repeats=True),
-            written=Annotated[_Tools, _then(_tools)],
+            written=Annotated[StrictStr | _Table, expecting('"skip", "replay", "live" or a table of them by tool')],
+            read=_tools,
             check=lambda name, value: ToolModes.given(value),
         ),
     ]
@@ -506,7 +514,8 @@ class _Running(TypedDict, total=False):
         Setting(
             Flag("--store FOLDER", "where studies are kept"),
             Flag("--no-store", "keep nothing", const=False),
-            written=Annotated[_Path, WrapValidator(lambda value, check: None if value is False else check(value))],
+            written=Annotated[StrictStr | Literal[False], expecting("a folder's path in quotes, or false")],
+            read=_store_folder,
             check=_store,
             default=".rolecast",
         ),

@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
-from rolecast._cli.output import Exit, Output, with_flags
+from rolecast._cli.output import Exit, Output, exit_for, with_flags
 from rolecast._cli.parser import parse
-from rolecast._util.errors import RolecastError, RolecastWarning
+from rolecast._util.errors import RolecastWarning
 
 
 def main() -> NoReturn:
@@ -34,12 +34,9 @@ def execute(arguments: Sequence[str], stdout: TextIO) -> int:
             code: Exit = getattr(importlib.import_module(f"{__name__}.{module}"), function)(options, output)
         except BrokenPipeError:
             return Exit.BROKEN_PIPE
-        except (RolecastError, OSError, KeyboardInterrupt) as error:
-            if "--traceback" in arguments:
+        except (Exception, KeyboardInterrupt) as error:
+            if "--traceback" in arguments or exit_for(error) is Exit.UNEXPECTED:
                 traceback.print_exc()
-            return output.fail(error)
-        except Exception as error:
-            traceback.print_exc()
             return output.fail(error)
     return code
 

@@ -65,7 +65,7 @@ class Output:
         print(printable(text), file=sys.stderr, flush=True)
 
     def fail(self, error: BaseException) -> Exit:
-        code, message = _exit_for(error), with_flags(str(error))
+        code, message = exit_for(error), with_flags(str(error))
         if code in (Exit.UNEXPECTED, Exit.INTERRUPTED):
             message = redact(f"{type(error).__name__}: {error}") if code is Exit.UNEXPECTED else "Interrupted."
         self.say(f"error: {message}")
@@ -110,7 +110,7 @@ def with_flags(message: str) -> str:
     return f"{message}\nOn the command line: {flags}" if flags else message
 
 
-def _exit_for(error: BaseException) -> Exit:
+def exit_for(error: BaseException) -> Exit:
     for kinds, code in (
         (KeyboardInterrupt, Exit.INTERRUPTED),
         (StoreError, Exit.STORE),

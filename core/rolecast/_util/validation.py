@@ -39,10 +39,10 @@ class Table(BaseModel):
         check_keys(data, cls.model_fields)
 
 
-def validate(kind: Any, data: object, name: str = "", *, context: Any = None) -> Any:
+def validate(kind: Any, data: object, name: str = "") -> Any:
     """`data` as a `kind`. `name` is what errors call it. A validator's own `UsageError` passes unchanged."""
     try:
-        return TypeAdapter(kind).validate_python(data, context=context)
+        return TypeAdapter(kind).validate_python(data)
     except ValidationError as error:
         first = error.errors()[0]  # Not the error's own text, which quotes the data.
     details = first.get("ctx", {})

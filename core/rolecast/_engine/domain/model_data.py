@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any
-
-from pydantic import Field, StrictStr
 
 from rolecast._engine.domain.composite import Composite
 from rolecast._engine.domain.models import Model, Price
 from rolecast._util.checks import shown
 from rolecast._util.errors import UsageError, located
-from rolecast._util.validation import Table, check_keys, validate
+from rolecast._util.validation import check_keys
 
-
-class _ModelData(Table):
-    name: str
-    base_url: str | None = None
-    api_key_env: str | None = None
-    params: dict[StrictStr, Any] | None = Field(None, strict=False)  # Any mapping.
-    price: Any = None
-    label: str | None = None
-    prompt_cache: bool = False
-    replicas: list[StrictStr] = Field(default=[], strict=False)
-
-
-MODEL_OPTIONS = tuple(_ModelData.model_fields)[1:]
+MODEL_OPTIONS = tuple(inspect.signature(Model).parameters)[1:]
 """What a model's table may hold beside its name, wherever it is written."""
 
 
@@ -35,17 +22,11 @@ def model_to_data(model: Model) -> dict[str, Any]:
     if isinstance(model, Composite):
         members = {"drafts": list(map(model_to_data, model.drafts)), "to": model_to_data(model.to)}
         return {"name": model.label, **members, **model._options()} | ({"object": True} if is_object(model) else {})
-    data = {
-        "name": model.name,
-        "object": model.instance is not None,
-        "base_url": model.base_url,
-        "api_key_env": model.api_key_env,
-        "params": model.params,
-        "price": model.price and price_to_data(model.price),
-        "label": model.label if model.label != model.name else None,
-        "prompt_cache": model.prompt_cache,
-        "replicas": list(model.replicas),
-    }
+    data = {"name": model.name, "object": model.instance is not None}
+    data |= {option: getattr(model, option) for option in MODEL_OPTIONS}
+    data["price"], data["replicas"] = model.price and price_to_data(model.price), list(model.replicas)
+    if model.label == model.name:
+        del data["label"]
     return {key: value for key, value in data.items() if value}
 
 
@@ -75,9 +56,9 @@ def model_from_data(data: object) -> Model:
         options = ", ".join(MODEL_OPTIONS)
         raise UsageError(f"A model is a name or a table with a name and any of {options}; not {shown(data)}.")
     with located(f"Model {data['name']}"):
-        given = validate(_ModelData, dict(data))
-        price = None if given.price is None else price_from_data(given.price)
-    return Model(**{**vars(given), "price": price})
+        check_keys(data, ("name", *MODEL_OPTIONS))
+        price = None if data.get("price") is None else price_from_data(data["price"])
+    return Model(**{**data, "price": price})
 
 
 def price_from_data(data: object) -> Price:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from rolecast._engine.domain.adaptation import Adaptation
 from rolecast._engine.domain.providers import ALIASES, PROVIDERS, Endpoint, configured_url
-from rolecast._util.checks import check_number
+from rolecast._util.checks import check_number, shown
 from rolecast._util.errors import UsageError
 
 _SECRET_PARAM = re.compile(r"api[-_]?key|authorization|secret|password|headers", re.IGNORECASE)
@@ -90,13 +90,24 @@ class Model:
         """As written, prefix included."""
         self.provider, self.id = _split(self.name, bool(base_url)) if self.instance is None else (None, self.name)
         """The prefix, and the name that the provider knows."""
+        for option, value, kind, description in (
+            ("base_url", base_url, str | None, "text"),
+            ("api_key_env", api_key_env, str | None, "text"),
+            ("params", params, Mapping | None, "a table"),
+            ("price", price, Price | None, "a rolecast.Price(input, output)"),
+            ("label", label, str | None, "text"),
+            ("prompt_cache", prompt_cache, bool, "True or False"),
+            ("replicas", replicas, list | tuple, "a list of base URLs"),
+        ):
+            # What a table or a list holds is text: the names of settings, or URLs.
+            parts = value if isinstance(value, Mapping | list | tuple) else ()
+            if not isinstance(value, kind) or not all(isinstance(part, str) for part in parts):
+                raise UsageError(f"{option} of {self.name} must be {description}, not {shown(value)}.")
         self.base_url = base_url.rstrip("/") if base_url else None
         self.api_key_env = api_key_env
         self.params: dict[str, Any] = dict(params or {})
         self.price = price
         self.prompt_cache = prompt_cache
-        if not isinstance(replicas, (list, tuple)) or not all(isinstance(url, str) for url in replicas):
-            raise UsageError(f"replicas of {self.name} must be a list of base URLs.")
         self.replicas = tuple(url.rstrip("/") for url in replicas)
         self._check()
         _key_variables.update([api_key_env] if api_key_env else [])
@@ -149,12 +160,8 @@ class Model:
     def _check(self) -> None:
         if not self.id:
             raise UsageError(f"{self.name!r} names no model. Write it like 'openai:gpt-5-mini'.")
-        if self.price is not None and not isinstance(self.price, Price):
-            raise UsageError(f"The price of {self.name} must be a rolecast.Price(input, output), not {self.price!r}.")
         if self.instance is not None and (self.base_url or self.api_key_env or self.params):
             raise UsageError(f"Set the endpoint, key and parameters of {self.name} on the model object itself.")
-        if not isinstance(self.prompt_cache, bool):
-            raise UsageError(f"prompt_cache of {self.name} must be True or False, not {self.prompt_cache!r}.")
         if self.instance is not None and self.prompt_cache:
             raise UsageError(f"prompt_cache can't change the model object {self.name}. Give the model by name.")
         if self.replicas and not self.base_url:

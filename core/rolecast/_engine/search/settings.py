@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rolecast._engine.calls.volatile import Volatile
-from rolecast._engine.domain.conversation import ConversationSetting
 from rolecast._engine.domain.goal import Goal
+from rolecast._engine.domain.integration import ConversationSetting
 from rolecast._engine.domain.limits import Limits
 from rolecast._engine.domain.models import Price
 from rolecast._engine.domain.records import Datapoint
