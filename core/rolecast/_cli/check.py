@@ -28,10 +28,12 @@ from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Call, Trial
 from rolecast._engine.domain.role_patterns import RolePatterns
 from rolecast._engine.search.own_loop import run_on_own_loop
+from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
 
 _CAP = 1.0
+_QUOTED = 80  # Characters of an error by which a note is known to quote it, as notes cut long ones.
 _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 """The roles can be found before it is chosen."""
 # What `auto` does in simulation: see docs/explanation/auto.md.
@@ -68,11 +70,9 @@ def check(options: Namespace, output: Output) -> Exit:
     problems = [*search.problems, *_unpriced(search), *problems]
     if "score" not in launch:
         problems.append(str(missing_flags(["score"])))
-    notes = [*([NOMINAL] if snapshot.nominal_prices else []), *snapshot.notes, *snapshot.blind_spots]
     found = _findings(search)
     found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
-    found["notes"] = [note for note in notes if not any(note in problem for problem in problems)]
-    found["notes"] += tool_notes(found["tools"])
+    found["notes"] = _notes(search, snapshot, problems) + tool_notes(found["tools"])
     found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
     output.give({"ok": not problems, **found}, *shown(found))
     return Exit.STOPPED if problems else Exit.OK
@@ -94,6 +94,15 @@ def _findings(search: ShortSearch) -> dict[str, Any]:
         "saving": saving,
         "advice": estimate and _advice(estimate, _scoring(search) + (bill or estimate["per_trial"]), saving),
     }
+
+
+def _notes(search: ShortSearch, snapshot: StudySnapshot, problems: Sequence[str]) -> list[str]:
+    """The search's notes, less those that repeat a problem or quote a failed run, as check reports those."""
+    notes = [*([NOMINAL] if snapshot.nominal_prices else []), *snapshot.notes, *snapshot.blind_spots]
+    failed = [*search.baseline, *(tried.trial for tried in search.tried.values() if tried.trial)]
+    errors = [trial.error[:_QUOTED] for trial in failed if trial.error]
+    notes = [note for note in notes if not any(error in note for error in errors)]
+    return [note for note in notes if not any(note in problem for problem in problems)]
 
 
 def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:

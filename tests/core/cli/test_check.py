@@ -42,6 +42,7 @@ def test_an_agent_that_fails_is_not_blamed_on_its_models(cli, project):
     found = cli("check app.py:broken --json").data
     assert [model["status"] for model in found["models"]] == ["agent failed", "agent failed"]
     assert len(found["problems"]) == 1 and found["problems"][0].startswith("The agent, as written: KeyError")
+    assert found["notes"] == []
 
 
 def test_a_model_that_the_agent_never_reaches_is_still_tried(cli, project):
