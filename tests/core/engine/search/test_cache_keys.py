@@ -48,6 +48,7 @@ def test_an_entry_of_version_1_serves_a_model_with_its_own_key_unless_it_has_a_t
     scores(gateway, "GOOD")
     with closing(sqlite3.connect(".rolecast/store.sqlite", isolation_level=None)) as store:
         store.execute("UPDATE calls SET key = substr(key, 1, 36), facts = json_remove(facts, '$[5]')")
+        store.execute("PRAGMA user_version = 2")  # So that it is migrated when it is next opened.
     assert scores(gateway, "GOOD") == {"GOOD": 1} and len(gateway.ledger) == 1
     assert scores(gateway, "GOOD", "BAD") == {"GOOD": 1, "BAD": 0}
 
