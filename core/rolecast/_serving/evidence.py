@@ -1,4 +1,4 @@
-"""The part of a combo file that `rolecast verify` compares with."""
+"""Writes and reads a combo file's `evidence`: what the search measured, which `rolecast verify` compares with."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._analysis.verification import Recorded
-from rolecast._engine.domain.records import Trial
+from rolecast._engine.calls.pricing import PriceBook
+from rolecast._engine.domain.model_data import model_from_data
+from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._engine.domain.records import BASELINE, Trial
 from rolecast._util.errors import UsageError
 from rolecast._util.validation import expecting, validate
 
@@ -73,6 +76,36 @@ def read_evidence(table: Mapping[Any, Any]) -> Evidence:
     if evidence.interval and not evidence.interval[0] <= evidence.score <= evidence.interval[1]:
         raise UsageError("evidence.score lies outside evidence.interval. To state a score of your own, give only it.")
     return evidence
+
+
+def comparisons(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
+    """How a combo did against the baseline, and on the holdout."""
+    found = {}
+    if combo.name != BASELINE and (case := analysis.advice_on(combo).case) and (gap := case.gap):
+        paired = {"score": gap.score.mean, "interval": gap.score.interval, "datapoints": gap.datapoints}
+        found["versus_baseline"] = {name: _rounded(value) for name, value in paired.items()}
+    if (holdout := analysis.holdout) and holdout.best and combo is analysis.best:
+        found["holdout"] = figures(holdout.best)
+    return found
+
+
+def list_price(model: Mapping[str, Any]) -> dict[str, float] | None:
+    """Evidence only: as a role's `price` it would hide the list's cache rates, its tiers and its later changes."""
+    if model.keys() & {"price", "object", "drafts"} or model["name"] == AS_WRITTEN.name:
+        return None
+    tariff = PriceBook().for_model(model_from_data(model))
+    return {"input": tariff.rates().input, "output": tariff.rates().output} if tariff else None
+
+
+def figures(combo: ComboResult) -> dict[str, Any]:
+    names = ("score", "estimate", "interval", "cost", "latency", "datapoints", "trials", "failures", "unavailable")
+    return {name: _rounded(value) for name in names if (value := getattr(combo, name)) is not None}
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_rounded(each) for each in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else int(value)
 
 
 def details(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:

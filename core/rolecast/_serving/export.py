@@ -12,16 +12,13 @@ from typing import Any
 
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
-from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.scope import DEFAULT_ROLE
 from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.model_data import model_from_data
 from rolecast._engine.domain.models import AS_WRITTEN, Model
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.shared_roles import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._serving import combo_file, litellm, yaml_text
-from rolecast._serving.evidence import details
+from rolecast._serving import combo_file, evidence, litellm, yaml_text
 from rolecast._serving.role_models import RoleModels, endpoint_table, is_endpoint_of, read_roles, role_table
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
@@ -128,24 +125,22 @@ def _text(analysis: Analysis, data: dict[str, Any]) -> str:
 def _whole_file(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
     """With what only `verify` needs, which takes a reading of the trials."""
     data = _file_data(analysis, chosen)
-    data["evidence"] |= details(analysis, chosen)
+    data["evidence"] |= evidence.details(analysis, chosen)
     return data
 
 
 def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
-    data = {**entry_data(analysis, chosen), "study": _study(analysis)}
+    """The sections, in the order in which people read them."""
+    data = entry_data(analysis, chosen)
     if patterns := analysis.snapshot.patterns:
-        data = {key: data[key] for key in data if key not in ("evidence", "study")} | {"patterns": patterns} | data
+        data["patterns"] = patterns
+    data["evidence"] = data.pop("evidence") | evidence.comparisons(analysis, chosen)
+    data["study"] = _study(analysis)
     if chosen.name != BASELINE:
-        advice = analysis.advice_on(chosen)
-        data["study"]["verdict"] = advice.verdict
-        if advice.case and (gap := advice.case.gap):
-            paired = {"score": gap.score.mean, "interval": gap.score.interval, "datapoints": gap.datapoints}
-            data["evidence"]["versus_baseline"] = {name: _rounded(value) for name, value in paired.items()}
-    if (holdout := analysis.holdout) and holdout.best and chosen is analysis.best:
-        data["evidence"]["holdout"] = _evidence(holdout.best)
-    if analysis.baseline and chosen.name != BASELINE:
-        data["baseline"] = {"models": dict(analysis.snapshot.baseline_models), "evidence": _evidence(analysis.baseline)}
+        data["study"]["verdict"] = analysis.advice_on(chosen).verdict
+        if analysis.baseline:
+            models = dict(analysis.snapshot.baseline_models)
+            data["baseline"] = {"models": models, "evidence": evidence.figures(analysis.baseline)}
     rivals = [rival for rival in analysis.frontier if rival is not chosen]
     nearest = sorted(rivals, key=lambda rival: abs((rival.score or 0.0) - (chosen.score or 0.0)))[:_MOST_RIVALS]
     if nearest:
@@ -156,16 +151,17 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
 
 
 def entry_data(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
-    snapshot, evidence = analysis.snapshot, _evidence(combo)
+    snapshot, figures = analysis.snapshot, evidence.figures(combo)
     if combo.name == BASELINE:
-        return {"name": BASELINE, "roles": {}, "evidence": evidence}
+        return {"name": BASELINE, "roles": {}, "evidence": figures}
     labels = combo.combo if combo.name is None else snapshot.contenders[combo.name]
     if labels is None:
-        return {"cascade": combo.name, "evidence": evidence}
+        return {"cascade": combo.name, "evidence": figures}
     roles = {role: role_table(label, snapshot.models[label], snapshot.adaptations) for role, label in labels.items()}
-    if listed := {role: price for role, label in labels.items() if (price := _list_price(snapshot.models[label]))}:
-        evidence["list_prices"] = listed
-    return {**({"name": combo.name} if combo.name else {}), "roles": roles, "evidence": evidence}
+    prices = {role: evidence.list_price(snapshot.models[label]) for role, label in labels.items()}
+    if listed := {role: price for role, price in prices.items() if price}:
+        figures["list_prices"] = listed
+    return {**({"name": combo.name} if combo.name else {}), "roles": roles, "evidence": figures}
 
 
 def choose_combo(analysis: Analysis, combo: object) -> ComboResult:
@@ -189,25 +185,6 @@ def choose_combo(analysis: Analysis, combo: object) -> ComboResult:
         f"This result has no combo {combo!r:.200}. Pass one of result.combos or result.frontier"
         + (f", or one of the names {names}." if names else ".")
     )
-
-
-def _list_price(model: Mapping[str, Any]) -> dict[str, float] | None:
-    """Evidence only: as a role's `price` it would hide the list's cache rates, its tiers and its later changes."""
-    if model.keys() & {"price", "object", "drafts"} or model["name"] == AS_WRITTEN.name:
-        return None
-    tariff = PriceBook().for_model(model_from_data(model))
-    return {"input": tariff.rates().input, "output": tariff.rates().output} if tariff else None
-
-
-def _evidence(combo: ComboResult) -> dict[str, Any]:
-    figures = ("score", "estimate", "interval", "cost", "latency", "datapoints", "trials", "failures", "unavailable")
-    return {name: _rounded(value) for name in figures if (value := getattr(combo, name)) is not None}
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_rounded(each) for each in value]
-    return float(f"{value:.4g}") if isinstance(value, float) else int(value)
 
 
 def _study(analysis: Analysis) -> dict[str, Any]:
