@@ -25,6 +25,7 @@ def read_input(input: Any, key: str, as_messages: Callable[[list[Any]], list[M] 
 
 
 def check_options(given: Iterable[str], known: Collection[str]) -> None:
+    """Raise `UsageError` for an option of an entry point that isn't among the `known` ones."""
     for name in given:
         if name not in known:
             raise UsageError(f"No option {name!r}.{did_you_mean(name, known)} Options: {', '.join(known)}.")
