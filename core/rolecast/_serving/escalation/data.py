@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rolecast._engine.domain.composite import AND
-from rolecast._engine.domain.composite import TO as TO
+from rolecast._engine.domain.composite import AND, TO
 from rolecast._engine.domain.model_data import model_from_data
 from rolecast._engine.domain.models import Model
 from rolecast._util.errors import UsageError, located
