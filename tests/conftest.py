@@ -74,6 +74,24 @@ def nothing_left_open():
     assert not hooks._searches, "the test left a search open"
 
 
+@pytest.fixture
+def unhook():
+    """Makes a framework as if it had only just been imported, now and again after the test."""
+    named = []
+
+    def forget(name):
+        framework = next(each for each in hooks._FRAMEWORKS if each.name == name)
+        if framework.adapter:
+            framework.adapter.uninstall()
+            hooks._installed.remove(framework.adapter)
+        framework.guard.undo()
+        framework.tried, framework.adapter, framework.error, framework.left_out = False, None, None, None
+
+    yield lambda name: (named.append(name), forget(name))
+    for name in named:
+        forget(name)
+
+
 @pytest.fixture(autouse=True)
 def no_outage_left():
     """An endpoint is down for the whole process."""

@@ -257,7 +257,7 @@ def test_tools_that_a_graph_dispatches_by_hand_are_told_from_plain_functions(pro
     assert not log
 
 
-def test_an_adapter_that_is_off_lets_no_tool_run(provider, monkeypatch):
+def test_an_adapter_that_is_off_lets_no_tool_run(provider, monkeypatch, unhook):
     log = []
 
     @tool
@@ -266,6 +266,7 @@ def test_an_adapter_that_is_off_lets_no_tool_run(provider, monkeypatch):
         log.append(1)
 
     graph = create_agent(ChatOpenAI(model="base"), [cancel_trip])
+    unhook("langgraph")
     monkeypatch.setenv("ROLECAST_DISABLED_INTEGRATIONS", "langgraph")
     with pytest.raises(UsageError, match='cancel_trip = "live"'):
         search(provider, lambda question: graph.invoke({"messages": question}), tools="skip")

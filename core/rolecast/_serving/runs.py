@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -17,9 +15,7 @@ from rolecast._engine.calls.unseen import UnseenCall, uncharged
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call
 from rolecast._serving.watch import RoleWatch
-from rolecast._util.errors import CallRefused, RolecastWarning
-
-_warned_of_pools: weakref.WeakSet[RoleWatch] = weakref.WeakSet()
+from rolecast._util.errors import CallRefused
 
 
 @dataclass
@@ -107,9 +103,8 @@ class RunMeter(BlockMeter):
         for call in unseen:
             self.watch.warn_once(call)
         at_stake = self._broker is not None or not self.result.calls
-        if at_stake and self.watch not in _warned_of_pools and may_use_pool(self):
-            _warned_of_pools.add(self.watch)
-            warnings.warn(UNSEEN_POOL, RolecastWarning, stacklevel=1)
+        if at_stake and may_use_pool(self):
+            self.watch.say_once(UNSEEN_POOL, UNSEEN_POOL)
 
     def budget_left(self) -> float | None:
         return self._broker.remaining() if self._broker else None

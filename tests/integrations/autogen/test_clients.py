@@ -17,6 +17,7 @@ from pydantic import BaseModel
 import rolecast
 from integrations.autogen.helpers import INFO, agent, calls, client, last_text, search
 from rolecast import Model, Price, RolecastError, UsageError
+from rolecast.plugin import Patches
 from rolecast.testing import Fault
 from rolecast_autogen import _visits, integration
 
@@ -272,6 +273,7 @@ def test_hooks_leave_nothing_behind_and_a_moved_seam_is_named(monkeypatch):
         return "__getattribute__" in vars(ChatCompletionClient) or "__getattribute__" in vars(_visits.ChatAgent)
 
     fresh = type(integration)()
+    fresh.patches = Patches("AutoGen")  # So that the hooks in place aren't undone.
     before = hooked()
     fresh.install()
     assert hooked()

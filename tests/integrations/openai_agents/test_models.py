@@ -12,6 +12,7 @@ from openai.types.shared import Reasoning
 import rolecast
 from integrations.openai_agents.helpers import agent, answers, calls, chat_model, search
 from rolecast import Model, Price, RolecastError, UsageError
+from rolecast.plugin import Patches
 from rolecast.testing import Fault
 from rolecast_openai_agents import integration
 
@@ -127,6 +128,7 @@ def test_agents_run_by_a_plain_function_go_by_their_names(provider):
 
 def test_hooks_leave_nothing_behind_and_a_moved_seam_is_named(monkeypatch):
     fresh, before = type(integration)(), run_loop.get_model
+    fresh.patches = Patches("the SDK")  # So that the hooks in place aren't undone.
     fresh.install()
     assert run_loop.get_model is not before
     fresh.uninstall()

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
-
-if TYPE_CHECKING:
-    from rolecast._engine.domain.integration import Agent
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 
 class Decision(NamedTuple):
@@ -36,12 +33,3 @@ class User(Protocol):
 
 Converse: TypeAlias = Callable[[Any, User], Awaitable[Any]]
 """Runs the first turn and all that the user adds on one fresh thread, and returns the agent's last output."""
-
-
-class ConversationSetting(Protocol):
-    """`rolecast.Conversation`, as the search sees it."""
-
-    @property
-    def _sources(self) -> Sequence[object]: ...
-
-    def _around(self, agent: Agent) -> Agent: ...

@@ -143,18 +143,8 @@ FRAMEWORKS = {
 }
 
 
-def unhook(name):
-    """As if the framework had only just been imported."""
-    framework = next(each for each in hooks._FRAMEWORKS if each.name == name)
-    if framework.adapter:
-        framework.adapter.uninstall()
-        hooks._installed.remove(framework.adapter)
-    framework.guard.undo()
-    framework.tried, framework.adapter, framework.error, framework.left_out = False, None, None, None
-
-
 @pytest.fixture(params=[(name, way) for name in FRAMEWORKS for way in ("import", "seam")], ids="-".join)
-def broken(request, monkeypatch, provider):
+def broken(request, monkeypatch, provider, unhook):
     """An agent whose adapter is broken, and a plain function that runs it."""
     name, way = request.param
     build, owner, seam = FRAMEWORKS[name]
@@ -164,8 +154,7 @@ def broken(request, monkeypatch, provider):
     else:
         monkeypatch.setitem(registered("integration"), name, EntryPoint(name, "a_module_that_moved:integration", ""))
     agent, run = build(provider)
-    yield agent, functools.partial(run, agent)
-    unhook(name)
+    return agent, functools.partial(run, agent)
 
 
 def test_a_broken_adapter_stops_its_frameworks_agents_before_any_call(broken, provider):

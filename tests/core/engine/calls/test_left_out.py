@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import rolecast
-from core.engine.calls.test_hooks import FRAMEWORKS, plain, search, unhook
+from core.engine.calls.test_hooks import FRAMEWORKS, plain, search
 from rolecast import Price, RolecastError, UsageError, use
 from rolecast._util import versions
 from rolecast.testing import Provider
@@ -26,7 +26,7 @@ def provider():
 
 
 @pytest.fixture(params=[(name, way) for name in OLD for way in ("old", "off")], ids="-".join)
-def left_out(request, monkeypatch, provider):
+def left_out(request, monkeypatch, provider, unhook):
     """An agent, a plain function that runs it, and the cause that messages should give."""
     name, way = request.param
     distribution, version, oldest = OLD[name]
@@ -41,8 +41,7 @@ def left_out(request, monkeypatch, provider):
         cause = f"ROLECAST_DISABLED_INTEGRATIONS turns off rolecast's adapter for {distribution}"
     unhook(name)
     agent, run = FRAMEWORKS[name][0](provider)
-    yield agent, functools.partial(run, agent), cause
-    unhook(name)
+    return agent, functools.partial(run, agent), cause
 
 
 def test_its_calls_are_swapped_and_counted_on_the_wire(left_out, provider, caplog):
