@@ -23,12 +23,12 @@ _SCALE = "|".join(reversed(_SCALES))
 # One number, from its sign to its scale: -$1,234.50, 2 1/2, \frac{3}{4}, 1 000,5, 3 × 10^8 or 1.5 million.
 _NUMBER = re.compile(
     # Not in a word such as B12, though it may follow a currency: Rs50, USD50.
-    r"(?:(?<![\d.A-Za-z])|(?<=\bR[sp])|(?<=\bRs\.)|(?<=USD|EUR))"
+    r"(?:(?<![\d.A-Za-z])|(?<=\bR[sp])(?!\.)|(?<=\bRs\.)|(?<=USD|EUR))"
     # The hyphen in "5%-10%" is no minus.
     r"(?P<minus>(?<![)%а-я])-|(?i:minus|negative|moins|минус) |负|負|マイナス|零下)?[$€£¥₹]?"
     # A fraction, perhaps after a whole number: 3/4, 2 1/2, \frac34.
     r"(?:(?:(?P<whole>\d{1,9})(?: |(?=\\)))?"
-    r"(?:(?P<above>\d{1,99})/(?P<below>\d{1,99})(?![\d/]|[.,]\d)"
+    r"(?:(?<!\d/)(?P<above>\d{1,99})/(?P<below>\d{1,99})(?![\d/]|[.,]\d)"
     r"|\\[dt]?frac ?(?P<top>\{-?\d{1,99}\}|\d) ?(?P<bottom>\{\d{1,99}\}|\d))"
     # Or digits in groups (1 000 or 1'000), with any points and commas, or after a point alone (.5).
     r"|(?P<digits>\d{1,3}(?:[ ']\d{3}(?!\d)){1,9}(?:[.,]\d{1,99})?|\d{1,999}(?:[.,]\d{1,99}){0,9}|\.\d{1,99}))"

@@ -271,3 +271,7 @@ def test_check_score():
     for value in (None, float("nan"), np.inf, 10**400, "1", [1], {"score": 1}, np.array([1, 2]), 1j, asyncio.sleep(0)):
         with pytest.raises(UsageError, match="a bool or a finite number"):
             check_score(value)
+
+
+def test_neither_a_currencys_point_nor_a_date_makes_a_fraction():
+    assert (scorers.numeric(50, "Rs.50"), scorers.numeric(2026, "3/4/2026")) == (1, 1)
