@@ -65,7 +65,7 @@ def aim_at(model: Model, written: Aim, headers: Any) -> Aim:
 
 def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, headers: Any) -> Aim:
     route = relocated(origin, model.provider, endpoint.base_url, model.id)
-    if route.format.wire in ("gemini", "converse"):
+    if route.format.model_in_path:
         body.pop("model", None)
     else:
         body["model"] = model.id

@@ -11,7 +11,8 @@ from rolecast import Model, RolecastError, Unavailable, UsageError
 from rolecast.plugin import Fault, Outcome, Reply, Request, Resend, active, perform
 from rolecast_http._aiming import Aim
 from rolecast_http._exchange import WireExchange
-from rolecast_http._json import Body, dump, parse
+from rolecast_http._json import Body, dump
+from rolecast_http._replies import ReplyBody
 from rolecast_http._routes import NOWHERE, route_of
 from rolecast_http._sender import Sender
 
@@ -77,7 +78,7 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
             raise
     if fault := question.fault:
         raise (Unavailable if fault.kind in ("rate_limit", "outage") else RolecastError)(fault.message)
-    return route.format.text(parse(response.read()))
+    return ReplyBody(route.format, response.read(), streamed=False).read().text()
 
 
 def _unmetered(question: _Question) -> Any:

@@ -10,6 +10,7 @@ from rolecast.plugin import remember_key
 from rolecast_http._routes import ApiRoute
 
 Header: TypeAlias = tuple[bytes, bytes]
+Headers: TypeAlias = tuple[Header, ...]
 
 _KEY_HEADERS = frozenset(b"authorization api-key x-api-key x-goog-api-key".split())
 _ACCOUNT_HEADERS = _KEY_HEADERS.union(
@@ -24,22 +25,23 @@ _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 def key_header(route: ApiRoute, provider: str | None, key: str) -> Header:
-    if route.action.startswith(":"):
-        return b"x-goog-api-key", key.encode()
-    if route.format.wire == "messages":
-        return b"x-api-key", key.encode()
+    if route.format.key_header:
+        return route.format.key_header, key.encode()
     return (b"api-key", key.encode()) if provider == "azure" else (b"authorization", b"Bearer " + key.encode())
+
+
+def steady(headers: Any) -> Headers:
+    """Without the length, a client's headers are mostly the same from call to call, so what they imply is cached."""
+    return tuple([pair for pair in headers.raw if pair[0] != b"Content-Length"])
 
 
 def rekeyed(headers: Any, key: Header | None, *, moved: bool) -> Any:
     """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
-    # Without the length, a client's headers are mostly the same from call to call.
-    steady = tuple(pair for pair in headers.raw if pair[0] != b"Content-Length")
-    return _rekeyed(headers.__class__, steady, key, moved)
+    return _rekeyed(headers.__class__, steady(headers), key, moved)
 
 
 @functools.lru_cache(maxsize=128)
-def _rekeyed(headers_class: Any, headers: tuple[Header, ...], key: Header | None, moved: bool) -> Any:
+def _rekeyed(headers_class: Any, headers: Headers, key: Header | None, moved: bool) -> Any:
     if moved:
         kept = [pair for pair in headers if _is_portable(pair[0].lower())]
     elif any((name.lower(), value) == key for name, value in headers):
@@ -80,10 +82,14 @@ def _was_sent(pair: Header, headers: Any) -> bool:
     return pair[0].lower() == b"host" or pair in headers.raw
 
 
-def remember(headers: list[Header]) -> None:
-    for name, value in headers:
-        if name.lower() in _KEY_HEADERS:
-            remember_key(value.rpartition(b" ")[2].decode("latin-1"))
+def remember(headers: Headers) -> None:
+    for key in _keys_in(headers):
+        remember_key(key)
+
+
+@functools.lru_cache(maxsize=128)
+def _keys_in(headers: Headers) -> list[str]:
+    return [value.rpartition(b" ")[2].decode("latin-1") for name, value in headers if name.lower() in _KEY_HEADERS]
 
 
 def secrets_of(request: Any, route: ApiRoute) -> list[str]:

@@ -32,17 +32,16 @@ from rolecast.plugin import (
 from rolecast_http import _credentials, _payloads, _tokens
 from rolecast_http._adapting import refusals
 from rolecast_http._adapting.adapter import Adapter
-from rolecast_http._adapting.replies import Preview, ReplyBody
 from rolecast_http._aiming import Aim, aim_at
-from rolecast_http._dialogue import prompt_of, reply_of
-from rolecast_http._formats.base import name_in
-from rolecast_http._json import get, objects, parse
+from rolecast_http._dialogue import offered_in, prompt_of
+from rolecast_http._formats.base import tools_of
+from rolecast_http._json import get, parse
 from rolecast_http._output_limit import OutputLimit
+from rolecast_http._replies import Preview, ReplyBody
 from rolecast_http._request_builder import RequestBuilder
 from rolecast_http._routes import ApiRoute
 from rolecast_http._sender import Transport, sending
 from rolecast_http._streams import EventRelay, Failure, Upstream, relayed, with_body
-from rolecast_http._tools import offered_in
 
 
 def read_call(route: ApiRoute, content: bytes) -> Aim | None:
@@ -96,23 +95,23 @@ class WireExchange(Exchange[Any]):
         if not same_body:
             self._limit = OutputLimit(aim, body)
         form, limit = aim.route.format, self._limit
-        hidden_input = form.has_hidden_input(body)
+        hidden_input, size = form.has_hidden_input(body), _tokens.InputSize(body, self._original.content, aim.model)
         return Request(
             model=aim.model,
             provider=aim.provider,
             endpoint=aim.route.base,
             fingerprint=self._builder.fingerprint,
-            input_tokens=lambda: _tokens.input_bound(body, aim.model),
+            input_tokens=size.bound,
             max_output_tokens=limit.bound,
             kind=form.kind,
             messages=lambda: form.prompt(body),
             settings=form.settings(body),
-            terms={name: name_in(body, key) for name, key in form.terms.items()},
-            presumed_tokens=_tokens.presumed_tokens(body, self._original.content, aim.model),
+            terms=form.terms_in(body),
+            presumed_tokens=size.presumed,
             digested=True,
-            tools=objects(body.get("tools") or get(body, "toolConfig.tools")),
+            tools=tools_of(body),
             hidden_input=hidden_input,
-            unbounded_input=hidden_input or not _tokens.is_bounded(body, self._original.content),
+            unbounded_input=hidden_input or not size.is_bounded,
             stream=bool(body.get("stream")) or "stream" in aim.route.action,
             can_limit=limit.can_be_set,
             choices=limit.choices,
@@ -168,9 +167,10 @@ class WireExchange(Exchange[Any]):
 
     def reread(self, payload: bytes) -> Answer | None:
         body = self._cached(payload)
-        if answer := self._answer_in(body):
-            answer.cut_off, answer.adaptations = body.is_cut_off, _payloads.adaptations_of(payload)
-            answer.reply = functools.partial(reply_of, body)
+        if not body.is_reply():
+            return None
+        answer = body.answer()
+        answer.adaptations = _payloads.adaptations_of(payload)
         return answer
 
     def prompt(self) -> Prompt | None:
@@ -185,23 +185,14 @@ class WireExchange(Exchange[Any]):
         return self._unread(response)
 
     def _unread(self, response: Any) -> tuple[Any, Message]:
-        library, wire = self._sender.library, self._builder.aim.route.format.wire
+        library, form = self._sender.library, self._builder.aim.route.format
         fresh = with_body(library, response, library.ByteStream(response.content))
         fresh.elapsed = datetime.timedelta(seconds=time.perf_counter() - (self._started or time.perf_counter()))
-        return fresh, reply_of(ReplyBody(response.content, wire, streamed=self._is_stream(response)))
+        return fresh, ReplyBody(form, response.content, streamed=self._is_stream(response)).message()
 
     def _cached(self, payload: bytes) -> ReplyBody:
-        wire = self._builder.aim.route.format.wire
-        return ReplyBody(_payloads.content_of(payload), wire, streamed=_payloads.is_stream(payload))
-
-    def _answer_in(self, body: ReplyBody) -> Answer | None:
         form = self._builder.aim.route.format
-        if not body.streamed:
-            return form.answer(reply) if (reply := parse(body.content)) else None
-        relay = EventRelay(form, self._adapter.body, hide_usage=False, describe=str)
-        relay.feed(body.content)
-        relay.close()
-        return relay.whole()
+        return ReplyBody(form, _payloads.content_of(payload), streamed=_payloads.is_stream(payload))
 
     def _start(self) -> Any:
         self._request = self._builder.build(self._limit.limited_body())
@@ -217,7 +208,7 @@ class WireExchange(Exchange[Any]):
     def _stream(self, response: Any, chunks: Any, preview: Preview, is_async: bool) -> Outcome[Any]:
         aim, adapter, ahead = self._builder.aim, self._adapter, preview.body()
         if preview.ended:
-            if ahead.is_cut_off and (answer := self._answer_in(ahead)):
+            if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
                     library = self._sender.library
                     whole = with_body(library, response, library.ByteStream(ahead.content))
@@ -239,9 +230,9 @@ class WireExchange(Exchange[Any]):
         return Stream(open_stream, relay.so_far)
 
     def _conclude_stream(self, relay: EventRelay) -> Answer | Failure:
-        body = ReplyBody(relay.content(), self._builder.aim.route.format.wire, streamed=True)
-        answer = self._concluded(relay.whole(), body)
-        if body.is_cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
+        answer, body = relay.whole()
+        self._concluded(answer, body)
+        if answer.cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
             # As after any cut stream, the trial is run again.
             return _describe(self._builder.aim, self._request, "had too few tokens left after reasoning."), "outage"
         return answer
@@ -251,22 +242,23 @@ class WireExchange(Exchange[Any]):
         if not response.is_success:
             error = ErrorResponse.read(content, response.status_code, response.headers)
             return self._learn(error) or self._refused(response, error)
-        reply = parse(content)
-        if not (isinstance(reply, dict) or (form.wire == "gemini" and objects(reply))):
+        body = ReplyBody(form, content, streamed=False)
+        if not body.is_reply():
             fault = self._refused(
                 response, ErrorResponse.read("The body is not a model's reply.", 502, response.headers)
             )
             fault.in_doubt = True
             return fault
-        answer, body = form.answer(reply), ReplyBody(content, form.wire, streamed=False)
-        if found := form.error(reply):
+        answer = body.answer()
+        if found := body.read().error:
             error = ErrorResponse.read(found, None, response.headers)
             if not answer.usage and (resend := self._learn(error)):
                 return resend
             fault = self._refused(response, error)
+            answer.cut_off, answer.reply = False, None
             fault.billed = answer if answer.usage else None
             return fault
-        if body.is_cut_off and not self._is_limited and adapter.makes_room(body, answer.usage):
+        if answer.cut_off and not self._is_limited and adapter.makes_room(body, answer.usage):
             return Resend(self._facts(), answer)
         adapter.accepted()
         if (mended := adapter.mended(body)) is not body:
@@ -285,8 +277,7 @@ class WireExchange(Exchange[Any]):
 
     def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
         self._adapter.keep_reasoning(body)
-        answer.cut_off, answer.adaptations = body.is_cut_off, self._adapter.made
-        answer.reply = functools.partial(reply_of, body)
+        answer.adaptations = self._adapter.made
         answer.payload = lambda: _payloads.pack(body.content, body.streamed, answer.adaptations)
         return answer
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json, to_json
 
 Body: TypeAlias = dict[str, Any]
+
+_is_object = dict.__instancecheck__
 
 
 def parse(content: bytes) -> Any:
@@ -30,13 +35,25 @@ def dump(data: Any) -> bytes:
 
 
 def get(data: Any, path: str) -> Any:
-    if "." not in path:
-        return data.get(path) if isinstance(data, dict) else None
-    for key in path.split("."):
+    for key in path.split(".") if "." in path else (path,):
         if not isinstance(data, dict):
             return None
         data = data.get(key)
     return data
+
+
+@functools.lru_cache(maxsize=512)
+def _first_key(path: str) -> str:
+    return path.partition(".")[0]
+
+
+def pick(body: Body, paths: Iterable[str]) -> Body:
+    """The value at each of these paths that has one."""
+    values = {}
+    for path in paths:
+        if _first_key(path) in body and (value := get(body, path)) is not None:
+            values[path] = value
+    return values
 
 
 def put(body: Body, path: str, value: Any) -> None:
@@ -52,14 +69,22 @@ def put(body: Body, path: str, value: Any) -> None:
         body[key] = value
 
 
+def without(data: Body, *keys: str) -> Body:
+    return {key: value for key, value in data.items() if key not in keys}
+
+
 def objects(items: Any) -> list[Body]:
     """The objects in what should be a list of them."""
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+    return list(filter(_is_object, items)) if isinstance(items, list) else []
 
 
-def count(data: Any, key: str) -> int:
-    value = data.get(key) if isinstance(data, dict) else None
-    return int(value) if isinstance(value, (int, float)) and 0 < value < 1e15 else 0
+def counts(data: Any) -> Mapping[str, int]:
+    """An object's positive numbers, as integers. Any other key gives 0."""
+    found: defaultdict[str, int] = defaultdict(int)
+    for key, value in data.items() if isinstance(data, dict) else ():
+        if type(value) in (int, float) and 1 <= value < 1e15:
+            found[key] = int(value)
+    return found
 
 
 def text_size(data: Any) -> int:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rolecast.plugin import ErrorResponse
 from rolecast_http._adapting import refusals
 from rolecast_http._aiming import Aim
-from rolecast_http._json import Body, get, put
+from rolecast_http._json import Body, counts, get, pick, put
 
 _THINKING_BUDGETS = (
     "thinking.budget_tokens",
@@ -30,13 +28,17 @@ class OutputLimit:
         self._aim, self._form, self._body = aim, aim.route.format, body
         self._place = (aim.route.base, aim.model)
         self._paths = self._form.limit_paths(body)
-        if aim.provider == "ollama" and self._form.wire == "chat":
+        if aim.provider == "ollama" and "max_tokens" in self._paths:
             self._paths = ("max_tokens",)  # It ignores the other spelling.
-        self._own = {path: value for path in self._paths if (value := _number(body, path))}
+        self._written = pick(body, self._paths)
+        self._own = counts(self._written)
         self._added = _spellings.get(self._place) or self._usual_spelling()
         self._respelt = False
         self._refused: int | None = None
         self.choices = self._form.choices_in(body)
+        self.thinking_tokens = max(counts(pick(body, _THINKING_BUDGETS)).values(), default=0) * self.choices
+        self._sets_thinking = aim.provider == "openrouter" and self._has_effort() and not self.thinking_tokens
+        """OpenRouter turns an effort into a share of the limit: openrouter.ai/docs/use-cases/reasoning-tokens."""
         self.tokens: int | None = None
         """Ours. None sends the body as it is."""
 
@@ -50,15 +52,10 @@ class OutputLimit:
 
     @property
     def can_be_set(self) -> bool:
-        form, body = self._form, self._body
         # What can't be cached may act on the provider, so it mustn't be asked twice.
-        if self._refused or self._sets_thinking or not form.cacheable(body):
+        if self._refused or self._sets_thinking or not self._form.cacheable(self._body):
             return False
-        return bool(self._own) or (form.may_add_limit and all(get(body, path) in (None, -1) for path in self._paths))
-
-    @property
-    def thinking_tokens(self) -> int:
-        return max(_number(self._body, path) for path in _THINKING_BUDGETS) * self.choices
+        return bool(self._own) or (self._form.may_add_limit and all(each == -1 for each in self._written.values()))
 
     def limited_body(self) -> Body:
         if self.tokens is None:
@@ -88,16 +85,8 @@ class OutputLimit:
             return "max_completion_tokens"
         return self._paths[0] if self._paths else ""
 
-    @property
-    def _sets_thinking(self) -> bool:
-        """OpenRouter turns an effort into a share of the limit: openrouter.ai/docs/use-cases/reasoning-tokens."""
-        if self._aim.provider != "openrouter" or not self._aim.model.lstrip("~").startswith(("anthropic/", "google/")):
+    def _has_effort(self) -> bool:
+        if not self._aim.model.lstrip("~").startswith(("anthropic/", "google/")):
             return False
         effort = self._body.get("reasoning_effort") or get(self._body, "reasoning.effort")
-        return effort != "none" and bool(effort or get(self._body, "reasoning.enabled")) and not self.thinking_tokens
-
-
-def _number(body: Body, path: str) -> int:
-    """0 unless there is a positive one."""
-    value: Any = get(body, path)
-    return int(value) if type(value) in (int, float) and 1 <= value < 1e15 else 0
+        return effort != "none" and bool(effort or get(self._body, "reasoning.enabled"))

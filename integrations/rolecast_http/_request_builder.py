@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rolecast.plugin import routing_headers
@@ -16,8 +17,11 @@ _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "labels"
 
 
 class RequestBuilder:
+    """Builds the requests of one aimed call, from the agent's `original`."""
+
     def __init__(self, library: Any, original: Any, written: Aim, aim: Aim) -> None:
-        _credentials.remember(original.headers.raw)
+        self._headers = _credentials.steady(original.headers)
+        _credentials.remember(self._headers)
         self.aim = aim
         self._library = library
         self._original = original
@@ -27,13 +31,10 @@ class RequestBuilder:
         route, body = self.aim.route, self.aim.body
         if not route.format.cacheable(body):
             return None
-        sent = self._original.headers.raw  # `get` would decode every header, once for each name.
-        headers = [(name.lower().decode(), value.hex()) for name, value in sent if name.lower() in _ANSWER_HEADERS]
+        aimed = self._headers if self.aim.headers is None else _credentials.steady(self.aim.headers)
+        versions, routing = _header_facts(self._headers, aimed)
         fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
-        facts = dump([route.base, route.action, route.public_query, self.aim.model, sorted(headers), fields])
-        aimed = sent if self.aim.headers is None else self.aim.headers.raw
-        if routing := routing_headers(pair for pair in aimed if pair[0].lower() not in _ANSWER_HEADERS):
-            facts += dump(routing)
+        facts = dump([route.base, route.action, route.public_query, self.aim.model, versions, fields]) + routing
         if self.aim.carried:  # People may edit them. What is learnt follows from the request, so needs no place here.
             facts += dump(self.aim.carried)
         return _payloads.VERSION + facts
@@ -55,7 +56,7 @@ class RequestBuilder:
             extensions=original.extensions,
         )
         request.headers["Content-Length"] = str(len(content))
-        if b"transfer-encoding" in [name.lower() for name, _ in request.headers.raw]:
+        if "transfer-encoding" in request.headers:
             del request.headers["transfer-encoding"]
         if self.aim.route.base != self._written.route.base:
             request.headers["Host"] = url.netloc.decode()
@@ -63,3 +64,11 @@ class RequestBuilder:
                 request.extensions.pop(name, None)
         request.read()
         return request
+
+
+@functools.lru_cache(maxsize=128)
+def _header_facts(written: _credentials.Headers, aimed: _credentials.Headers) -> tuple[list[tuple[str, str]], bytes]:
+    """The headers' two parts in a fingerprint: those that choose a version of the API, and any that may route."""
+    versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
+    routing = routing_headers(pair for pair in aimed if pair[0].lower() not in _ANSWER_HEADERS)
+    return sorted(versions), dump(routing) if routing else b""

@@ -12,8 +12,8 @@ from rolecast.plugin import provider_at
 from rolecast_http._formats.base import Format
 from rolecast_http._formats.chat import Chat, Completions
 from rolecast_http._formats.converse import Converse
-from rolecast_http._formats.embeddings import Embeddings
-from rolecast_http._formats.gemini import Gemini
+from rolecast_http._formats.embeddings import Embeddings, GeminiEmbeddings
+from rolecast_http._formats.gemini import API_VERSION, Gemini
 from rolecast_http._formats.messages import Messages
 from rolecast_http._formats.responses import Responses
 
@@ -28,8 +28,8 @@ _FORMATS: dict[str, Format] = {
     "/converse-stream": Converse(),
     ":generateContent": Gemini(),
     ":streamGenerateContent": Gemini(),
-    ":embedContent": Embeddings(),
-    ":batchEmbedContents": Embeddings(),
+    ":embedContent": GeminiEmbeddings(),
+    ":batchEmbedContents": GeminiEmbeddings(),
     ":rawPredict": Messages(),
     ":streamRawPredict": Messages(),
 }
@@ -40,8 +40,6 @@ _PATH = re.compile(
     rf"(?P<model>[^/]+?))?(?P<action>{'|'.join(_FORMATS)})/?"
 )
 _SECRET_QUERY = re.compile(r"key|token|secret|sig|auth|password|^code$", re.IGNORECASE)
-_PORTABLE_QUERY = {"gemini": ("alt",), "messages": ("beta",)}
-_GEMINI_VERSION = re.compile(r"/v1(alpha|beta)?$")
 _BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)$")
 _OLLAMA_PORT = 11434
 NOWHERE = "http://rolecast.invalid"
@@ -63,10 +61,8 @@ class ApiRoute:
     query: tuple[tuple[str, str], ...]
     provider: str | None
     """Told from the host, or from a format that only one provider has."""
-
-    @property
-    def public_query(self) -> list[tuple[str, str]]:
-        return sorted(pair for pair in self.query if not _SECRET_QUERY.search(pair[0]))
+    public_query: tuple[tuple[str, str], ...]
+    """Sorted, and without secrets."""
 
     @property
     def secrets(self) -> list[str]:
@@ -88,6 +84,7 @@ def route_of(url: str) -> ApiRoute | None:
     if found["action"].endswith("awPredict") and not found["base"].endswith("/publishers/anthropic"):
         return None
     provider = "ollama" if parts.port == _OLLAMA_PORT else provider_at(parts.hostname or "")
+    query = tuple(parse_qsl(parts.query, keep_blank_values=True))
     return ApiRoute(
         url=url,
         format=_FORMATS[found["action"]],
@@ -95,7 +92,8 @@ def route_of(url: str) -> ApiRoute | None:
         holder=found["holder"] or "",
         model=unquote(found["model"]) if found["model"] else None,
         action=found["action"],
-        query=tuple(parse_qsl(parts.query, keep_blank_values=True)),
+        query=query,
+        public_query=tuple(sorted(pair for pair in query if not _SECRET_QUERY.search(pair[0]))),
         provider="bedrock" if is_converse else provider,
     )
 
@@ -120,19 +118,16 @@ def renamed(route: ApiRoute, model: str) -> ApiRoute:
 @functools.lru_cache(maxsize=1024)
 def relocated(route: ApiRoute, provider: str | None, base_url: str, model: str) -> ApiRoute:
     """The same call at a provider's `base_url`, which is given as that provider's own SDK takes it."""
-    wire, holder = route.format.wire, ""
-    provider = provider or provider_at(urlsplit(base_url).hostname or "")
-    portable = _PORTABLE_QUERY.get(wire, ())
-    if route.action.startswith(":"):
-        version = _GEMINI_VERSION.search(route.base)
-        base = base_url if _GEMINI_VERSION.search(base_url) else base_url + (version[0] if version else "/v1beta")
-        holder = "/models/"
-    elif wire == "converse":
-        base, holder = base_url, route.holder
-    elif wire == "messages" or provider == "anthropic":
+    form, provider = route.format, provider or provider_at(urlsplit(base_url).hostname or "")
+    holder, portable = "", form.portable_query
+    if form.model_in_path:
+        holder = route.holder if route.holder == "/model/" else "/models/"
+    if root := form.api_root(base_url, route.base):
+        base = root
+    elif provider == "anthropic":
         base = base_url.removesuffix("/v1") + "/v1"
     elif provider == "google" and not base_url.endswith(("/openai", "/openapi")):
-        base = _GEMINI_VERSION.sub("", base_url) + "/v1beta/openai"
+        base = API_VERSION.sub("", base_url) + "/v1beta/openai"
     elif provider == "azure":
         base = re.sub(r"/openai(/v1|/deployments/[^/]+)?$", "", base_url) + "/openai"
         if route.base.endswith("/openai") and any(name == "api-version" for name, _ in route.query):

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple
 
 from rolecast.plugin import Answer, ErrorResponse, FaultKind, OpenStream
-from rolecast_http._formats.base import Format, StreamReader
-from rolecast_http._json import Body, parse
+from rolecast_http._formats.base import Format
+from rolecast_http._json import Body, parse, text_size
+from rolecast_http._replies import ReplyBody
 from rolecast_http._sse import EventSplitter, data_of
 
 Failure = tuple[str, FaultKind]
@@ -19,8 +20,7 @@ class EventRelay:
 
     def __init__(self, form: Format, body: Body, hide_usage: bool, describe: Callable[[str], str]) -> None:
         self._format = form
-        self._body = body
-        self._reader = form.reader(body)
+        self._reader = form.reader(form.choices_in(body))
         self._hide_usage = hide_usage
         self._describe = describe
         self._splitter = EventSplitter()
@@ -39,7 +39,7 @@ class EventRelay:
         """No more bytes will come."""
         if rest := self._splitter.rest():
             self._read(rest)
-        if not self.ended and (error or not self._reader.ending):
+        if not self.ended and (error or self._reader.unfinished > 0):
             cause = f" ({type(error).__name__}: {error})" if error else ""
             self.failure = self._describe(f"cut its stream short{cause}"), "outage"
         self.ended = True
@@ -49,51 +49,41 @@ class EventRelay:
         start, self._handed = self._handed, len(self._events) if self.ended else self._safe
         return b"".join(self._events[start : self._handed])
 
+    def whole(self) -> tuple[Answer, ReplyBody]:
+        body = ReplyBody(self._format, b"".join(self._events), streamed=True)
+        # The event that held the usage may have been kept from the caller, and so be missing from the body.
+        return body.answer(self._reader if self._reader.usage else None), body
+
     def so_far(self) -> Answer:
-        reader = self._reread()
-        reader.done = self._reader.done
-        if self._reader.usage:  # The event that held it may have been kept from the caller.
-            reader.usage, reader.receipt = self._reader.usage, self._reader.receipt
-        return reader.answer()
-
-    def whole(self) -> Answer:
-        answer = self._reader.answer() if self._reader.usage else self.so_far()
-        answer.messages = lambda: self._reread().messages()
+        answer, body = self.whole()
+        answer.cut_off, answer.reply = False, None
+        if self._reader.unfinished > 0 and not self._reader.done:
+            # Counts that come before the end are running totals, so they would understate the bill.
+            answer.usage, answer.receipt, answer.output_chars = None, None, text_size(body.read().output)
         return answer
-
-    def content(self) -> bytes:
-        return b"".join(self._events)
-
-    def _reread(self) -> StreamReader:
-        """A reader that has seen every event, for when the text matters."""
-        reader = self._format.reader(self._body)
-        for event in self._events[:]:
-            if isinstance(parsed := parse(data_of(event)), dict):
-                reader.read(parsed)
-        return reader
 
     def _read(self, event: bytes) -> None:
         reader = self._reader
-        if not (self.ended or reader.ending or reader.notable.search(event)):
+        if not (self.ended or reader.unfinished <= 0 or reader.notable.search(event)):
             self._events.append(event)
             self._safe += 1
             return
-        data, chars = b"" if self.ended else data_of(event), reader.chars
+        data, written = b"" if self.ended else data_of(event), len(reader.output)
         if data == b"[DONE]":
             reader.done = True
         elif data and isinstance(parsed := parse(data), dict):
             reader.read(parsed)
-            if found := self._format.error(parsed):
-                error = ErrorResponse.read(found)
+            if reader.error:
+                error = ErrorResponse.read(reader.error)
                 self.failure = self._describe(f"sent an error in its stream: {error.message or error.code}"), error.kind
             elif self._hide_usage and reader.only_usage(parsed):
                 return
         self._events.append(event)
         self.ended = self.ended or reader.done or self.failure is not None
         # Callers stop reading at the event that ends the answer, so it waits for the usage that follows.
-        if not reader.ending:
+        if reader.unfinished > 0:
             self._safe = len(self._events)
-        elif reader.chars > chars:
+        elif text_size(reader.output[written:]):
             self._safe = len(self._events) - 1
 
 

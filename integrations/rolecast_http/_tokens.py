@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rolecast_http._formats.base import has_tools
+from rolecast_http._formats.base import tools_of
 from rolecast_http._json import Body, dump, get
 
 _TEMPLATE_TOKENS = 64  # What a chat template adds, such as a default system prompt.
@@ -27,38 +27,37 @@ _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)[^,]{0,100};base64,[\w+/=\r\n-]
 _REMOTE_FILE = re.compile(rb'"(?:file_id|file_url|fileUri|file_uri)": ?"|"type": ?"url"|"audio": ?\{ ?"id"')
 
 
-def input_bound(body: Body, model: str = "") -> int:
-    """Only an estimate where `is_bounded` says no, or there are `presumed_tokens`."""
-    tools = _TOOL_PROMPT_TOKENS if has_tools(body) or body.get("functions") else 0
-    text = dump(body)
-    media = sum(_media_tokens(kind, size, model) - size for kind, size in _media(body, text))
-    return len(text) + media + _TEMPLATE_TOKENS + tools
+class InputSize:
+    """How many tokens a request's input may count as. `content` is its body as the agent sent it."""
 
+    def __init__(self, body: Body, content: bytes, model: str = "") -> None:
+        self._body, self._model = body, model
+        # Most requests have no media, which their text shows at less cost than a walk.
+        may_have_media = b'data"' in content or b'url"' in content or b'"source"' in content
+        self._media = list(_media_under(body)) if may_have_media else []
+        may_refer = b'"file' in content or b'"url"' in content or b'"audio"' in content
+        self.is_bounded = not (may_refer and _REMOTE_FILE.search(content)) and b'"s3Location"' not in content
+        """Not if the provider fetches part of the input, or it has media other than images."""
+        self.presumed = 0
+        """What images may count as beyond our guess, where their model documents no limit: the most that any does."""
+        for kind, _ in self._media:
+            if not kind.startswith(("text/", "image/")):
+                self.is_bounded = False
+            elif kind.startswith("image/") and not _image_limit(model):
+                self.presumed += max(tokens for _, tokens in _IMAGE_LIMITS) - _IMAGE_GUESS
 
-def is_bounded(body: Body, content: bytes) -> bool:
-    """Not if the provider fetches part of the input, or it has media other than images."""
-    if (b'"file' in content or b'"url"' in content or b'"audio"' in content) and _REMOTE_FILE.search(content):
-        return False
-    if b'"s3Location"' in content:
-        return False
-    return all(kind.startswith(("text/", "image/")) for kind, _ in _media(body, content))
-
-
-def presumed_tokens(body: Body, content: bytes, model: str) -> int:
-    """What images may count as beyond our guess, where their model documents no limit: the most that any does."""
-    images = sum(kind.startswith("image/") for kind, _ in _media(body, content))
-    if not images or _image_limit(model):
-        return 0
-    return images * (max(tokens for _, tokens in _IMAGE_LIMITS) - _IMAGE_GUESS)
+    def bound(self) -> int:
+        """Only an estimate unless it `is_bounded` and nothing is `presumed`."""
+        tokens = len(dump(self._body)) + _TEMPLATE_TOKENS
+        if tools_of(self._body) or self._body.get("functions"):
+            tokens += _TOOL_PROMPT_TOKENS
+        for kind, size in self._media:
+            tokens += _media_tokens(kind, size, self._model) - size
+        return tokens
 
 
 def _image_limit(model: str) -> int | None:
     return next((tokens for name, tokens in _IMAGE_LIMITS if name.search(model)), None)
-
-
-def _media(body: Body, text: bytes) -> Iterator[tuple[str, int]]:
-    """Most requests have none, which their text shows at less cost than a walk."""
-    return _media_under(body) if b'data"' in text or b'url"' in text or b'"source"' in text else iter(())
 
 
 def _media_under(data: Any) -> Iterator[tuple[str, int]]:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import cached_property
 
 from rolecast.plugin import Adaptation, ErrorResponse, Usage, in_trial, merge_adaptations
-from rolecast_http._adapting import json_modes, refusals
+from rolecast_http._adapting import refusals
 from rolecast_http._adapting.changes import adapt, output_limit
 from rolecast_http._adapting.reasoning_state import ReasoningState
-from rolecast_http._adapting.replies import Preview, ReplyBody
 from rolecast_http._aiming import Aim
-from rolecast_http._json import Body, dump, get
+from rolecast_http._json import Body, dump, get, pick
+from rolecast_http._replies import Preview, ReplyBody
 
 _MOST_LESSONS = 16
 _ROOMS = (2048, 8192, 32768)
@@ -26,12 +26,14 @@ _learnt: dict[Hashable, tuple[Adaptation, ...]] = {}
 
 
 class Adapter:
+    """Adapts one call to its model, and learns from what comes back."""
+
     def __init__(self, aim: Aim) -> None:
         self._aim, self._form = aim, aim.route.format
         self._wanted = dict(aim.body)
         self._asks_for_usage = self._form.ask_for_usage(self._wanted)
         self._place = (aim.route.base, aim.model, aim.swapped, aim.pinned)
-        self._state = ReasoningState(self._form.wire, aim.route.base, aim.model, aim.body) if aim.swapped else None
+        self._state = ReasoningState(self._form, aim.route.base, aim.model, aim.body) if aim.swapped else None
         self._lessons: list[Adaptation] = []
         self._recalled = _learnt.get(self._place, ())
         self.body: Body = {}
@@ -76,9 +78,9 @@ class Adapter:
     def preview(self) -> Preview:
         """A stream that may have to be sent again waits for its first word. With fair room, production's doesn't."""
         if any(each.change in _MENDED for each in self.made):
-            return Preview(self._form.wire, "end")
+            return Preview(self._form, "end")
         may_starve = self._can_make_room() and (in_trial() or output_limit(self.body, self._form) < _ROOMS[0])
-        return Preview(self._form.wire, "word" if may_starve else None)
+        return Preview(self._form, "word" if may_starve else None)
 
     def mended(self, reply: ReplyBody) -> ReplyBody:
         changes = {each.change for each in self.made}.intersection(_MENDED)
@@ -93,14 +95,15 @@ class Adapter:
             self._state.keep(reply)
 
     def _prepare(self) -> None:
-        known = [each for each in (*self._aim.carried, *self._recalled) if not each.when or each.when == self._shape]
-        self.body, made = self._adapted([*(each for each in known if each not in self._aim.fitted), *self._lessons])
-        self.made = (*self._aim.fitted, *made) if self._aim.swapped else ()
-
-    def _adapted(self, adaptations: Iterable[Adaptation]) -> tuple[Body, list[Adaptation]]:
-        body = dict(self._wanted)
+        aim, body = self._aim, dict(self._wanted)
         made = [Adaptation("return_reasoning")] if self._state and self._state.restore(body) else []
-        return body, made + adapt(body, self._form, merge_adaptations(adaptations), self._aim.pinned)
+        if known := (*aim.carried, *self._recalled, *self._lessons):
+            wanted = [each for each in known if each in self._lessons or self._applies(each)]
+            made += adapt(body, self._form, merge_adaptations(wanted), aim.pinned)
+        self.body, self.made = body, (*aim.fitted, *made) if aim.swapped else ()
+
+    def _applies(self, adaptation: Adaptation) -> bool:
+        return adaptation not in self._aim.fitted and (not adaptation.when or adaptation.when == self._shape)
 
     def _try(self, guess: Adaptation) -> bool:
         lesson, before = guess._replace(when=guess.when or self._shape), self.body
@@ -132,7 +135,7 @@ class Adapter:
     def _shape(self) -> str:
         """A model may refuse a setting only beside another, so a lesson holds only for requests with the same."""
         form, body = self._form, self._wanted
-        facts = [path for path in (*form.optional, *form.limits) if get(body, path) is not None]
-        facts = [f"{path}={dump(get(body, path)).decode()}" if path in form.reasoning else path for path in facts]
-        facts += filter(None, ["tools" if body.get("tools") else None, json_modes.mode(body, form)])
+        settings = pick(body, (*form.optional, *form.limits)).items()
+        facts = [f"{path}={dump(value).decode()}" if path in form.reasoning else path for path, value in settings]
+        facts += filter(None, ["tools" if body.get("tools") else None, form.json_mode(body)])
         return " ".join([form.wire, *facts]).replace('"', "")

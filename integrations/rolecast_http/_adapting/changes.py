@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from rolecast.plugin import Adaptation
-from rolecast_http._adapting import history, json_modes, tools
+from rolecast_http._adapting import history, structured
 from rolecast_http._formats.base import Format
-from rolecast_http._json import Body, count, get, put
+from rolecast_http._json import Body, counts, get, put
 
 _COMPANIONS = {"logprobs": "top_logprobs"}
 """A setting that is refused without another goes with it."""
@@ -38,7 +38,7 @@ def _overrides_params(adaptation: Adaptation, form: Format, pinned: Collection[s
     paths = {
         **dict.fromkeys(("set", "drop", "stop_afterwards"), (setting,)),
         **dict.fromkeys(("fit_thinking_budget", "room_to_think", "least_output", "most_output"), form.limits),
-        **dict.fromkeys(("strict_schema", "json_object", "json_in_words"), json_modes.PATHS[form.wire]),
+        **dict.fromkeys(("strict_schema", "json_object", "json_in_words"), form.json_paths),
         **dict.fromkeys(("only_chosen_tool", "tool_in_words"), ("tool_choice",)),
     }.get(change, ())
     return any(f"{path}.".startswith(f"{own}.") or own.startswith(f"{path}.") for path in paths for own in pinned)
@@ -74,7 +74,7 @@ def _limit(new: Callable[[int, Any, Body], int]) -> Callable[[Body, Format, Adap
 
 def _beside_thinking_budget(limit: int, _: object, body: Body) -> int:
     """Thinking counts against the limit, which the agent chose for the answer alone."""
-    budget = count(body.get("thinking"), "budget_tokens")
+    budget = counts(body.get("thinking"))["budget_tokens"]
     return limit + budget if limit <= budget else limit
 
 
@@ -87,13 +87,13 @@ MAKERS: dict[str, Callable[[Body, Format, Adaptation], None]] = {
     "room_to_think": _limit(lambda limit, room, _: limit + room),
     "least_output": _limit(lambda limit, least, _: max(limit, least)),
     "most_output": _limit(lambda limit, most, _: min(limit, most)),
-    "strict_schema": json_modes.strict_schema,
-    "describe_json": json_modes.describe_json,
-    "json_object": json_modes.json_object,
-    "json_in_words": json_modes.json_in_words,
-    "only_chosen_tool": tools.only_chosen_tool,
-    "tool_in_words": tools.tool_in_words,
-    "drop_from_tools": tools.drop_from_tools,
+    "strict_schema": structured.strict_schema,
+    "describe_json": structured.describe_json,
+    "json_object": structured.json_object,
+    "json_in_words": structured.json_in_words,
+    "only_chosen_tool": structured.only_chosen_tool,
+    "tool_in_words": structured.tool_in_words,
+    "drop_from_tools": structured.drop_from_tools,
     "return_reasoning": lambda *_: None,  # Whatever state there is goes back, listed or not.
     "stand_in_reasoning": history.stand_in_reasoning,
     "drop_from_messages": history.drop_from_messages,

@@ -6,6 +6,7 @@ The rows' effect is part of the cache's keys, so a new one makes stored calls mi
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -57,5 +58,6 @@ _RULES = (
 )
 
 
+@functools.cache
 def known_for(wire: Wire, provider: str | None) -> list[Adaptation]:
     return [each for rule in _RULES if rule.wire == wire and rule.holds_for(provider) for each in rule.adaptations]

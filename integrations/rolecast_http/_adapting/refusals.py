@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pydantic.alias_generators import to_snake
 
 from rolecast.plugin import Adaptation, ErrorResponse
-from rolecast_http._adapting import schemas
+from rolecast_http._adapting import structured
 from rolecast_http._adapting.changes import output_limit
 from rolecast_http._formats.base import Format
 from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
@@ -102,11 +102,6 @@ _BESIDE_PROMPT = _any_of(r"context.(length|limit|size)|max_model_len|token limit
 _CONTEXT = _any_of(r"(?:context.(?:length|window|size)\D{0,12}|max_model_len=\D*|be <= |token limit: )(\d{4,})")
 _OUT_OF_ROOM = _any_of("output limit was reached", "max completion tokens reached")
 _LEAST_LOWERED = 256
-_ESSENTIAL = (
-    *("model", "messages", "prompt", "stream", "n", "tools", "tool_choice", "functions", "function_call"),
-    *("response_format", "modalities", "audio", "web_search_options", "data_sources", "provider", "plugins", "models"),
-)
-"""Fields of a Chat Completions request that it can't do without. Any other is some provider's tuning."""
 _OF_EVERY_MESSAGE = {"role", "content", "tool_calls", "tool_call_id", "type", "text", "id", "function"}
 _OF_MEDIA = {"image_url", "input_audio", "video_url", "file"}
 # How providers speak of a setting when they don't give its name.
@@ -135,7 +130,7 @@ def remedies(error: ErrorResponse, form: Format, body: Body) -> Iterator[Adaptat
     if _REFUSAL.search(text):
         yield from _for_fields(text, body)
     yield from _listed(text)
-    settings = _settings_in(body, form)
+    settings = form.optional_in(body)
     named = [path for path in settings if _names(text, path)]
     for path in [error.param] if error.param in named else named:
         yield _without(path, form, body, only_this_value=_OF_VALUE.search(text) is not None)
@@ -215,15 +210,7 @@ def _for_fields(text: str, body: Body) -> Iterator[Adaptation]:
     if re.search(r"\btools?\b|function", text, re.IGNORECASE):
         if re.search(r"strict|invalid schema", text, re.IGNORECASE):
             yield Adaptation("drop_from_tools", "strict")
-        yield from (Adaptation("drop_from_tools", keyword) for keyword in schemas.HINTS if _quotes(text, keyword))
-
-
-def _settings_in(body: Body, form: Format) -> list[str]:
-    """Those that the call can do without."""
-    paths = list(form.optional)
-    if form.wire == "chat":
-        paths += [key for key in body if key not in (*paths, *form.limits, *_ESSENTIAL) and "." not in key]
-    return [path for path in paths if get(body, path) is not None]
+        yield from (Adaptation("drop_from_tools", keyword) for keyword in structured.HINTS if _quotes(text, keyword))
 
 
 def _without(path: str, form: Format, body: Body, *, only_this_value: bool) -> Adaptation:

@@ -3,51 +3,117 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from rolecast.plugin import Answer, Usage
-from rolecast_http._formats.base import Format, StreamReader, name_in, openai_usage, with_system
-from rolecast_http._formats.receipts import chat_receipt
-from rolecast_http._json import Body, count, get, objects, put, text_size
+from rolecast.plugin import Item
+from rolecast_http._formats.base import (
+    AT_THE_LIMIT,
+    Format,
+    ReplyReader,
+    name_in,
+    text_of,
+    tool_request,
+    tools_of,
+    with_system,
+)
+from rolecast_http._formats.receipts import media_tokens, openai_receipt, openai_usage
+from rolecast_http._json import Body, counts, get, objects, put
 
+UNSIGNED = "skip_thought_signature_validator"
+"""What Gemini takes for a call that it didn't make: ai.google.dev/gemini-api/docs/thought-signatures"""
 BOOKKEEPING = ("store", "metadata", "prompt_cache_key", "prompt_cache_retention", "safety_identifier", "service_tier")
 _BROKE_OFF = ("error", "network_error", "insufficient_system_resource")
 """Finish reasons of an answer that the provider failed to complete: OpenRouter's, Z.ai's and DeepSeek's."""
 _SAMPLING = ("top_p", "top_k", "temperature", "frequency_penalty", "presence_penalty", "logit_bias", "seed", "stop")
+_ESSENTIAL = (
+    *("model", "messages", "prompt", "stream", "n", "tools", "tool_choice", "functions", "function_call"),
+    *("response_format", "modalities", "audio", "web_search_options", "data_sources", "provider", "plugins", "models"),
+)
+"""Fields that a request can't do without. Any other is some provider's tuning."""
+_DETAILS = {"prompt_tokens_details", "completion_tokens_details"}
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
-def _usage(data: Body) -> Usage | None:
-    return openai_usage(data.get("usage") or get(data, "x_groq.usage"), "prompt_tokens", "completion_tokens")
-
-
-def _chars(choice: Body, key: str) -> int:
-    message = choice.get(key)
-    if not isinstance(message, dict):
-        return text_size(choice.get("text"))
-    return text_size(message) - text_size(message.get("role"))
-
-
-class ChatReader(StreamReader):
+class ChatReader(ReplyReader):
     notable = re.compile(rb'"(?:finish_reason"\s*:\s*"|usage"\s*:\s*\{|error")|\[DONE\]')
 
-    def __init__(self, body: Body) -> None:
-        super().__init__(body)
-        self._unfinished = count(body, "n") or 1
+    def read(self, chunk: Body) -> None:
+        self.error = self.error or chunk.get("error")
+        self.model = self.model or name_in(chunk, "model")
+        self.service_tier = self.service_tier or name_in(chunk, "service_tier")
+        for choice in objects(chunk.get("choices")):
+            self._read_choice(choice)
+        if report := chunk.get("usage") or get(chunk, "x_groq.usage"):
+            self._read_usage(report)
 
-    def read(self, event: Body) -> None:
-        for choice in objects(event.get("choices")):
-            self.chars += _chars(choice, "delta")
-            self.add_text(get(choice, "delta.content") or choice.get("text"))
-            if choice.get("finish_reason"):
-                self._unfinished -= 1
-        self.ending = self._unfinished <= 0
-        if usage := _usage(event):
-            self.usage, self.receipt = usage, chat_receipt(event.get("usage"), usage)
-        self.model = self.model or name_in(event, "model")
-        self.service_tier = self.service_tier or name_in(event, "service_tier")
+    def _read_choice(self, choice: Body) -> None:
+        message, index = choice.get("message") or choice.get("delta"), choice.get("index")
+        if isinstance(message, dict):
+            self._read_message(message, index)
+        if "text" in choice:  # The older Completions API.
+            self._add_text(choice, "text", index)
+            self.output.append(None if message else choice["text"])
+        if "delta" not in choice:
+            self.messages = [*(self.messages or ()), message or choice.get("text")]
+        self._stop(reason := choice.get("finish_reason"))
+        self.cut_off = self.cut_off or choice.get("native_finish_reason") in AT_THE_LIMIT
+        if choice.get("error") or reason in _BROKE_OFF:
+            self.error = self.error or choice.get("error") or {"message": f"The answer broke off ({reason})."}
+
+    def _read_message(self, message: Body, index: Any) -> None:
+        self.output.append(message | {"role": None})
+        if isinstance(parts := message.get("content"), list):
+            for part in parts:
+                self._add_text(part, "text", index)
+        else:
+            self._add_text(message, "content", index)
+        if not (message.get("tool_calls") or message.get("function_call")):
+            return
+        pieces = objects(message.get("tool_calls")) + objects([message.get("function_call")])
+        self.call_pieces += pieces
+        for piece in () if index else pieces:
+            (name, arguments), number = tool_request(piece), piece.get("index")
+            # Some servers number all of a stream's calls alike, so a name begins a new one.
+            if str(number) not in self._places or (name and (piece.get("id") or "index" not in piece)):
+                self._begin_call(piece, number)
+            else:
+                self._continue_call(number, arguments, name)
+
+    def _read_usage(self, report: Any) -> None:
+        if usage := openai_usage(report, "prompt_tokens", "completion_tokens"):
+            has_audio = any(counts(report[side])["audio_tokens"] for side in report.keys() & _DETAILS)
+            items = (Item(usage, media_tokens({"usage": report}, "openai", "chat")),) if has_audio else ()
+            self.usage, self.receipt = usage, openai_receipt(report, items)
+        elif self.usage is None:
+            self.receipt = openai_receipt(report)
 
     def only_usage(self, event: Body) -> bool:
         return bool(event.get("usage")) and not event.get("choices")
+
+    def reasoning_state(self) -> Any:
+        messages = objects(self.output) if self.messages is None else objects(self.messages[:1])
+        details = [each for message in messages for each in objects(message.get("reasoning_details"))]
+        fields = {
+            "reasoning_content": "".join(str(message.get("reasoning_content") or "") for message in messages),
+            "reasoning_details": _joined_details(details),
+        }
+        signature = next((call["extra_content"] for call in self.call_pieces if call.get("extra_content")), None)
+        fields = {name: value for name, value in fields.items() if value}
+        return (fields, signature) if fields or signature else None
+
+
+def _joined_details(pieces: list[Body]) -> list[Body]:
+    """OpenRouter streams each block of reasoning in pieces, the last of which has its signature."""
+    blocks: list[Body] = []
+    for piece in pieces:
+        last = blocks[-1] if blocks else {}
+        key = _DETAIL_TEXTS.get(str(piece.get("type")))
+        if key and all(last.get(name) == piece.get(name) for name in ("type", "index")) and not last.get("signature"):
+            blocks[-1] = last | piece | {key: f"{last.get(key) or ''}{piece.get(key) or ''}"}
+        else:
+            blocks.append(piece)
+    return blocks
 
 
 class Chat(Format):
@@ -63,32 +129,13 @@ class Chat(Format):
         "stream_options",
     )
     reasoning = ("reasoning_effort",)
-
-    def is_call(self, body: Body) -> bool:
-        return isinstance(body.get("messages"), list)
+    json_paths = ("response_format",)
+    schema_paths = ("response_format.json_schema.schema",)
+    strict_path = "response_format.json_schema.strict"
+    plain_json: ClassVar[Mapping[str, Any]] = {"response_format": {"type": "json_object"}}
 
     def prompt(self, body: Body) -> Any:
         return body.get("messages")
-
-    def answer(self, reply: Any) -> Answer:
-        choices = objects(reply.get("choices"))
-        usage = _usage(reply)
-        return Answer(
-            usage,
-            model=name_in(reply, "model"),
-            output_chars=0 if usage else sum(_chars(choice, "message") for choice in choices),
-            messages=lambda: [choice.get("message") or choice.get("text") for choice in choices],
-            service_tier=name_in(reply, "service_tier"),
-            receipt=chat_receipt(reply.get("usage"), usage),
-        )
-
-    def error(self, reply: Any) -> Any:
-        if found := super().error(reply):
-            return found
-        for choice in objects(get(reply, "choices")):
-            if choice.get("error") or choice.get("finish_reason") in _BROKE_OFF:
-                return choice.get("error") or {"message": f"The answer broke off ({choice['finish_reason']})."}
-        return None
 
     def ask(self, prompt: str, system: str | None) -> Body:
         return {"messages": with_system(system, prompt)}
@@ -101,9 +148,30 @@ class Chat(Format):
             }
         }
 
-    def text(self, reply: Any) -> str:
-        content = next((get(choice, "message.content") for choice in objects(reply.get("choices"))), None)
-        return content if isinstance(content, str) else "".join(name_in(p, "text") or "" for p in objects(content))
+    def instruct(self, body: Body, words: str, unless: str) -> None:
+        messages = body.get("messages")
+        if messages is not None and not any(text_of(m.get("content")).startswith(unless) for m in objects(messages)):
+            body["messages"] = with_system(words, messages)
+
+    def optional_in(self, body: Body) -> list[str]:
+        known = (*self.optional, *self.limits, *_ESSENTIAL)
+        others = [key for key, value in body.items() if key not in known and "." not in key and value is not None]
+        return super().optional_in(body) + others
+
+    def calls_in(self, turn: Body) -> list[Body]:
+        return objects(turn.get("tool_calls"))
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        fields, signature = state
+        calls = self.calls_in(turn)
+        if signature and calls and not calls[0].get("extra_content"):  # Of parallel calls, only the first is signed.
+            turn = turn | {"tool_calls": [calls[0] | {"extra_content": signature}, *calls[1:]]}
+        return turn | {name: value for name, value in fields.items() if not turn.get(name)}
+
+    def with_stand_in(self, turn: Body, field: str) -> Body:
+        if field == "thought_signature":
+            return self.with_reasoning(turn, ({}, {"google": {field: UNSIGNED}}))
+        return super().with_stand_in(turn, field)
 
     def ask_for_usage(self, body: Body) -> bool:
         if not body.get("stream") or get(body, "stream_options.include_usage"):
@@ -112,11 +180,13 @@ class Chat(Format):
         return True
 
     def has_hidden_input(self, body: Body) -> bool:
+        for tool in tools_of(body):
+            if tool.get("type") not in (None, "function", "custom"):
+                return True
         return (
             body.get("web_search_options") is not None
-            or any(body.get(key) for key in ("data_sources", "plugins", "models"))
+            or any(map(body.get, ("data_sources", "plugins", "models")))
             or str(body.get("model")).endswith(":online")
-            or any(tool.get("type") not in (None, "function", "custom") for tool in objects(body.get("tools")))
         )
 
 
@@ -135,4 +205,4 @@ class Completions(Chat):
 
     def has_hidden_input(self, body: Body) -> bool:
         # Each of these multiplies the output, beyond what `n` says.
-        return isinstance(body["prompt"], list) or count(body, "best_of") > 1
+        return isinstance(body["prompt"], list) or counts(body)["best_of"] > 1

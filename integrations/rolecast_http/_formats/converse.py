@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from rolecast.plugin import Answer, Usage
-from rolecast_http._formats.base import LIMIT_NAMES, Format, StreamReader, name_in, with_system
-from rolecast_http._json import Body, count, get, objects, text_size
+from rolecast.plugin import Usage
+from rolecast_http._formats.base import LIMIT_NAMES, Format, ReplyReader, name_in, with_system
+from rolecast_http._json import Body, counts, get, objects
 
 _CONFIG = "inferenceConfig"
 _EXTRAS = "additionalModelRequestFields"
@@ -22,31 +22,48 @@ _FIELDS = frozenset(
 
 def _usage(report: Any) -> Usage | None:
     """`inputTokens` leaves out those that were read from the cache or written to it."""
-    read, written = count(report, "cacheReadInputTokens"), count(report, "cacheWriteInputTokens")
+    tokens = counts(report)
+    read, written = tokens["cacheReadInputTokens"], tokens["cacheWriteInputTokens"]
     for_an_hour = (each for each in objects(get(report, "cacheDetails")) if each.get("ttl") == "1h")
     usage = Usage(
-        input=count(report, "inputTokens") + read + written,
-        output=count(report, "outputTokens"),
+        input=tokens["inputTokens"] + read + written,
+        output=tokens["outputTokens"],
         cache_read=read,
         cache_write=written,
-        cache_write_1h=sum(count(each, "inputTokens") for each in for_an_hour),
+        cache_write_1h=sum(counts(each)["inputTokens"] for each in for_an_hour),
     )
     return usage if usage.input or usage.output else None
 
 
-class ConverseReader(StreamReader):
+class ConverseReader(ReplyReader):
     notable = re.compile(rb'"(?:messageStop|metadata|error)"')
 
-    def read(self, event: Body) -> None:
-        if delta := get(event, "contentBlockDelta.delta"):
-            self.add_text(get(delta, "text"))
-            self.chars += sum(text_size(get(delta, key)) for key in ("text", "toolUse", "reasoningContent.text"))
-        elif "messageStop" in event:
-            self.ending = True
-        elif metadata := event.get("metadata"):
+    def read(self, chunk: Body) -> None:
+        self.error = self.error or chunk.get("error")
+        message = get(chunk, "output.message")
+        pieces = [get(chunk, "contentBlockStart.start"), get(chunk, "contentBlockDelta.delta")]
+        for block in objects(get(message, "content") or pieces):
+            self._read_block(block)
+        if message:
+            self.messages = [message]
+        if "messageStop" in chunk or "stopReason" in chunk:
+            self._stop(get(chunk.get("messageStop", chunk), "stopReason") or "end_turn")
+        if "metadata" in chunk or "usage" in chunk:
+            metadata = chunk.get("metadata", chunk)
             self.usage = _usage(get(metadata, "usage"))
             self.service_tier = name_in(metadata, "serviceTier.type")
-            self.done = self.ending
+            self.done = self.unfinished <= 0
+
+    def _read_block(self, block: Body) -> None:
+        self._add_text(block)
+        thought = get(block, "reasoningContent.text") or get(block, "reasoningContent.reasoningText.text")
+        self.output += [block.get("text"), block.get("toolUse"), thought]
+        for use in objects([block.get("toolUse")]):
+            self.call_pieces.append(use)
+            if use.get("name"):  # A stream names a tool as its block starts, and then gives the input in pieces.
+                self._begin_call({"input": {}} | use)
+            elif use.get("input"):
+                self._continue_call(None, use["input"])
 
 
 class Converse(Format):
@@ -68,6 +85,9 @@ class Converse(Format):
     )
     reasoning = (f"{_EXTRAS}.thinking", f"{_EXTRAS}.reasoningConfig", "outputConfig.effort")
     terms: ClassVar[Mapping[str, str]] = {"service_tier": "serviceTier.type"}
+    json_paths = ("outputConfig.textFormat",)
+    schema_paths = ("outputConfig.textFormat.structure.jsonSchema.schema",)
+    model_in_path = True
 
     def is_call(self, body: Body) -> bool:
         return True
@@ -79,14 +99,11 @@ class Converse(Format):
         tools = objects(get(body, "toolConfig.tools"))
         return [name for tool in tools if (name := name_in(tool, "toolSpec.name") or name_in(tool, "systemTool.name"))]
 
-    def answer(self, reply: Any) -> Answer:
-        usage, message = _usage(reply.get("usage")), get(reply, "output.message")
-        return Answer(
-            usage,
-            output_chars=0 if usage else text_size(get(message, "content")),
-            messages=lambda: [message],
-            service_tier=name_in(reply, "serviceTier.type"),
-        )
+    def api_root(self, base_url: str, own: str) -> str:
+        return base_url
+
+    def _extended(self, system: Any, words: str) -> Any:
+        return [*objects(system), {"text": words}]
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         """A name that Converse doesn't have is one of the model's own, such as `thinking`."""

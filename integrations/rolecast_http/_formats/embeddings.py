@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
-from rolecast.plugin import Answer, Usage
-from rolecast_http._formats.base import Format, name_in
-from rolecast_http._json import Body, count
+from rolecast.plugin import Usage, Wire
+from rolecast_http._formats.base import Format, ReplyReader, name_in
+from rolecast_http._formats.gemini import Gemini
+from rolecast_http._json import Body, counts
+
+
+class EmbeddingsReader(ReplyReader):
+    def read(self, chunk: Body) -> None:
+        openai, gemini = counts(chunk.get("usage")), counts(chunk.get("usageMetadata"))
+        tokens = openai["prompt_tokens"] or openai["total_tokens"] or gemini["promptTokenCount"]
+        self.usage = Usage(input=tokens) if tokens else None
+        self.model, self.error = name_in(chunk, "model"), chunk.get("error")
 
 
 class Embeddings(Format):
     title = "Embeddings"
-    wire = "chat"
+    wire: ClassVar[Wire] = "chat"
+    reader = EmbeddingsReader
     kind = "embedding"
     may_add_limit = False
 
@@ -21,11 +31,11 @@ class Embeddings(Format):
     def prompt(self, body: Body) -> Any:
         return body.get("input", body.get("content", body.get("requests")))
 
-    def answer(self, reply: Any) -> Answer:
-        usage = reply.get("usage")
-        tokens = (
-            count(usage, "prompt_tokens")
-            or count(usage, "total_tokens")
-            or count(reply.get("usageMetadata"), "promptTokenCount")
-        )
-        return Answer(Usage(input=tokens) if tokens else None, model=name_in(reply, "model"))
+
+class GeminiEmbeddings(Embeddings):
+    wire = "gemini"
+    key_header = Gemini.key_header
+    model_in_path = True
+
+    def api_root(self, base_url: str, own: str) -> str:
+        return Gemini().api_root(base_url, own)

@@ -8,21 +8,20 @@ from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from rolecast.plugin import Answer, Item, Receipt, Usage
-from rolecast_http._formats.base import Format, StreamReader, name_in
+from rolecast.plugin import Item, Receipt, Usage
+from rolecast_http._formats.base import Format, ReplyReader, name_in
+from rolecast_http._formats.chat import UNSIGNED
 from rolecast_http._formats.receipts import media_tokens
-from rolecast_http._json import Body, count, get, objects, put, text_size
+from rolecast_http._json import Body, counts, get, objects, put
 
 _CONFIG = "generationConfig"
 _THINKING = f"{_CONFIG}.thinkingConfig"
 THINKING_BUDGET = f"{_THINKING}.thinkingBudget"
+_MIME_TYPE = f"{_CONFIG}.responseMimeType"
+API_VERSION = re.compile(r"/v1(alpha|beta)?$")
 _SAMPLING = ("top_p", "top_k", "temperature", "presence_penalty", "frequency_penalty", "seed")
 # Every model that thinks takes a budget of tokens, and only some take a level.
 THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
-
-
-def _parts(candidate: Body) -> list[Body]:
-    return objects(get(candidate, "content.parts"))
 
 
 def _receipt(report: Body, usage: Usage) -> Receipt | None:
@@ -38,37 +37,41 @@ def _service_tier(report: Body) -> str | None:
     return tier and tier.lower().removeprefix("on_demand_").removeprefix("traffic_type_")
 
 
-class GeminiReader(StreamReader):
+class GeminiReader(ReplyReader):
+    """A whole reply has the shape of a stream's event."""
+
     notable = re.compile(rb'"(?:finishReason|blockReason|webSearchQueries|error)"')
+    _searches = 0
 
-    def __init__(self, body: Body) -> None:
-        super().__init__(body)
-        self._unfinished = count(body.get(_CONFIG), "candidateCount") or 1
-        self._searches = 0
-
-    def read(self, event: Body) -> None:
-        for candidate in objects(event.get("candidates")):
-            for part in _parts(candidate):
-                self.chars += text_size(part.get("text")) + text_size(part.get("functionCall"))
+    def read(self, chunk: Body) -> None:
+        self.error = self.error or chunk.get("error")
+        self.model = self.model or name_in(chunk, "modelVersion")
+        for candidate in objects(chunk.get("candidates")):
+            for part in objects(get(candidate, "content.parts")):
+                self.output += [part.get("text"), part.get("functionCall")]
                 if not part.get("thought"):
-                    self.add_text(part.get("text"))
+                    self._add_text(part, "text", candidate.get("index") or 0)
+                if "functionCall" in part:
+                    self.call_pieces.append(part)
+                    self._begin_call(part)
             if isinstance(queries := get(candidate, "groundingMetadata.webSearchQueries"), list):
                 self._searches = max(self._searches, len(queries))
-            if candidate.get("finishReason"):
-                self._unfinished -= 1
-        self.ending = self.ending or self._unfinished <= 0 or bool(get(event, "promptFeedback.blockReason"))
-        self.model = self.model or name_in(event, "modelVersion")
-        usage: Any = event.get("usageMetadata")
-        if prompt := count(usage, "promptTokenCount"):
-            thoughts = count(usage, "thoughtsTokenCount")
+            self._stop(candidate.get("finishReason"))
+        if get(chunk, "promptFeedback.blockReason"):
+            self.unfinished = 0
+        report: Any = chunk.get("usageMetadata")
+        if (tokens := counts(report))["promptTokenCount"]:
             self.usage = Usage(
-                input=prompt + count(usage, "toolUsePromptTokenCount"),
-                output=count(usage, "candidatesTokenCount") + thoughts,
-                cache_read=count(usage, "cachedContentTokenCount"),
-                reasoning=thoughts,
+                input=tokens["promptTokenCount"] + tokens["toolUsePromptTokenCount"],
+                output=tokens["candidatesTokenCount"] + tokens["thoughtsTokenCount"],
+                cache_read=tokens["cachedContentTokenCount"],
+                reasoning=tokens["thoughtsTokenCount"],
                 web_searches=self._searches,
             )
-            self.receipt, self.service_tier = _receipt(usage, self.usage), _service_tier(usage)
+            self.receipt, self.service_tier = _receipt(report, self.usage), _service_tier(report)
+
+    def reasoning_state(self) -> Any:
+        return self.call_pieces[0].get("thoughtSignature")
 
 
 class Gemini(Format):
@@ -91,6 +94,15 @@ class Gemini(Format):
     )
     reasoning = (_THINKING,)
     terms: ClassVar[Mapping[str, str]] = {"service_tier": "serviceTier"}
+    turns = "contents"
+    system = "systemInstruction"
+    schema_paths = (f"{_CONFIG}.responseJsonSchema", f"{_CONFIG}.responseSchema")
+    json_paths = (_MIME_TYPE, *schema_paths)
+    plain_json: ClassVar[Mapping[str, Any]] = dict.fromkeys(schema_paths)
+    key_header = b"x-goog-api-key"
+    model_in_path = True
+    portable_query = ("alt",)
+    may_list_chunks = True  # Without `alt=sse`.
 
     def is_call(self, body: Body) -> bool:
         return "contents" in body
@@ -106,10 +118,9 @@ class Gemini(Format):
         declared = (objects(tool.get("functionDeclarations") or tool.get("function_declarations")) for tool in tools)
         return [name for functions in declared for function in functions if (name := name_in(function, "name"))]
 
-    def answer(self, reply: Any) -> Answer:
-        reader = self._read(reply)
-        reader.done = True
-        return reader.answer()
+    def api_root(self, base_url: str, own: str) -> str:
+        version = API_VERSION.search(own)
+        return base_url if API_VERSION.search(base_url) else base_url + (version[0] if version else "/v1beta")
 
     def ask(self, prompt: str, system: str | None) -> Body:
         body: Body = {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
@@ -118,15 +129,26 @@ class Gemini(Format):
     def ask_for_json(self, schema: Body) -> Body:
         return {_CONFIG: {"responseMimeType": "application/json", "responseJsonSchema": schema}}
 
-    def text(self, reply: Any) -> str:
-        return "".join(self._read(reply).texts)
+    def json_mode(self, body: Body) -> str | None:
+        if get(body, _MIME_TYPE) != "application/json":
+            return None
+        return "json_schema" if self.json_schema(body) else "json_object"
 
-    def _read(self, reply: Any) -> GeminiReader:
-        """A reply has the shape of a chunk. Without `alt=sse`, a stream is a list of them."""
-        reader = GeminiReader({})
-        for chunk in objects(reply) or [reply]:
-            reader.read(chunk)
-        return reader
+    def _extended(self, system: Any, words: str) -> Any:
+        return {"parts": [*objects(get(system, "parts")), {"text": words}]}
+
+    def calls_in(self, turn: Body) -> list[Body]:
+        return [part for part in objects(turn.get("parts")) if "functionCall" in part]
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        """Of parallel calls, only the first is signed."""
+        if not (calls := self.calls_in(turn)):
+            return turn
+        parts = [{"thoughtSignature": state} | part if part is calls[0] else part for part in turn["parts"]]
+        return turn | {"parts": parts}
+
+    def with_stand_in(self, turn: Body, field: str) -> Body:
+        return self.with_reasoning(turn, UNSIGNED)
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         params = dict(params)
@@ -146,8 +168,8 @@ class Gemini(Format):
         return f"{config}.maxOutputTokens", f"{config}.max_output_tokens"
 
     def choices_in(self, body: Body) -> int:
-        config = body.get("generation_config") or body.get(_CONFIG)
-        return count(config, "candidateCount") or count(config, "candidate_count") or 1
+        config = counts(body.get("generation_config") or body.get(_CONFIG))
+        return config["candidateCount"] or config["candidate_count"] or 1
 
     def has_hidden_input(self, body: Body) -> bool:
         hosted = any(

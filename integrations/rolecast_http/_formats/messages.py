@@ -6,38 +6,37 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from rolecast.plugin import Answer, Item, Receipt, Usage
-from rolecast_http._formats.base import Format, StreamReader, name_in, with_system
-from rolecast_http._json import Body, count, get, objects, text_size
+from rolecast.plugin import Item, Receipt, Usage
+from rolecast_http._formats.base import Format, ReplyReader, name_in
+from rolecast_http._json import Body, counts, get, objects
 
 _HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "mcp_toolset", "tool_search", "advisor")
 _QUESTION_LIMIT = 4096  # The format demands a limit, and every model accepts this one.
 
 
-def _counts(report: Body) -> Usage:
-    read, written = count(report, "cache_read_input_tokens"), count(report, "cache_creation_input_tokens")
+def _usage(report: Body) -> Usage:
+    tokens = counts(report)
+    read, written = tokens["cache_read_input_tokens"], tokens["cache_creation_input_tokens"]
     return Usage(
-        input=count(report, "input_tokens") + read + written,
-        output=count(report, "output_tokens"),
+        input=tokens["input_tokens"] + read + written,
+        output=tokens["output_tokens"],
         cache_read=read,
         cache_write=written,
-        reasoning=count(report.get("output_tokens_details"), "thinking_tokens"),
-        cache_write_1h=count(report.get("cache_creation"), "ephemeral_1h_input_tokens"),
-        web_searches=count(report.get("server_tool_use"), "web_search_requests"),
+        reasoning=counts(report.get("output_tokens_details"))["thinking_tokens"],
+        cache_write_1h=counts(report.get("cache_creation"))["ephemeral_1h_input_tokens"],
+        web_searches=counts(report.get("server_tool_use"))["web_search_requests"],
     )
 
 
-def _read_usage(report: Any) -> tuple[Usage | None, Receipt | None]:
+def _read_bill(report: Body) -> tuple[Usage | None, Receipt | None]:
     """Compaction and an advisor's tokens are billed, but left out of the top-level counts."""
-    if not isinstance(report, dict):
-        return None, None
     steps = objects(report.get("iterations"))
-    own = [_counts(report), *(_counts(step) for step in steps if step.get("type") == "compaction")]
+    own = [_usage(report), *(_usage(step) for step in steps if step.get("type") == "compaction")]
     usage = Usage(*map(sum, zip(*own, strict=True)))
     if not (usage.input or usage.output):
         return None, None
-    advice = [Item(_counts(s), model=name_in(s, "model")) for s in steps if s.get("type") == "advisor_message"]
-    unpriced = ["code execution"] if count(report.get("server_tool_use"), "code_execution_requests") else []
+    advice = [Item(_usage(s), model=name_in(s, "model")) for s in steps if s.get("type") == "advisor_message"]
+    unpriced = ["code execution"] if counts(report.get("server_tool_use"))["code_execution_requests"] else []
     if any(step.get("type") == "fallback_message" for step in steps):
         unpriced.append("attempts that a model declined")
     terms = {name: name_in(report, name) for name in ("speed", "inference_geo")}
@@ -45,35 +44,79 @@ def _read_usage(report: Any) -> tuple[Usage | None, Receipt | None]:
     return usage, Receipt(items=items, terms=terms, unpriced=tuple(unpriced))
 
 
-class MessagesReader(StreamReader):
+def _is_call(block: Body) -> bool:
+    return str(block.get("type")).endswith("tool_use")
+
+
+def _is_thinking(block: Body) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
+
+
+class MessagesReader(ReplyReader):
     notable = re.compile(rb'"(?:message_|error")')
 
-    def __init__(self, body: Body) -> None:
-        super().__init__(body)
+    def __init__(self, choices: int = 1) -> None:
+        super().__init__(choices)
         self._counts: Body = {}
+        self._thinking: list[Body] = []
 
-    def read(self, event: Body) -> None:
-        kind = event.get("type")
+    def read(self, chunk: Body) -> None:
+        self.error = self.error or chunk.get("error")
+        kind = chunk.get("type")
         if kind == "content_block_delta":
-            self.add_text(get(event, "delta.text"))
-            self.chars += sum(text_size(get(event, f"delta.{key}")) for key in ("text", "thinking", "partial_json"))
+            self._read_delta(chunk.get("delta"), chunk.get("index"))
+        elif kind == "content_block_start":
+            for block in objects([chunk.get("content_block")]):
+                self._read_block(block, chunk.get("index"))
         elif kind == "message_start":
-            self.model = name_in(event.get("message"), "model")
-            self._update(get(event, "message.usage"))
+            self.model = name_in(chunk, "message.model")
+            self._count(get(chunk, "message.usage"))
         elif kind == "message_delta":
-            self._update(event.get("usage"))
-            self.usage, self.receipt = _read_usage(self._counts)
-            self.service_tier = name_in(self._counts, "service_tier")
-            self.ending = bool(get(event, "delta.stop_reason"))
+            self._end(chunk.get("usage"), get(chunk, "delta.stop_reason"))
         elif kind == "message_stop":
             self.done = True
+        elif "content" in chunk or "usage" in chunk:  # A whole reply.
+            self.model = name_in(chunk, "model")
+            self.messages = [{"role": "assistant", "content": chunk.get("content")}]
+            self.output.append(chunk.get("content"))
+            for block in objects(chunk.get("content")):
+                self._add_text(block)
+                self._read_block(block, None)
+            self._end(chunk.get("usage"), chunk.get("stop_reason"))
 
-    def _update(self, usage: Any) -> None:
+    def reasoning_state(self) -> Any:
+        return self._thinking
+
+    def _read_block(self, block: Body, index: object) -> None:
+        if _is_call(block):
+            self.call_pieces.append(block)
+            self._begin_call(block, index)
+        elif _is_thinking(block):
+            self._thinking.append(dict(block))
+
+    def _read_delta(self, delta: Any, index: object) -> None:
+        if not isinstance(delta, dict):
+            return
+        self._add_text(delta)
+        self.output += map(delta.get, ("text", "thinking", "partial_json"))
+        if delta.get("partial_json"):
+            self._continue_call(index, delta["partial_json"])
+        for key in ("thinking", "signature"):
+            if self._thinking and isinstance(delta.get(key), str):
+                self._thinking[-1][key] = (self._thinking[-1].get(key) or "") + delta[key]
+
+    def _end(self, usage: Any, stop_reason: Any) -> None:
+        self._count(usage)
+        self.usage, self.receipt = _read_bill(self._counts)
+        self.service_tier = name_in(self._counts, "service_tier")
+        self._stop(stop_reason)
+
+    def _count(self, usage: Any) -> None:
         """Each report is a running total, and may leave out the counts that haven't changed."""
         if isinstance(usage, dict):
             # Some servers send 0 for a count that they leave out. After a compaction, a count may truly fall to 0.
             absent = (None,) if usage.get("iterations") else (None, 0)
-            self._counts.update((key, value) for key, value in usage.items() if value not in absent)
+            self._counts |= {key: value for key, value in usage.items() if value not in absent}
 
 
 class Messages(Format):
@@ -86,23 +129,14 @@ class Messages(Format):
     optional = ("top_p", "top_k", "temperature", "output_config.effort", "thinking", "service_tier", "speed")
     reasoning = ("thinking", "output_config.effort")
     terms: ClassVar[Mapping[str, str]] = {"service_tier": "service_tier", "speed": "speed"}
+    json_paths = ("output_config.format", "output_format")
+    schema_paths = ("output_config.format.schema", "output_format.schema")
+    any_tool: ClassVar[Any] = {"type": "any"}
+    key_header = b"x-api-key"
+    portable_query = ("beta",)
 
-    def is_call(self, body: Body) -> bool:
-        return isinstance(body.get("messages"), list)
-
-    def prompt(self, body: Body) -> Any:
-        return with_system(body.get("system"), body.get("messages"))
-
-    def answer(self, reply: Any) -> Answer:
-        usage, receipt = _read_usage(reply.get("usage"))
-        return Answer(
-            usage,
-            model=name_in(reply, "model"),
-            output_chars=0 if usage else text_size(reply.get("content")),
-            messages=lambda: [{"role": "assistant", "content": reply.get("content")}],
-            service_tier=name_in(reply.get("usage"), "service_tier"),
-            receipt=receipt,
-        )
+    def api_root(self, base_url: str, own: str) -> str:
+        return base_url.removesuffix("/v1") + "/v1"
 
     def ask(self, prompt: str, system: str | None) -> Body:
         body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": _QUESTION_LIMIT}
@@ -111,8 +145,12 @@ class Messages(Format):
     def ask_for_json(self, schema: Body) -> Body:
         return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
-    def text(self, reply: Any) -> str:
-        return "".join(name_in(block, "text") or "" for block in objects(reply.get("content")))
+    def calls_in(self, turn: Body) -> list[Body]:
+        return list(filter(_is_call, objects(turn.get("content"))))
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        content = objects(turn["content"])
+        return turn if any(map(_is_thinking, content)) else turn | {"content": [*state, *content]}
 
     def cacheable(self, body: Body) -> bool:
         return not (body.get("container") or body.get("mcp_servers"))

@@ -37,7 +37,7 @@ def token_count(path: str, content: bytes) -> Body | None:
     """An estimate, as the role's model may be at a provider that can't count."""
     if not isinstance(body := parse(content), dict):
         return None
-    tokens = _tokens.input_bound(body) // _BYTES_PER_TOKEN
+    tokens = _tokens.InputSize(body, content).bound() // _BYTES_PER_TOKEN
     shapes: dict[str, Body] = {
         "anthropic": {"input_tokens": tokens},
         "google": {"totalTokens": tokens},

@@ -30,8 +30,7 @@ def locate(target: str) -> tuple[Provider, ApiRoute] | None:
     provider = PROVIDERS.get(target.split("/")[1]) if target.startswith("/") else None
     if provider is None or (route := route_of(NOWHERE + target)) is None or route.action.endswith("awPredict"):
         return None
-    wire = "gemini" if route.action.startswith(":") else route.format.wire
-    return (provider, route) if wire in provider.wires else None
+    return (provider, route) if route.format.wire in provider.wires else None
 
 
 class GatewayExchange(WireExchange):

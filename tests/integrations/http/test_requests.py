@@ -12,6 +12,7 @@ from integrations.http.helpers import user
 from rolecast import Model
 from rolecast.plugin import Usage
 from rolecast_http._exchange import WireExchange, read_call
+from rolecast_http._replies import ReplyBody
 from rolecast_http._routes import route_of
 from rolecast_http._sender import Sender
 
@@ -162,7 +163,7 @@ def test_base64_in_the_text_counts_as_text():
     ],
 )
 def test_usage(path, reply, usage):
-    assert route_of(f"http://own.test{path}").format.answer(json.loads(reply)).usage == usage
+    assert ReplyBody(route_of(f"http://own.test{path}").format, reply.encode(), streamed=False).answer().usage == usage
 
 
 FIELDS = "usage usageMetadata choices candidates content parts output message delta response type error model text"
@@ -176,6 +177,12 @@ JUNK = st.recursive(
 def test_an_odd_reply_gives_no_usage_rather_than_an_exception(reply):
     for path in ("/chat/completions", "/responses", "/messages", GEMINI_PATH):
         form = route_of(f"http://own.test{path}").format
-        reader = form.reader({})
-        reader.read(reply)
-        assert form.answer(reply).usage is reader.answer().usage is None
+        content = json.dumps(reply).encode()
+        for body in (ReplyBody(form, content, streamed=False), ReplyBody(form, b"data: " + content, streamed=True)):
+            assert body.answer().usage is None and body.message().role == "assistant"
+
+
+def test_a_chat_reply_whose_content_is_in_parts_is_read_without_its_thinking():
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "4"}]
+    content = json.dumps({"choices": [{"message": {"content": parts}}]}).encode()
+    assert ReplyBody(route_of("http://own.test/chat/completions").format, content, streamed=False).message().text == "4"

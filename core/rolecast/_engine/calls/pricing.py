@@ -142,9 +142,8 @@ class PriceBook:
 
     def given(self, model: Model | None, name: str, provider: str | None) -> Price | None:
         price = (model.price or self._given.get(model.label)) if model else None
-        return price or self._given.get(f"{provider}:{name}") or self._given.get(name) or self._borrow(model, name)
-
-    def _borrow(self, model: Model | None, name: str) -> Price | None:
+        if price := price or self._given.get(f"{provider}:{name}") or self._given.get(name):
+            return price
         for other in self._priced:
             if other.id == name and (model is None or (other.name, other.base_url) == (model.name, model.base_url)):
                 return other.price

@@ -45,6 +45,7 @@ _HINT = re.compile(
     r"|aiza|akia|asia|eyj"
 )
 _PIECE = re.compile(r'"(?:content|text|delta|arguments|partial_json)": ?"((?:[^"\\]|\\.)*)"')
+_WORD_WITH_DIGIT = re.compile(r"(?=.*\d)[^\s/~.]\S*")
 _sent: deque[str] = deque(maxlen=64)
 
 
@@ -77,7 +78,7 @@ def holds_key(payload: bytes) -> bool:
     text = payload.decode(errors="replace")
     if "event-stream" in text[:30] or text.startswith("["):
         text += "\n" + "".join(_PIECE.findall(text))
-    return redact(text) != text
+    return _redact(text, _known()) != text
 
 
 def remember_key(key: str) -> None:
@@ -127,4 +128,4 @@ def _in_environment(state: object, model_keys: frozenset[str]) -> list[str]:
 
 
 def _looks_random(text: str) -> bool:
-    return len(text) >= _SHORTEST_FOUND and re.fullmatch(r"(?=.*\d)[^\s/~.]\S*", text) is not None
+    return len(text) >= _SHORTEST_FOUND and _WORD_WITH_DIGIT.fullmatch(text) is not None

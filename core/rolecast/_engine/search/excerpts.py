@@ -29,7 +29,6 @@ class _Heard(NamedTuple):
     reply: str
     requests: list[tuple[str, Any]]
     tool_slots: int
-    prompt_digest: str
 
 
 class Excerpts:
@@ -41,8 +40,7 @@ class Excerpts:
 
     def hear(self, call: Call, messages: Sequence[Message], reply: Message) -> None:
         asked = shorten(_last_asked(messages), _HELD)
-        digest = _digest([each.text + str(list(each.tool_calls)) for each in messages])
-        self._heard.append(_Heard(call, asked, reply.text, _requests(reply), len(self._tool_slots), digest))
+        self._heard.append(_Heard(call, asked, reply.text, _requests(reply), len(self._tool_slots)))
 
     def stored(self, calls: Sequence[Call]) -> tuple[Excerpt, ...]:
         places = {id(call): place for place, call in enumerate(calls)} if self._heard else {}
@@ -63,7 +61,6 @@ class Excerpts:
                 tuple((shorten(name, LONGEST_TEXT), shorten(text, room)) for name, text in requests[:_MOST_TOOL_CALLS]),
                 _digest([" ".join(reply.split()), *sorted(map(" ".join, requests))]),
                 int(tools_before[each.tool_slots]),
-                each.prompt_digest,
             )
             excerpts.append(excerpt)
         return tuple(excerpts)
@@ -75,9 +72,13 @@ def _digest(texts: list[str]) -> str:
 
 def _last_asked(messages: Sequence[Message]) -> str:
     """What follows the model's last turn. Where nothing does, the last message, which may be the system's."""
-    start = max((place for place, message in enumerate(messages, 1) if message.role == "assistant"), default=0)
-    latest = [message for message in messages[start:] if message.role != "system"]
-    return "\n\n".join(message.text for message in latest or messages[-1:])
+    latest: list[str] = []
+    for message in reversed(messages):
+        if message.role == "assistant":
+            break
+        if message.role != "system":
+            latest.append(message.text)
+    return "\n\n".join(reversed(latest)) if latest or not messages else messages[-1].text
 
 
 def _requests(reply: Message) -> list[tuple[str, Any]]:

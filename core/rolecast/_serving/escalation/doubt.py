@@ -55,18 +55,24 @@ def flaw(prompt: Prompt, reply: Message) -> str | None:
 
 
 def progress(prompt: Prompt, earlier: Sequence[Call]) -> Progress:
-    messages = prompt.messages
-    calls = [call for message in messages for call in message.tool_calls]
-    # Some formats give each part of one reply as a message of its own.
-    speakers = [each.role for at, each in enumerate(messages) if not at or messages[at - 1].role != each.role]
+    calls: list[ToolRequest] = []
+    turns, tool_errors, speaker = {"assistant": 0, "user": 0}, 0, None
+    for message in prompt.messages:
+        calls += message.tool_calls
+        # Some formats give each part of one reply as a message of its own.
+        if message.role != speaker and message.role in turns:
+            turns[message.role] += 1
+        speaker = message.role
+        if speaker == "tool" and (message.failed or _TOOL_ERROR.match(message.text)):
+            tool_errors += 1
     answered = [call for call in earlier if call.kind == "chat" and call.error is None]
     replies = {call.escalation.step if call.escalation else -1 - at for at, call in enumerate(answered)}
     return Progress(
-        steps=max(speakers.count("assistant"), len(replies)),
-        user_turns=speakers.count("user"),
-        tool_errors=sum(each.role == "tool" and bool(each.failed or _TOOL_ERROR.match(each.text)) for each in messages),
+        steps=max(turns["assistant"], len(replies)),
+        user_turns=turns["user"],
+        tool_errors=tool_errors,
         repeats=len(calls) - len(set(map(_spelt, calls))),
-        tools=dict(Counter(call.name for call in calls)),
+        tools=dict(Counter([call.name for call in calls])) if calls else {},
     )
 
 

@@ -47,7 +47,7 @@ def test_replies_that_differ_only_in_the_part_that_is_cut_have_different_digests
         trial = only_trial(provider, lambda _: [solve(f"{padding}{word} {padding}") for word in ("a", "b", "a\n")][-1])
     one, other, same = trial.excerpts
     assert one.reply == other.reply and other.digest != one.digest == same.digest
-    assert one.asked == other.asked and one.prompt_digest != other.prompt_digest
+    assert one.asked == other.asked
 
 
 def test_no_part_of_a_key_is_kept_even_where_the_cut_falls_in_it():
