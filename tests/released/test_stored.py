@@ -70,7 +70,7 @@ def test_a_changed_model_is_noticed(written):
 def test_its_code_is_checked_from_the_first_time_that_it_continues(written, bought, monkeypatch):
     for _ in range(2):
         notes = today("chat")(study="chat").notes
-        assert sum("weren't checked for changes" in note for note in notes) == 1
+        assert sum("requests were checked for changes" in note for note in notes) == 1
     monkeypatch.setitem(helpers.PROMPTS, "plan", "Make another plan.")
     with pytest.raises(rolecast.UsageError, match="the agent's source"):
         today("chat")(study="chat")

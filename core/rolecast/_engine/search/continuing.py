@@ -36,8 +36,8 @@ from rolecast._util.plain_data import as_data
 _SCORING = 1
 """Raise it when a built-in scorer may give another score for the same answer."""
 _UNCHECKED = (
-    "An earlier release of rolecast stored this study's first trials, so the agent and the scorer weren't checked for "
-    "changes since then. If either has changed, give a new study name."
+    "An earlier release of rolecast stored this study's first trials, so only the agent's requests were checked for "
+    "changes since then. If its other code or your scorer has changed, give a new study name."
 )
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "reasoning_effort", "reasoning", "thinking")
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import re
 import time
 from collections import Counter
@@ -76,15 +77,42 @@ class Samples:
 
     async def check(self) -> None:
         """Raises `UsageError` if the requests have changed, and leaves the study as it was found."""
+        is_unsampled = self._settings.cache and not self._study.outcome.samples
+        what = await self._requests_not_in_the_cache() if is_unsampled else None
         for sample in self._samples:
-            if what := await self._change_in(sample):
-                try:
-                    note_or_refuse(self._study, self._settings, what)
-                except UsageError:
-                    self._study.put_back()
-                    raise
-                self._samples = []
-                return
+            what = what or await self._change_in(sample)
+        if what:
+            try:
+                note_or_refuse(self._study, self._settings, what)
+            except UsageError:
+                self._study.put_back()
+                raise
+            self._samples = []
+
+    async def _requests_not_in_the_cache(self) -> str | None:
+        """For a study with no samples, as an earlier release stored it: its trials must still find their calls."""
+        trials = filter(self._can_run_for_free, self._study.first_trials(_MOST_SAMPLES))
+        missed: list[set[str]] = []
+
+        def stored_key(prompt: Prompt) -> bytes | None:
+            if prompt.key and self._study.find_call(prompt.key):
+                return prompt.key
+            if prompt.key and not prompt.results:  # A live tool may return something else today.
+                missed[-1].add(prompt.role)
+            return None
+
+        for trial in itertools.islice(trials, _DATAPOINTS):
+            missed.append(set())
+            point, labels = self._points[trial.datapoint], {} if trial.name == BASELINE else trial.combo
+            await self._run(Job(point, labels, trial.name, trial.repeat, watched=True, answers=stored_key))
+        return " and ".join(map(_requests_of, sorted(set.intersection(*missed)))) if missed else None
+
+    def _can_run_for_free(self, trial: Trial) -> bool:
+        is_planned = trial.name == BASELINE or (
+            trial.name is None and set(trial.combo.values()) <= set(self._settings.lineup.models)
+        )
+        only_model_calls = not trial.tool_calls and all(call.usage != Usage() for call in trial.calls)
+        return trial.status == "ok" and trial.datapoint in self._points and is_planned and only_model_calls
 
     def _shows_more(self, job: Job, prompts: Sequence[Prompt]) -> bool:
         if self.wanted and all(sample["datapoint"] != job.datapoint.id for sample in self._samples):
