@@ -114,8 +114,7 @@ class Command:
     async def _run(self, input: Any, here: Path, folder: Path, alias: FolderAlias | None) -> CommandOutput:
         from rolecast_http._gateway import process
 
-        gateway = shared.gateway()
-        with gateway.admit(self._roles, alias) as token:
+        with shared.gateway() as gateway, gateway.admit(self._roles, alias) as token:
             values = {"gateway": gateway.url, "token": token, "folder": str(folder), "here": str(here)}
             arguments = [words.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
             own = {name: value and words.fill(value, input, values) for name, value in self._env.items()}

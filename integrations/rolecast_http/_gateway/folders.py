@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rolecast import Unavailable
+from rolecast.plugin import in_trial
 from rolecast_http._gateway import copying
 from rolecast_http._gateway.alias import PREFIX, FolderAlias
 
@@ -19,12 +20,15 @@ _existing: set[FreshFolder] = set()
 
 
 class FreshFolder:
+    """A temporary folder that one run of a program works in."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._busy = threading.Lock()
         self._directory = _make()
         self.path = Path(self._directory.name).resolve()
         self.alias = FolderAlias(self.path.name)
+        self.of_trial = in_trial()
         _existing.add(self)
 
     def fill(self, entries: Iterable[copying.Entry]) -> None:
@@ -42,7 +46,7 @@ class FreshFolder:
 
     def discard(self) -> None:
         """Removes it off the event loop, which a large folder would hold up. Safe from any thread."""
-        with suppress(RuntimeError):  # The loop is closed, and `remove_all` does it.
+        with suppress(RuntimeError):  # The loop is closed, and the search's end or the process's does it.
             self._loop.call_soon_threadsafe(self._remove_on_thread, context=contextvars.Context())
 
     def _remove_on_thread(self) -> None:
@@ -55,9 +59,10 @@ class FreshFolder:
             _existing.discard(self)
 
 
-def remove_all() -> None:
+def remove_those_of_trials() -> None:
     for folder in list(_existing):
-        folder.remove()
+        if folder.of_trial:
+            folder.remove()
 
 
 def _make() -> tempfile.TemporaryDirectory[str]:

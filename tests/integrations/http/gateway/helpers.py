@@ -74,8 +74,7 @@ def as_program(visit, roles=None, alias=None, **keywords):
         return visit(url, token)
 
     def agent(input):
-        gateway = shared.gateway()
-        with gateway.admit(Roles(roles), alias) as token:
+        with shared.gateway() as gateway, gateway.admit(Roles(roles), alias) as token:
             try:
                 found.append(contextvars.Context().run(outside, gateway.url, token))
             except BaseException as error:

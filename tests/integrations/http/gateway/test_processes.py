@@ -8,12 +8,13 @@ import re
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import rolecast
-from integrations.http.gateway.helpers import KEY, alive, eventually, outputs, program, search
+from integrations.http.gateway.helpers import KEY, PRICES, alive, eventually, outputs, program, search
 from rolecast import Limits, MissingExtra, Model, UsageError
 from rolecast_http import Command
 
@@ -176,3 +177,23 @@ def test_a_deployment_runs_a_command(provider):
     with rolecast.use({"large": "openai:small"}):
         assert asyncio.run(command("hi")).stdout == "hi\n"
     assert [entry.model for entry in provider.ledger] == ["small"]
+
+
+def test_a_search_that_ends_leaves_a_running_deployment_its_gateway_and_its_folder(provider, tmp_path):
+    begun, searched = tmp_path / "begun", tmp_path / "searched"
+    code = """
+        open(sys.argv[1], "w").close()
+        while not os.path.exists(sys.argv[2]):
+            time.sleep(0.02)
+        open("made", "w").close()
+        print(ask("large", "hi"))
+    """
+    command = program(code, begun, searched, fresh_folder=True)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(rolecast.use({"large": "openai:small"}, prices=PRICES).run, command, "hi")
+        try:
+            assert eventually(begun.exists)
+            search(program("print(ask('large', 'hi'))"))
+        finally:
+            searched.touch()
+        assert running.result().output.stdout == "hi\n"
