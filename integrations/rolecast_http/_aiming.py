@@ -9,7 +9,7 @@ from rolecast import Model, UsageError
 from rolecast.plugin import PROVIDERS, Adaptation, Endpoint
 from rolecast_http import _credentials
 from rolecast_http._adapting.changes import adapt
-from rolecast_http._adapting.dialects import known_for
+from rolecast_http._adapting.dialects import known_for, refuse_ignored_params
 from rolecast_http._json import Body
 from rolecast_http._prompt_cache import Call, ask_to_cache
 from rolecast_http._routes import ApiRoute, bedrock_region, relocated, renamed
@@ -47,18 +47,14 @@ def aim_at(model: Model, written: Aim, headers: Any) -> Aim:
     else:
         aim = _move(model, endpoint, written.route, body, headers)
     form = aim.route.format
-    if model.params:
-        aim.pinned = form.set_params(body, model.params)
     dialect = _dialect(model, aim)
-    if (form.wire, dialect) == ("chat", "anthropic") and model.params.get("reasoning_effort") is not None:
-        raise UsageError(
-            f"Anthropic ignores reasoning_effort in a Chat Completions call, so it would not change {model.id}. "
-            "Use params={'thinking': {'type': 'enabled', 'budget_tokens': 2048}}, or call it through Anthropic's SDK."
-        )
+    if model.params:
+        refuse_ignored_params(form.wire, dialect, model)
+        aim.pinned = form.set_params(body, model.params)
     if "messages" in body:  # The older Completions API has no dialects.
         aim.fitted = tuple(adapt(body, form, known_for(form.wire, dialect), aim.pinned))
     if model.prompt_cache and body.keys() & {"messages", "input"}:
-        ask_to_cache(Call(form.wire, body, written.body, aim.headers), dialect or model.provider, model.id)
+        ask_to_cache(Call(form, body, written.body, aim.headers), dialect or model.provider, model.id)
     aim.carried = model.adaptations
     return aim
 
@@ -80,7 +76,7 @@ def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, header
 
 def _shares_signer(origin: ApiRoute, route: ApiRoute) -> bool:
     """The agent's AWS credentials sign for its own endpoint and, if that is AWS's, for Bedrock's other regions."""
-    if route.format.wire != "converse":
+    if not route.format.signed_for:
         return False
     return route.base == origin.base or bool(bedrock_region(origin.base) and bedrock_region(route.base))
 
@@ -107,15 +103,14 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
             f"This call goes to Claude on Vertex AI, and can't be moved to {model.label}. "
             f"Name the model without a provider ({model.id!r}) to keep the call's own endpoint."
         )
-    if form.wire == "converse" and ":prompt/" in (route.model or "") and model.id != route.model:
+    if ":prompt/" in (route.model or "") and model.id != route.model:
         raise UsageError(
             f"This call names a prompt that Bedrock stores with its model, so it can't go to {model.label}. "
             "Send the prompt's text in the call, or leave this role as written."
         )
-    speakers = [name for name, each in PROVIDERS.items() if form.wire in each.wires]
-    speakers += ["bedrock"] if form.wire == "converse" else []  # It has no URL and key to be called by.
-    if model.provider is None or model.provider in speakers:
+    if model.provider is None or model.provider == form.signed_for or form.wire in PROVIDERS[model.provider].wires:
         return
+    speakers = [name for name, each in PROVIDERS.items() if form.wire in each.wires or name == form.signed_for]
     fix = (
         "make the call through Chat Completions, which every provider with an HTTP API takes"
         if PROVIDERS[model.provider].wires

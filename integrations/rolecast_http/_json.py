@@ -81,7 +81,7 @@ def objects(items: Any) -> list[Body]:
 def counts(data: Any) -> Mapping[str, int]:
     """An object's positive numbers, as integers. Any other key gives 0."""
     found: defaultdict[str, int] = defaultdict(int)
-    for key, value in data.items() if isinstance(data, dict) else ():
+    for key, value in data.items() if data and isinstance(data, dict) else ():
         if type(value) in (int, float) and 1 <= value < 1e15:
             found[key] = int(value)
     return found

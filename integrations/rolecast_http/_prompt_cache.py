@@ -5,20 +5,23 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from rolecast.plugin import Wire, note
+from rolecast_http._formats.base import SYSTEM_ROLES, Format
 from rolecast_http._json import Body, dump, get, objects
 
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-_INSTRUCTING = ("system", "developer")
 _FORCED = ("tool", "function", "any", "required")
 
 
 class Call(NamedTuple):
-    wire: Wire
+    """A call whose prompt is to be cached."""
+
+    format: Format
     body: Body
     """As aimed. Nested objects are shared with the agent's own, so they are never edited."""
     written: Body
@@ -26,9 +29,9 @@ class Call(NamedTuple):
     """None where the call keeps the agent's own."""
 
 
-def _place_breakpoints(call: Call) -> None:
+def _place_breakpoints(call: Call, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
     """At the end of the instructions, and where the next call is likely to find what this one shares with it."""
-    body, mark = call.body, _CACHE_POINT if call.wire == "converse" else _EPHEMERAL
+    body = call.body
     if _has_own(body, mark):
         return
     messages = body["messages"] = list(body["messages"])
@@ -37,7 +40,7 @@ def _place_breakpoints(call: Call) -> None:
         _mark_message(messages, instructions - 1, mark)
     elif body.get("system"):
         body["system"] = _marked(body["system"], mark)
-    elif call.wire == "messages" and (tools := objects(body.get("tools"))):
+    elif on_tools and (tools := objects(body.get("tools"))):
         eager = [at for at, tool in enumerate(tools) if not tool.get("defer_loading")]
         body["tools"] = [tool | mark if [at] == eager[-1:] else tool for at, tool in enumerate(tools)]
 
@@ -71,10 +74,10 @@ def _end_system(call: Call) -> None:
 
 def _end_instructions(call: Call) -> None:
     """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
-    body, key = call.body, "messages" if call.wire == "chat" else "input"
+    body, key = call.body, call.format.turns
     if (instructions := _count_instructions(body.get(key))) and not _has_own(body, _EXPLICIT):
         body[key] = list(body[key])
-        _mark_message(body[key], instructions - 1, _EXPLICIT, "text" if call.wire == "chat" else "input_text")
+        _mark_message(body[key], instructions - 1, _EXPLICIT, call.format.text_part)
 
 
 def _set_key(call: Call) -> None:
@@ -103,8 +106,20 @@ class _Rule(NamedTuple):
 
 
 _RULES = (
-    _Rule(("messages",), "", "", _place_breakpoints, "platform.claude.com/docs/en/build-with-claude/prompt-caching"),
-    _Rule(("converse",), "", ".*claude", _place_breakpoints, "langchain-aws's ChatBedrockConverse"),
+    _Rule(
+        ("messages",),
+        "",
+        "",
+        partial(_place_breakpoints, on_tools=True),
+        "platform.claude.com/docs/en/build-with-claude/prompt-caching",
+    ),
+    _Rule(
+        ("converse",),
+        "",
+        ".*claude",
+        partial(_place_breakpoints, mark=_CACHE_POINT),
+        "langchain-aws's ChatBedrockConverse",
+    ),
     _Rule(("converse",), "", r".*amazon\.nova", _end_system, "langchain-aws's ChatBedrockConverse"),
     _Rule(("chat",), "anthropic", "", _say_unsupported, "docs.claude.com/en/api/openai-sdk"),
     _Rule(
@@ -131,14 +146,14 @@ _RULES = (
 
 def ask_to_cache(call: Call, provider: str | None, model: str) -> None:
     for rule in _RULES:
-        if call.wire in rule.wires and re.match(rule.providers, provider or "") and re.match(rule.models, model):
+        if call.format.wire in rule.wires and re.match(rule.providers, provider or "") and re.match(rule.models, model):
             rule.ask(call)
 
 
 def _key(body: Body) -> str:
     """The same for all calls with these tools and instructions."""
     messages = objects(body.get("messages") or body.get("input"))
-    instructions = [message for message in messages[:1] if message.get("role") in _INSTRUCTING]
+    instructions = [message for message in messages[:1] if message.get("role") in SYSTEM_ROLES]
     start = dump([body.get("tools"), body.get("instructions"), instructions])
     return f"rolecast-{hashlib.sha256(start).hexdigest()[:24]}"
 
@@ -150,7 +165,7 @@ def _has_own(body: Body, mark: Body) -> bool:
 def _count_instructions(messages: Any) -> int:
     """How many system messages open the prompt."""
     roles = [get(message, "role") for message in messages] if isinstance(messages, list) else []
-    return next((at for at, role in enumerate(roles) if role not in _INSTRUCTING), len(roles))
+    return next((at for at, role in enumerate(roles) if role not in SYSTEM_ROLES), len(roles))
 
 
 def _mark_message(messages: list[Any], at: int, mark: Body, text_type: str = "text") -> None:

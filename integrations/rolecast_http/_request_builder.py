@@ -56,8 +56,8 @@ class RequestBuilder:
             extensions=original.extensions,
         )
         request.headers["Content-Length"] = str(len(content))
-        if "transfer-encoding" in request.headers:
-            del request.headers["transfer-encoding"]
+        if _is_chunked(self._headers):
+            request.headers.pop("transfer-encoding", None)
         if self.aim.route.base != self._written.route.base:
             request.headers["Host"] = url.netloc.decode()
             for name in ("sni_hostname", "target"):
@@ -72,3 +72,8 @@ def _header_facts(written: _credentials.Headers, aimed: _credentials.Headers) ->
     versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
     routing = routing_headers(pair for pair in aimed if pair[0].lower() not in _ANSWER_HEADERS)
     return sorted(versions), dump(routing) if routing else b""
+
+
+@functools.lru_cache(maxsize=128)
+def _is_chunked(headers: _credentials.Headers) -> bool:
+    return any(name.lower() == b"transfer-encoding" for name, _ in headers)

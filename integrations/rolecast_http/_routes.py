@@ -79,22 +79,23 @@ def route_of(url: str) -> ApiRoute | None:
     found = _PATH.fullmatch(parts.path)
     if found is None or (found["action"].startswith(":") and not found["model"]):
         return None
-    if (is_converse := found["action"].startswith("/converse")) and found["holder"] != "/model/":
+    if found["action"].startswith("/converse") and found["holder"] != "/model/":
         return None
     if found["action"].endswith("awPredict") and not found["base"].endswith("/publishers/anthropic"):
         return None
+    form = _FORMATS[found["action"]]
     provider = "ollama" if parts.port == _OLLAMA_PORT else provider_at(parts.hostname or "")
     query = tuple(parse_qsl(parts.query, keep_blank_values=True))
     return ApiRoute(
         url=url,
-        format=_FORMATS[found["action"]],
+        format=form,
         base=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{found['base']}",
         holder=found["holder"] or "",
         model=unquote(found["model"]) if found["model"] else None,
         action=found["action"],
         query=query,
         public_query=tuple(sorted(pair for pair in query if not _SECRET_QUERY.search(pair[0]))),
-        provider="bedrock" if is_converse else provider,
+        provider=form.signed_for or provider,
     )
 
 

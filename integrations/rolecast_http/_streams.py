@@ -88,6 +88,8 @@ class EventRelay:
 
 
 class Upstream(NamedTuple):
+    """The provider's side of a relayed stream."""
+
     response: Any
     chunks: Any
     """An iterator, sync or async, over the bytes that have not been read yet."""
@@ -98,6 +100,8 @@ class Upstream(NamedTuple):
 
 
 class _RelayedBody:
+    """The body that the caller reads. Its subclasses add the blocking and the async way to wait."""
+
     def __init__(self, upstream: Upstream, relay: EventRelay, call: OpenStream) -> None:
         self._upstream = upstream
         self._relay = relay

@@ -8,7 +8,7 @@ from typing import Any
 from rolecast.plugin import Adaptation
 from rolecast_http._adapting import history, structured
 from rolecast_http._formats.base import Format
-from rolecast_http._json import Body, counts, get, put
+from rolecast_http._json import Body, counts, get, pick, put
 
 _COMPANIONS = {"logprobs": "top_logprobs"}
 """A setting that is refused without another goes with it."""
@@ -28,7 +28,11 @@ def adapt(body: Body, form: Format, adaptations: Iterable[Adaptation], pinned: C
 
 def output_limit(body: Body, form: Format) -> int:
     """0 if there is none."""
-    return max((value for path in form.limits if type(value := get(body, path)) is int), default=0)
+    return max(_limits_in(body, form).values(), default=0)
+
+
+def _limits_in(body: Body, form: Format) -> dict[str, int]:
+    return {path: limit for path, limit in pick(body, form.limits).items() if type(limit) is int and limit > 0}
 
 
 def _overrides_params(adaptation: Adaptation, form: Format, pinned: Collection[str]) -> bool:
@@ -65,9 +69,8 @@ def _limit(new: Callable[[int, Any, Body], int]) -> Callable[[Body, Format, Adap
     """A change to the output limit. A call that has none gets none."""
 
     def change(body: Body, form: Format, adaptation: Adaptation) -> None:
-        for path in form.limits:
-            if type(limit := get(body, path)) is int and limit > 0:
-                put(body, path, new(limit, adaptation.value, body))
+        for path, limit in _limits_in(body, form).items():
+            put(body, path, new(limit, adaptation.value, body))
 
     return change
 

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rolecast import Model, UsageError
 from rolecast.plugin import Adaptation, Wire
 from rolecast_http._formats.chat import BOOKKEEPING
 
@@ -56,6 +57,19 @@ _RULES = (
         "The anthropic SDK's reference for budget_tokens: it must be less than max_tokens.",
     ),
 )
+_IGNORED_PARAMS = {
+    ("chat", "anthropic", "reasoning_effort"): (
+        "Anthropic ignores reasoning_effort in a Chat Completions call, so it would not change {model}. "
+        "Use params={'thinking': {'type': 'enabled', 'budget_tokens': 2048}}, or call it through Anthropic's SDK."
+    ),
+}
+"""By format, provider and name, with what to tell the user."""
+
+
+def refuse_ignored_params(wire: Wire, provider: str | None, model: Model) -> None:
+    for name, value in model.params.items():
+        if value is not None and (message := _IGNORED_PARAMS.get((wire, provider or "", name))):
+            raise UsageError(message.replace("{model}", model.id))
 
 
 @functools.cache

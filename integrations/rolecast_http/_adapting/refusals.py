@@ -17,7 +17,7 @@ from rolecast_http._adapting import structured
 from rolecast_http._adapting.changes import output_limit
 from rolecast_http._formats.base import Format
 from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
-from rolecast_http._json import Body, get, objects
+from rolecast_http._json import Body, get, objects, pick
 
 LONG_PROMPT = "the prompt is too long for more"
 """The `when` of an adaptation that holds for one request only."""
@@ -193,8 +193,8 @@ def for_limit(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
         if (ceiling := ceiling if ceiling >= _LEAST_LOWERED else limit // 2) >= _LEAST_LOWERED:
             yield Adaptation("most_output", value=ceiling)
     elif _REFUSAL.search(text) and "must be" not in text:
-        for path in form.limits:
-            if get(body, path) is not None and _names(text, path):
+        for path in pick(body, form.limits):
+            if _names(text, path):
                 yield from (Adaptation("rename", path, other) for other in form.limits if other != path)
 
 

@@ -128,6 +128,10 @@ class Format(ABC):
     """The `tool_choice` that demands a call of some tool."""
     key_header: ClassVar[bytes | None] = None
     """Where the key goes, if not as OpenAI takes it."""
+    signed_for: ClassVar[str | None] = None
+    """The one provider that has the format, if the agent's own client signs its calls and no key is sent."""
+    text_part: ClassVar[str] = "text"
+    """The type of a message's part that holds text."""
     model_in_path: ClassVar[bool] = False
     portable_query: ClassVar[tuple[str, ...]] = ()
     """The names in a URL's query that go along to another endpoint."""

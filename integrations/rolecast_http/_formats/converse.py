@@ -87,6 +87,7 @@ class Converse(Format):
     terms: ClassVar[Mapping[str, str]] = {"service_tier": "serviceTier.type"}
     json_paths = ("outputConfig.textFormat",)
     schema_paths = ("outputConfig.textFormat.structure.jsonSchema.schema",)
+    signed_for = "bedrock"
     model_in_path = True
 
     def is_call(self, body: Body) -> bool:

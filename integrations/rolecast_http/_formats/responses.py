@@ -110,6 +110,7 @@ class Responses(Format):
     reasoning = ("reasoning",)
     turns = "input"
     system = "instructions"
+    text_part = "input_text"
     json_paths = ("text.format",)
     schema_paths = ("text.format.schema",)
     plain_json: ClassVar[Mapping[str, Any]] = {"text.format": {"type": "json_object"}}
