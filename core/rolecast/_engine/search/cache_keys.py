@@ -100,6 +100,10 @@ class CacheKeys:
                 self._so_far = hashlib.sha256(self._so_far + key).digest()
         return (key if workload.cache else None), prompt
 
+    def take_prompts(self) -> list[Prompt]:
+        prompts, self.prompts, self._texts = self.prompts, [], TextPool()
+        return prompts
+
     def may_cache(self, key: bytes, answer: Answer) -> bool:
         """An answer that repeats the time that its key left out would be wrong for any other trial."""
         if key not in self._readings:

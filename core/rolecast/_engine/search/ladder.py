@@ -129,7 +129,7 @@ class Ladder:
         called = set().union(*providers.values())
         self.notes += [note for name, note in self._unusable.items() if name in called]
         shares = self._shares(calls, providers)
-        first_refusal = None
+        dropped: dict[str, list[str]] = {}  # By the reason.
         served: list[str] = []
         refusals = Counter[str | None]()
         while untried := [label for label in self._pick(shares, served) if label not in served]:
@@ -138,8 +138,7 @@ class Ladder:
                 if (verdict := report.verdict) is None or verdict.kind != "fatal":
                     served.append(label)
                     continue
-                self.notes.append(f"{label} was proposed and then dropped. {verdict.message}")
-                first_refusal = first_refusal or verdict.message
+                dropped.setdefault(verdict.message, []).append(label)
                 del shares[label]
                 refusals[self.models[label].provider] += _REFUSALS if verdict.cause == "usage" else 1
             working = {self.models[label].provider for label in served}
@@ -147,8 +146,14 @@ class Ladder:
             shares = {
                 key: each for key, each in shares.items() if key in served or self.models[key].provider not in lost
             }
-        if not served and first_refusal:
-            raise self._nothing(f"Every cheaper model that was tried was refused. The first: {first_refusal}")
+        notes = [
+            f"{', '.join(labels)} {'were' if len(labels) > 1 else 'was'} proposed and then dropped. {why}"
+            for why, labels in dropped.items()
+        ]
+        if notes and not served:
+            self.notes += notes[1:]
+            raise self._nothing(f"Every cheaper model that was tried was refused. The first: {notes[0]}")
+        self.notes += notes
         if not served:
             today = ", ".join(dict.fromkeys(call.model for call in chats)) or "the agent as written"
             raise self._nothing(

@@ -13,6 +13,7 @@ from typing import Any
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.latency import Timing
+from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.prompt_text import LONG_PREFIX, Blocks, SentPrompt, TextPool
 from rolecast._engine.calls.run import Meter, Run, Supervisor
 from rolecast._engine.calls.scope import POOL_JOB
@@ -20,10 +21,10 @@ from rolecast._engine.calls.tool_log import TrialTools
 from rolecast._engine.calls.unseen import UnseenCall, uncharged
 from rolecast._engine.domain.dialogue import Message, Prompt
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import Call, Verdict
+from rolecast._engine.domain.records import Call, Trial, Verdict
 from rolecast._engine.search.cache_keys import CacheKeys
 from rolecast._engine.search.excerpts import Excerpts
-from rolecast._engine.search.executor import Job, Workload, with_endpoints
+from rolecast._engine.search.executor import Job, Report, Workload, with_endpoints
 from rolecast._util.errors import CallRefused, UsageError
 
 _PATIENCE = 20  # Refusals before a loop that swallows them is broken out of.
@@ -228,6 +229,22 @@ class TrialSupervisor(Supervisor, Meter):
     def adopt(self, task: asyncio.Task[Any]) -> None:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         self.orphans.append(task)
+
+    def report(self, trial: Trial | None) -> Report:
+        """Hands over the prompts. It is in a cycle with its run, and would hold them until the next full collection."""
+        report = Report(
+            trial,
+            self.verdict,
+            self.notes,
+            asked_roles=tuple(self.asked),
+            prompts=self.keys.take_prompts(),
+            own_endpoints=self.own_endpoints,
+            unmarked=self.unmarked or (),
+            sent=self.sent,
+            callers=list(callers_in(self.run)),
+        )
+        self.sent, self._texts = [], TextPool()
+        return report
 
     def got_anothers_refusal(self, error: BaseException | None) -> bool:
         return getattr(error, "_trial", self.run.id) != self.run.id

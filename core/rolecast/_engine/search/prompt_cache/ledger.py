@@ -110,6 +110,8 @@ class PromptLedger(Extension):
             rows[call.role][call.model] = [old + new for old, new in zip(before, added, strict=True)]
 
     def _forget(self) -> None:
+        for twins in self._lookups.values():
+            twins.clear()  # Its members refer to it, so they would hold their text until a full collection.
         self._lookups.clear()
         self._bytes = sum(tree.prune() for tree in self._trees.values())
         if self._bytes > _MOST_BYTES / 2:
