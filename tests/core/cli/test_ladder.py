@@ -163,3 +163,14 @@ def test_a_refusal_is_shown_as_itself(cli, listed):
     listed[:] = ["a"]
     ran = cli("run")
     assert ran.code == 2 and "was refused. The first:" in ran.err and "cheaper than" not in ran.err
+
+
+@pytest.mark.parametrize("command", ["check", "check --model openai:b,openai:c", "run"])
+def test_a_tool_that_only_the_candidates_call_is_refused_once(cli, listed, provider, command):
+    provider.script = lambda request: "20" if request.model == "strong" else "refund"
+    with Path("app.py").open("a") as app:
+        app.write("@rolecast.tool\ndef refund(order):\n    pass\n")
+        app.write("def shop(question):\n    answer = agent(question)\n")
+        app.write("    return refund(1) if answer == 'refund' else answer\n")
+    ran = cli(f"{command} app.py:shop")
+    assert ran.code and (ran.out + ran.err).count('refund = "skip"') == 1
