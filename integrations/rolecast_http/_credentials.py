@@ -12,7 +12,8 @@ from rolecast_http._routes import ApiRoute
 Header: TypeAlias = tuple[bytes, bytes]
 Headers: TypeAlias = tuple[Header, ...]
 
-_KEY_HEADERS = frozenset(b"authorization api-key x-api-key x-goog-api-key".split())
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_KEY_HEADERS = frozenset(name.encode() for name in KEY_HEADERS)
 _ACCOUNT_HEADERS = _KEY_HEADERS.union(
     b"cookie openai-organization openai-project x-goog-user-project anthropic-workspace-id x-amz-security-token".split()
 )

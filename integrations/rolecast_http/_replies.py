@@ -63,7 +63,7 @@ class ReplyBody:
 
     def _messages(self) -> Any:
         reader = self.read()
-        if self.streamed or reader.messages is None:
+        if self.streamed or not reader.messages:
             return [{"role": "assistant", "content": reader.text(all_choices=True)}]
         return reader.messages
 
@@ -99,18 +99,18 @@ class Preview:
     def __init__(self, form: Format, until: Literal["word", "end"] | None) -> None:
         self.wants_more, self.ended = until is not None, False
         self._format, self._until = form, until
-        self._splitter, self._content, self._reader = EventSplitter(), bytearray(), form.reader()
+        self._splitter, self._content, self._text = EventSplitter(), bytearray(), ""
 
     def feed(self, chunk: bytes | None) -> None:
         """None is the end of the stream."""
         self._content += chunk or b""
-        self.ended = chunk is None
+        self.ended, reader = chunk is None, self._format.reader()
         for data in map(data_of, self._splitter.feed(chunk or b"")):
             self.ended = self.ended or data == b"[DONE]"
             if self._until == "word" and isinstance(event := parse(data), dict):
-                self._reader.read(event)
-        has_begun = self._reader.call_pieces or _spoken(self._reader.text(all_choices=True))
-        self.wants_more = not (self.ended or has_begun)
+                reader.read(event)
+        self._text += reader.text(all_choices=True)
+        self.wants_more = not (self.ended or reader.call_pieces or _spoken(self._text))
 
     def body(self) -> ReplyBody:
         return ReplyBody(self._format, bytes(self._content), streamed=True)

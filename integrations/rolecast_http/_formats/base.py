@@ -45,7 +45,7 @@ class ReplyReader(ABC):
         """Every choice's tool calls, as the provider wrote them."""
         self.output: list[Any] = []
         """JSON data with all that the model wrote, to estimate a usage that is missing."""
-        self.messages: Any = None
+        self.messages: list[Any] = []
         """Those of a reply that came whole, as the provider wrote them."""
         self.error: Any = None
         """One that came with status 200."""

@@ -55,7 +55,7 @@ class ChatReader(ReplyReader):
             self._add_text(choice, "text", index)
             self.output.append(None if message else choice["text"])
         if "delta" not in choice:
-            self.messages = [*(self.messages or ()), message or choice.get("text")]
+            self.messages.append(message or choice.get("text"))
         self._stop(reason := choice.get("finish_reason"))
         self.cut_off = self.cut_off or choice.get("native_finish_reason") in AT_THE_LIMIT
         if choice.get("error") or reason in _BROKE_OFF:
@@ -92,7 +92,7 @@ class ChatReader(ReplyReader):
         return bool(event.get("usage")) and not event.get("choices")
 
     def reasoning_state(self) -> Any:
-        messages = objects(self.output) if self.messages is None else objects(self.messages[:1])
+        messages = objects(self.messages[:1] or self.output)
         details = [each for message in messages for each in objects(message.get("reasoning_details"))]
         fields = {
             "reasoning_content": "".join(str(message.get("reasoning_content") or "") for message in messages),

@@ -69,7 +69,7 @@ class ResponsesReader(ReplyReader):
         elif kind.startswith("response."):
             self._read_event(chunk, kind)
         elif "output" in chunk or "usage" in chunk:  # A whole reply.
-            self.messages = chunk.get("output")
+            self.messages = objects(chunk.get("output"))
             self.output.append(self.messages)
             self.slots += _texts_in(self.messages)
             self._end(chunk)

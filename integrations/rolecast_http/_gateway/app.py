@@ -14,11 +14,12 @@ import httpx
 
 from rolecast import RolecastError, role
 from rolecast.plugin import aperform, default_role
+from rolecast_http._credentials import KEY_HEADERS
 from rolecast_http._exchange import read_call
 from rolecast_http._gateway import replies
 from rolecast_http._gateway.alias import FolderAlias, StreamRestorer
 from rolecast_http._gateway.roles import Roles
-from rolecast_http._gateway.upstream import KEY_HEADERS, ROLE_HEADER, GatewayExchange, locate
+from rolecast_http._gateway.upstream import ROLE_HEADER, GatewayExchange, locate
 from rolecast_http._json import Body, dump
 
 LARGEST_BODY = 32 * 2**20

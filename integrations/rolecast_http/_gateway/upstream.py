@@ -17,11 +17,10 @@ from rolecast_http._routes import NOWHERE, ApiRoute, relocated, route_of
 from rolecast_http._sender import Sender
 
 ROLE_HEADER = "x-rolecast-role"
-KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _OF_THIS_HOP = {
     *("host", "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "expect"),
     *("content-length", "accept-encoding", "cookie", "proxy-authorization", "proxy-connection"),
-    *(ROLE_HEADER, *KEY_HEADERS),
+    *(ROLE_HEADER, *_credentials.KEY_HEADERS),
 }
 
 
