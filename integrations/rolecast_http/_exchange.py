@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import functools
 import time
@@ -43,6 +42,8 @@ from rolecast_http._routes import ApiRoute
 from rolecast_http._sender import Transport, sending
 from rolecast_http._streams import EventRelay, Failure, Upstream, relayed, with_body
 
+_SUCCESS = range(200, 300)
+
 
 def read_call(route: ApiRoute, content: bytes) -> Aim | None:
     """The call as written, or None if this body isn't a model call."""
@@ -56,6 +57,8 @@ def read_call(route: ApiRoute, content: bytes) -> Aim | None:
 
 
 class WireExchange(Exchange[Any]):
+    """A model call as an HTTP request, which it rewrites for the chosen model and adapts after a refusal."""
+
     def __init__(self, sender: Transport, request: Any, written: Aim) -> None:
         self._sender = sender
         self._original = request
@@ -121,45 +124,46 @@ class WireExchange(Exchange[Any]):
     def send(self) -> Outcome[Any]:
         if self._adapter.catch_up():
             return Resend(self._facts())
-        response, token = None, sending.set(True)
+        response: Any = None
+        outcome, token = None, sending.set(True)
         try:
-            with contextlib.ExitStack() as closing:
-                response = closing.enter_context(contextlib.closing(self._start()))
-                if not self._is_stream(response):
-                    response.read()
-                    return self._read(response)
-                chunks, preview = response.iter_bytes(), self._adapter.preview()
-                while preview.wants_more:
-                    preview.feed(next(chunks, None))
-                if isinstance(outcome := self._stream(response, chunks, preview, is_async=False), Stream):
-                    closing.pop_all()
-                return outcome
+            response = self._start()
+            if not self._is_stream(response):
+                response.read()
+                return self._read(response)
+            chunks, preview = response.iter_bytes(), self._adapter.preview()
+            while preview.wants_more:
+                preview.feed(next(chunks, None))
+            outcome = self._stream(response, chunks, preview, is_async=False)
+            return outcome
         except Exception as error:
             return self._lost(error, response)
         finally:
             sending.reset(token)
+            if _is_left_open(response, outcome):
+                response.close()
 
     async def asend(self) -> Outcome[Any]:
         if self._adapter.catch_up():
             return Resend(self._facts())
-        response, token = None, sending.set(True)
+        response: Any = None
+        outcome, token = None, sending.set(True)
         try:
-            async with contextlib.AsyncExitStack() as closing:
-                response = await self._start()
-                closing.push_async_callback(response.aclose)
-                if not self._is_stream(response):
-                    await response.aread()
-                    return self._read(response)
-                chunks, preview = response.aiter_bytes(), self._adapter.preview()
-                while preview.wants_more:
-                    preview.feed(await anext(chunks, None))
-                if isinstance(outcome := self._stream(response, chunks, preview, is_async=True), Stream):
-                    closing.pop_all()
-                return outcome
+            response = await self._start()
+            if not self._is_stream(response):
+                await response.aread()
+                return self._read(response)
+            chunks, preview = response.aiter_bytes(), self._adapter.preview()
+            while preview.wants_more:
+                preview.feed(await anext(chunks, None))
+            outcome = self._stream(response, chunks, preview, is_async=True)
+            return outcome
         except Exception as error:
             return self._lost(error, response)
         finally:
             sending.reset(token)
+            if _is_left_open(response, outcome):
+                await response.aclose()
 
     def replay(self, payload: bytes) -> Any:
         self._adapter.keep_reasoning(self._cached(payload))
@@ -185,10 +189,18 @@ class WireExchange(Exchange[Any]):
         return self._unread(response)
 
     def _unread(self, response: Any) -> tuple[Any, Message]:
-        library, form = self._sender.library, self._builder.aim.route.format
-        fresh = with_body(library, response, library.ByteStream(response.content))
-        fresh.elapsed = datetime.timedelta(seconds=time.perf_counter() - (self._started or time.perf_counter()))
-        return fresh, ReplyBody(form, response.content, streamed=self._is_stream(response)).message()
+        body = ReplyBody(self._builder.aim.route.format, response.content, streamed=self._is_stream(response))
+        return self._with_content(response, body.content), body.message()
+
+    def _with_content(self, response: Any, content: bytes) -> Any:
+        """A response like this one, which the agent can read from its start."""
+        library = self._sender.library
+        fresh = with_body(library, response, library.ByteStream(content))
+        fresh.elapsed = self._elapsed()
+        return fresh
+
+    def _elapsed(self) -> datetime.timedelta:
+        return datetime.timedelta(seconds=time.perf_counter() - self._started if self._started else 0)
 
     def _cached(self, payload: bytes) -> ReplyBody:
         form = self._builder.aim.route.format
@@ -200,7 +212,7 @@ class WireExchange(Exchange[Any]):
         return self._sender.start(self._request, rekeyed=self._builder.aim.headers is not None)
 
     def _is_stream(self, response: Any) -> bool:
-        if not response.is_success or not self.swappable:
+        if response.status_code not in _SUCCESS or not self.swappable:
             return False
         content_type = response.headers.get("content-type", "")
         return "event-stream" in content_type or (bool(self._adapter.body.get("stream")) and "json" not in content_type)
@@ -210,9 +222,7 @@ class WireExchange(Exchange[Any]):
         if preview.ended:
             if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
-                    library = self._sender.library
-                    whole = with_body(library, response, library.ByteStream(ahead.content))
-                    return Reply(whole, self._concluded(answer, ahead))
+                    return Reply(self._with_content(response, ahead.content), self._concluded(answer, ahead))
                 if adapter.makes_room(ahead, answer.usage):
                     return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
@@ -220,7 +230,7 @@ class WireExchange(Exchange[Any]):
         describe = functools.partial(_describe, aim, self._request)
         relay = EventRelay(aim.route.format, adapter.body, adapter.hides_usage, describe)
         upstream = Upstream(response, chunks, ahead.content, self._conclude_stream)
-        elapsed = datetime.timedelta(seconds=time.perf_counter() - self._started)
+        elapsed = self._elapsed()
 
         def open_stream(call: OpenStream) -> Any:
             relayed_response = relayed(self._sender.library, upstream, relay, is_async, call)
@@ -239,7 +249,7 @@ class WireExchange(Exchange[Any]):
 
     def _read(self, response: Any) -> Outcome[Any]:
         content, form, adapter = response.content, self._builder.aim.route.format, self._adapter
-        if not response.is_success:
+        if response.status_code not in _SUCCESS:
             error = ErrorResponse.read(content, response.status_code, response.headers)
             return self._learn(error) or self._refused(response, error)
         body = ReplyBody(form, content, streamed=False)
@@ -262,9 +272,7 @@ class WireExchange(Exchange[Any]):
             return Resend(self._facts(), answer)
         adapter.accepted()
         if (mended := adapter.mended(body)) is not body:
-            library = self._sender.library
-            response = with_body(library, response, library.ByteStream(mended.content))
-            response.elapsed = datetime.timedelta(seconds=time.perf_counter() - self._started)
+            response = self._with_content(response, mended.content)
         return Reply(response, self._concluded(answer, mended))
 
     def _learn(self, error: ErrorResponse) -> Resend | None:
@@ -278,7 +286,7 @@ class WireExchange(Exchange[Any]):
     def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
         self._adapter.keep_reasoning(body)
         answer.adaptations = self._adapter.made
-        answer.payload = lambda: _payloads.pack(body.content, body.streamed, answer.adaptations)
+        answer.payload = functools.partial(_payloads.pack, body.content, body.streamed, answer.adaptations)
         return answer
 
     def _refused(self, response: Any, error: ErrorResponse) -> Fault[Any]:
@@ -314,6 +322,11 @@ class WireExchange(Exchange[Any]):
             bad_gateway = self._sender.library.Response(502, headers=headers, json=body, request=self._original)
             return Fault(kind, message, response=bad_gateway, billed=billed, in_doubt=in_doubt)
         return Fault(kind, message, error=error, billed=billed, in_doubt=in_doubt)
+
+
+def _is_left_open(response: Any, outcome: Outcome[Any] | None) -> bool:
+    """Reading a response to its end closes it, and so does the agent that gets it as a stream."""
+    return response is not None and not response.is_closed and not isinstance(outcome, Stream)
 
 
 def _describe(aim: Aim, request: Any, what: str) -> str:

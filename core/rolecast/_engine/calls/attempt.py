@@ -90,7 +90,7 @@ class ModelCall:
             return None
         tokens = request.input_tokens()
         ceiling = tariff.ceiling(tokens)
-        if terms := terms_of(**request.terms):  # The provider may grant them, or serve it as usual.
+        if request.terms and (terms := terms_of(**request.terms)):  # The provider may grant them, or serve it as usual.
             granted = self._run.prices.find(self.model, request.model, request.provider, terms=terms)
             ceiling = max(ceiling, (granted or tariff).ceiling(tokens))
         input_cost, per_output_token = ceiling
@@ -121,7 +121,7 @@ class ModelCall:
     def _report_prompt(self, call: Call, cold_prefixes: ColdPrefixes, now: float) -> None:
         run = self._run
         cold_prefixes.billed(self.target, call.usage, waited=self.waited_for_prefix)
-        if run.is_trial and not call.scoring and call.usage.input and self.text:
+        if self._supervisor.is_trial and not call.scoring and call.usage.input and self.text:
             rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
             run.supervisor.prompted(
                 SentPrompt(call, self.target, self.text, rates, self._waiter.started, now, self.sent)

@@ -52,7 +52,7 @@ def cost_of(answer: Answer, usage: Usage, request: Request, asked: Tariff | None
         return Costing(None, 0.0)
     if stated is None:
         notes = (f"No price is known for {each}, so the cost of {request.model} may be wrong." for each in unpriced)
-        return Costing(cost, cost, tuple(notes))
+        return Costing(cost, cost, tuple(notes) if unpriced else ())
     if math.isclose(cost, stated, rel_tol=_NEAR_ENOUGH) or (asked and asked.nominal):
         return Costing(cost, stated)
     note = (
@@ -67,7 +67,9 @@ def _add_up(
 ) -> tuple[float | None, list[str]]:
     """The cost of what has a price, and the names of what has none."""
     unpriced = list(receipt.unpriced)
-    terms = terms_of(service_tier=answer.service_tier, **receipt.terms)
+    terms: Terms = ()
+    if receipt.terms or answer.service_tier not in (None, *_USUAL_TERMS):
+        terms = terms_of(service_tier=answer.service_tier, **receipt.terms)
     main = asked
     if asked is None or not asked.given:
         # An alias or a deployment's name may stand for any model, and the one that answered is billed.

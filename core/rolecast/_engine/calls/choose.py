@@ -20,7 +20,7 @@ from rolecast._engine.calls.inside import current_role
 from rolecast._engine.calls.naming import name_call
 from rolecast._engine.calls.path import Payment
 from rolecast._engine.calls.prompt_text import opening
-from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, Route, Scope, current_scope
+from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, current_scope
 from rolecast._engine.calls.steps import Step, Steps, adrive, drive
 from rolecast._engine.calls.tools.offers import offer_tools_of
 from rolecast._engine.domain.models import Model
@@ -52,8 +52,9 @@ def _waiter(*, blocking: bool) -> Waiter:
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     if blocking and task is not None:
         scope.run.supervisor.note(_BLOCKING)
-    caller = (threading.get_ident(), id(task), POOL_JOB.get())
-    return Waiter(scope, None if blocking else id(task), caller, scope.run.supervisor.clock())
+    task_id = id(task)
+    caller = (threading.get_ident(), task_id, POOL_JOB.get())
+    return Waiter(scope, None if blocking else task_id, caller, scope.run.supervisor.clock())
 
 
 def _steps(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
@@ -72,12 +73,12 @@ def _applies(choice: Choice, scope: Scope) -> bool:
 
 
 def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
-    scope, mark = waiter.scope, current_role()
-    name, unmarked = name_call(exchange, scope)
+    scope, visit = waiter.scope, VISIT.get()
+    name, unmarked = name_call(exchange, scope, visit)
     role, route = scope.resolve(name)
     if not exchange.swappable:
         route = None
-    elif composite := scope.composite(name):
+    elif (route is None or route.composite) and (composite := scope.composite(name)):
         response: R = yield from composite._steps(exchange, scope, role)
         return response
 
@@ -87,7 +88,9 @@ def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
     for position, model in enumerate(models, 1):
         can_fail_over = position < len(models) or scope.drafting
         report_health = functools.partial(_report_health, route, model)
-        choice = Choice(role, model, mark, can_fail_over, exchange.prompt, unmarked, report_health)
+        choice = Choice(
+            role, model, visit.role if visit else None, can_fail_over, exchange.prompt, unmarked, report_health
+        )
         try:
             steps = _prepare(exchange, waiter, choice, model)
         except (UsageError, MissingExtra) as error:
@@ -144,7 +147,7 @@ def _prepare(exchange: Exchange[R], waiter: Waiter, choice: Choice, model: Model
             "Give that role its models by name."
         )
     steps = Payment(exchange, waiter, choice, exchange.aim(model)).prepare()
-    return steps if waiter.task is None or not waiter.scope.run.is_trial else _shielded(steps, waiter)
+    return steps if waiter.task is None or not waiter.scope.run.supervisor.is_trial else _shielded(steps, waiter)
 
 
 def _shielded(steps: Steps[R], waiter: Waiter) -> Steps[R]:

@@ -228,16 +228,23 @@ def call_client(exchange: ClientExchange, waiter: Waiter, choice: Choice, model:
         steps = _over_http(exchange, waiter, model)
     else:
         steps = _ClientPayment(exchange, waiter, choice, exchange.describe(model)).prepare()
-    return _with_fault(steps, choice)
+    return _with_fault(steps, exchange)
 
 
-def _with_fault(steps: Steps[Any], choice: Choice) -> Steps[Any]:
+def _with_fault(steps: Steps[Any], exchange: ClientExchange) -> Steps[Any]:
+    """Turns the exception of a client whose request failed back into that request's fault."""
+    choice = exchange.choice
     try:
         return (yield from steps)
     except Exception as error:
         if choice.fault is None:
             raise
         return Fault(choice.fault.kind, choice.fault.message, error=error)
+    finally:
+        # These refer back to the exchange, and would keep the prompt in memory until the collector runs.
+        del exchange.choice, exchange.scope
+        if not exchange.streaming:
+            choice.release = None
 
 
 def _over_http(exchange: ClientExchange, waiter: Waiter, model: Model | None) -> Steps[Any]:
@@ -303,7 +310,7 @@ class _Reception:
     """Takes in what a client gives for one call, and passes a stream on as it comes."""
 
     def __init__(self, exchange: ClientExchange) -> None:
-        self._exchange, self._choice = exchange, exchange.choice
+        self._exchange, self._choice, self._scope = exchange, exchange.choice, exchange.scope
         self._items: list[Any] = []
         self._handed_on = 0
         self._ending = self._exhausted = False
@@ -329,7 +336,7 @@ class _Reception:
                 f"The swap of role {choice.role!r} to {choice.model.label} didn't take effect: its client sends no "
                 "HTTP that rolecast can see. Give that role model objects, or names with a provider: prefix."
             )
-            exchange.scope.run.supervisor.judge(Verdict("fatal", "usage", message))
+            self._scope.run.supervisor.judge(Verdict("fatal", "usage", message))
         if exchange.streaming:
             return Stream(relay, self._so_far)
         self._items.append(response)
@@ -339,7 +346,7 @@ class _Reception:
         try:
             while not self._exhausted:
                 yield from self._ready()
-                with entered(self._exchange.scope):  # A client may yield before it sends.
+                with entered(self._scope):  # A client may yield before it sends.
                     self.add(next(source, _END))
         except BaseException as error:
             self._cut_short(stream, error)
@@ -354,7 +361,7 @@ class _Reception:
             while not self._exhausted:
                 for item in self._ready():
                     yield item
-                with entered(self._exchange.scope):
+                with entered(self._scope):
                     self.add(await anext(source, _END))
         except BaseException as error:
             self._cut_short(stream, error)

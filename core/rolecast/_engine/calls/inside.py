@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
 from rolecast._engine.calls.broker import Bill
 from rolecast._engine.calls.scope import DEFAULT_ROLE, VISIT, Route, current_scope, entered, stray_listeners
@@ -71,14 +71,15 @@ def active() -> bool:
 def in_trial() -> bool:
     """Whether this code runs in a search's trial."""
     scope = current_scope()
-    return scope is not None and scope.run.is_trial
+    return scope is not None and scope.run.supervisor.is_trial
 
 
 def trial_local(key: Hashable, make: Callable[[], T]) -> T:
     """What the current trial keeps under `key`, such as scratch state. Outside a trial it is made each time."""
     scope = current_scope()
-    kept = scope.run.locals if scope is not None and scope.run.is_trial else {}
-    return cast("T", kept[key] if key in kept else kept.setdefault(key, make()))
+    kept = scope.run.locals if scope is not None and scope.run.supervisor.is_trial else {}
+    value: T = kept[key] if key in kept else kept.setdefault(key, make())
+    return value
 
 
 def note(sentence: str) -> None:
@@ -97,7 +98,9 @@ def stop_search(message: str) -> NoReturn:
 def owns_retries() -> bool:
     """Whether an SDK's own retries would only repeat the call path's, or delay its failover."""
     scope = current_scope()
-    return scope is not None and (scope.run.is_trial or (scope.choice is not None and scope.choice.can_fail_over))
+    return scope is not None and (
+        scope.run.supervisor.is_trial or (scope.choice is not None and scope.choice.can_fail_over)
+    )
 
 
 def client_has_params() -> bool:

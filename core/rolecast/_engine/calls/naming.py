@@ -6,16 +6,15 @@ from typing import Any
 
 from rolecast._engine.calls.exchange import Exchange
 from rolecast._engine.calls.run import Run
-from rolecast._engine.calls.scope import DEFAULT_ROLE, VISIT, Scope, Visit
+from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, Visit
 from rolecast._engine.domain.callers import Caller
 from rolecast._engine.domain.role_patterns import Instructions
 
 _PLAIN = Caller()
 
 
-def name_call(exchange: Exchange[Any], scope: Scope) -> tuple[str, Instructions | None]:
+def name_call(exchange: Exchange[Any], scope: Scope, visit: Visit | None) -> tuple[str, Instructions | None]:
     """A mark's name, else a pattern's, else the default. With the last come the call's instructions."""
-    visit = VISIT.get()
     name, unmarked = visit.role if visit else DEFAULT_ROLE, None
     if not exchange.swappable:
         return name, None
@@ -29,7 +28,7 @@ def name_call(exchange: Exchange[Any], scope: Scope) -> tuple[str, Instructions 
         return name, unmarked
     if scope.measured and scope.swapping and not scope.every_role:
         name = scope.measured.role_of(_caller(exchange, visit, name, unmarked))
-    elif scope.run.is_trial and not scope.choice:
+    elif scope.run.supervisor.is_trial and not scope.choice:
         callers_in(scope.run)[_caller(exchange, visit, name, unmarked)] = None
     return name, unmarked
 

@@ -36,7 +36,9 @@ class Payment(Generic[R]):
     def __init__(self, exchange: Exchange[R], waiter: Waiter, choice: Choice, request: Request) -> None:
         scope, role, model = waiter.scope, choice.role, choice.model
         self._exchange, self._waiter, self._run = exchange, waiter, scope.run
-        if role == DEFAULT_ROLE and (model is None or scope.resolve(role)[1] is scope.every_role):
+        if role == DEFAULT_ROLE and (
+            model is None or role not in scope.routes or scope.routes[role] is scope.every_role
+        ):
             role = scope.run.supervisor.role_that_asked_for(request.model) or role
         self._call = ModelCall(waiter, choice, role, request)
 
@@ -63,20 +65,21 @@ class Payment(Generic[R]):
 
             exchange.limit_output(admission.output_limit if admission else None)
             attempt, outcome = yield from self._send_in_turn(admission)
-            if isinstance(outcome, Reply) and attempt.is_outgrown(outcome.answer):
-                outcome = Resend(call.request, outcome.answer)
-            if isinstance(outcome, Resend):
-                attempt.superseded(outcome.wasted)
-                if self._waiter.cancelled:
-                    raise CallRefused(_NOT_WAITING)
-                call.request = outcome.request
-            elif isinstance(outcome, Fault):
-                faults.append(outcome.kind)
-                if (pause := self._pause_after(attempt, outcome, faults.count(outcome.kind))) is None:
-                    return outcome
-                yield from self._wait(sleep(pause))
-            else:
-                return (yield from self._deliver(attempt, outcome))
+            match outcome:
+                case Reply(_, answer) if attempt.is_outgrown(answer):
+                    attempt.superseded(answer)
+                case Reply() | Stream():
+                    return (yield from self._deliver(attempt, outcome))
+                case Resend(request, wasted):
+                    attempt.superseded(wasted)
+                    call.request = request
+                case Fault(kind):
+                    faults.append(kind)
+                    if (pause := self._pause_after(attempt, outcome, faults.count(kind))) is None:
+                        return outcome
+                    yield from self._wait(sleep(pause))
+            if self._waiter.cancelled:
+                raise CallRefused(_NOT_WAITING)
 
     def _deliver(self, attempt: Attempt, outcome: Reply[R] | Stream[R]) -> Steps[R]:
         if isinstance(outcome, Stream):
@@ -96,7 +99,7 @@ class Payment(Generic[R]):
                 attempt.write_off(_NOT_WAITING)
             attempt.faulted(fault, last=True, quiet=pause)
             return None
-        last = not self._run.is_trial or tries >= ATTEMPTS.get(fault.kind, 1) or pause > LONGEST_RETRY_AFTER
+        last = not self._run.supervisor.is_trial or tries >= ATTEMPTS.get(fault.kind, 1) or pause > LONGEST_RETRY_AFTER
         attempt.faulted(fault, last=last, quiet=pause if pause <= LONGEST_RETRY_AFTER else 0.0)
         if last:
             self._call.mark_failed(fault.kind, fault.message)
@@ -157,7 +160,7 @@ class Payment(Generic[R]):
                 self._waiter.task,
                 kind,
                 purpose=call.purpose,
-                in_trial=run.is_trial,
+                in_trial=run.supervisor.is_trial,
                 stream=request.stream,
                 outgrew=call.outgrew,
             )
