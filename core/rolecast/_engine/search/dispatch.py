@@ -7,7 +7,6 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from rolecast._engine.calls.local_broker import LocalBroker
@@ -38,26 +37,6 @@ class Reserve(NamedTuple):
     trials: int = 0
 
 
-@dataclass(slots=True)
-class Outlays:
-    """What a study's trials have been billed, in earlier runs too."""
-
-    dearest_charge: float = 0.0
-    dearest: float = 0.0
-    total: float = 0.0
-    trials: int = 0
-
-    @property
-    def typical(self) -> float:
-        return self.total / self.trials if self.trials else 0.0
-
-    def add(self, spent: float, charged: float = 0.0) -> None:
-        self.trials += 1
-        self.total += spent
-        self.dearest = max(self.dearest, spent)
-        self.dearest_charge = max(self.dearest_charge, charged)
-
-
 class Stage(Protocol):
     """One part of a search, as a source of work."""
 
@@ -80,17 +59,18 @@ class Dispatcher:
         broker: LocalBroker,
         concurrency: int,
         trials_left: float,
-        outlays: Outlays,
     ) -> None:
         self._run, self._collect, self._tick = run, collect, tick
-        self._broker, self._concurrency, self._trials_left = broker, concurrency, trials_left
+        self._broker, self._concurrency, self.trials_left = broker, concurrency, trials_left
         self._running: dict[asyncio.Task[Report], Work] = {}
         self._finished: list[asyncio.Task[Report]] = []
         self._labels_running: Counter[str] = Counter()
         self._parked: dict[str, deque[Work]] = {}
         self._wake = asyncio.Event()
         self._began = self._ticked = time.monotonic()
-        self._outlays, self._measured = outlays, False
+        self._measured = False
+        self._billed_trials, self._billed, self._dearest_trial = 0, 0.0, 0.0
+        self.dearest_charge = 0.0
         self.stage = "starting"
         self.halted: StopReason | None = None
         """Once it is set, no stage starts another trial."""
@@ -100,6 +80,12 @@ class Dispatcher:
     @property
     def running(self) -> int:
         return len(self._running)
+
+    def count_bill(self, spent: float) -> None:
+        """Of one of the study's trials, in this run or an earlier one."""
+        self._billed_trials += 1
+        self._billed += spent
+        self._dearest_trial = max(self._dearest_trial, spent)
 
     async def run(self, stage: Stage) -> StopReason:
         ready: deque[Work] = deque()
@@ -160,7 +146,7 @@ class Dispatcher:
         return None
 
     def _shortage(self, reserve: Reserve) -> StopReason | None:
-        if self._trials_left <= reserve.trials:
+        if self.trials_left <= reserve.trials:
             return "trials"
         remaining = self._broker.remaining()
         if remaining is None:
@@ -168,10 +154,10 @@ class Dispatcher:
         if self._running and not self._measured and time.monotonic() - self._began < _FIRST_TRIAL_ALONE:
             return "budget"  # A `charge` isn't reserved, so see first what one trial takes.
         # Trials that the money won't finish would only waste their first calls. One alone may still try.
-        outlays = self._outlays
-        typical = max(outlays.typical if self._running or reserve.dollars else 0.0, outlays.dearest_charge)
+        mean = self._billed / max(self._billed_trials, 1)
+        typical = max(mean if self._running or reserve.dollars else 0.0, self.dearest_charge)
         # Those in flight may all be dear ones, and must not eat into a reserve.
-        needed = typical + len(self._running) * max(typical, outlays.dearest if reserve.dollars else 0.0)
+        needed = typical + len(self._running) * max(typical, self._dearest_trial if reserve.dollars else 0.0)
         return "budget" if needed and needed > remaining - reserve.dollars + 1e-12 else None
 
     def _crowded(self, work: Work, throttled: dict[str, float]) -> str | None:
@@ -188,7 +174,7 @@ class Dispatcher:
         return None
 
     def _start(self, work: Work) -> None:
-        self._trials_left -= 1
+        self.trials_left -= 1
         self._labels_running.update(set(work.job.labels.values()))
         task = asyncio.create_task(self._run(work.job))
         task.add_done_callback(self._on_done)
@@ -212,7 +198,9 @@ class Dispatcher:
             ended.append((work, report))
             if trial := report.trial:
                 self._measured = True
-                self._outlays.add(trial.spent, sum(call.spent for call in trial.calls if call.kind == "charge"))
+                self.count_bill(trial.spent)
+                charged = sum(call.spent for call in trial.calls if call.kind == "charge")
+                self.dearest_charge = max(self.dearest_charge, charged)
         self._collect(ended)
         if errors:
             raise errors[0]

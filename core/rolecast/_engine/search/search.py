@@ -6,7 +6,6 @@ import dataclasses
 import math
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -26,7 +25,7 @@ from rolecast._engine.search.asking import completer
 from rolecast._engine.search.baseline import FIRST_RUNS, describe_baseline
 from rolecast._engine.search.chooser import Chooser
 from rolecast._engine.search.continuing import fresh_name, open_study
-from rolecast._engine.search.dispatch import Dispatcher, Outlays, Stage, Work
+from rolecast._engine.search.dispatch import Dispatcher, Stage, Work
 from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Workload
 from rolecast._engine.search.extension import Extension
 from rolecast._engine.search.local_executor import LocalExecutor
@@ -76,7 +75,7 @@ class Search:
         """By label, those that an extension may add to the lineup once the roles are found."""
         self.chooser: Chooser | None = None
         self._stop_reason: StopReason = "interrupted"
-        self._untold: deque[Observation] = deque()
+        self._untold: list[Observation] = []
         """What was measured before the selector started."""
         self._tells_baseline = settings.baseline and settings.selector.hears_baseline
         self._notes: list[str] = []
@@ -99,18 +98,11 @@ class Search:
             self.schedule = Schedule(self.study.enrol(settings.dataset, settings.seed, settings.held_out), settings)
             self.broker = self.make_broker()
             self.trials = Trials(self._executor, self.study, self._extensions)
-            self._outlays = Outlays(self.study.outcome.dearest_charge)
-            self._read_stored_trials()
-            trials_left = (settings.limits.trials or math.inf) - self.schedule.trials
+            most_trials = settings.limits.trials or math.inf
             self.dispatcher = Dispatcher(
-                self.trials.run,
-                self._collect,
-                self._tick,
-                self.broker,
-                settings.concurrency,
-                trials_left,
-                self._outlays,
+                self.trials.run, self._collect, self._tick, self.broker, settings.concurrency, most_trials
             )
+            self._read_stored_trials()
             stack.enter_context(hooked(self.integrations))
             self._workload = self._describe_workload(stack.enter_context(self._listener.searching(name)))
             self._stack = stack.pop_all()
@@ -149,7 +141,7 @@ class Search:
         with self._finishing:
             outcome, lineup = self.study.outcome, self.settings.lineup
             outcome.stop_reason, outcome.notes = self._stop_reason, self.notes()
-            outcome.dearest_charge = self._outlays.dearest_charge
+            outcome.dearest_charge = self.dispatcher.dearest_charge
             if self.chooser:
                 self.chooser.decide()
             for extension in self._extensions:
@@ -277,10 +269,10 @@ class Search:
             priors=self.priors,
         )
         chooser = Chooser(settings.selector, problem, self.study, [point.id for point in searched])
-        while self._untold:
-            seen = self._untold.popleft()
+        for seen in self._untold:
             # What the baseline has been billed so far is already out of the selector's budget.
             chooser.tell(dataclasses.replace(seen, spent=0.0) if seen.combo == BASELINE else seen)
+        self._untold.clear()
         return chooser
 
     def _selectors_goal(self) -> Goal:
@@ -297,9 +289,11 @@ class Search:
     def _read_stored_trials(self) -> None:
         """Unavailable trials are left out, so that they are tried again."""
         positions = {point.id: position for position, point in enumerate(self.schedule.datapoints)}
+        self.dispatcher.dearest_charge = self.study.outcome.dearest_charge
         for row in StoredTrials(self.study).rows():
-            self._outlays.add(row.spent)
+            self.dispatcher.count_bill(row.spent)
             if row.status != "unavailable":
+                self.dispatcher.trials_left -= 1
                 self.trials.count(row, () if self.settings.lineup.roles else row.role_costs)
                 self._add(row.combo, positions[row.datapoint], row)
 

@@ -55,16 +55,15 @@ class PromptLedger(Extension):
         for work, report in ended:
             if (trial := report.trial) and report.sent and trial.status != "unavailable":
                 entries = self._enter(report.sent, work.position)
-                report.trial = _repriced(trial, entries, [_usage(entry) for entry in entries])
+                report.trial = _repriced(trial, entries)
                 self._unsettled.append((trial, report.trial, entries))
 
     def finish(self) -> None:
         """Price for good the trials that are in the store."""
         unsettled, self._unsettled, changed = self._unsettled, [], []
         for billed, stored, entries in unsettled:
-            usages = [_usage(entry) for entry in entries]
-            self._tally(entries, usages)
-            if (priced := _repriced(billed, entries, usages)).calls != stored.calls:
+            self._tally(entries)
+            if (priced := _repriced(billed, entries)).calls != stored.calls:
                 changed.append(priced)
         self._search.study.update_costs(changed)
         if self._bytes >= _MOST_BYTES:
@@ -94,12 +93,12 @@ class PromptLedger(Extension):
             entries.append(_Entry(call, prompt.rates, lookup))
         return entries
 
-    def _tally(self, entries: list[_Entry], usages: list[Usage]) -> None:
+    def _tally(self, entries: list[_Entry]) -> None:
         calls = Counter(entry.lookup.cache for entry in entries)
         rows = self._search.study.outcome.prompt_reuse
         counted = set()
-        for entry, usage in zip(entries, usages, strict=True):
-            call, cache = entry.call, entry.lookup.cache
+        for entry in entries:
+            call, cache, usage = entry.call, entry.lookup.cache, _usage(entry)
             repeated = max(round(entry.lookup.shared()[0]), usage.cache_read)
             cost = _cost(entry, usage) or 0.0
             least = _cost(entry, cache.at_best(usage, repeated, conversing=calls[cache] > 1)) or 0.0
@@ -144,9 +143,8 @@ def _cost(entry: _Entry, usage: Usage) -> float | None:
     return call.cost * rates.cost(usage) / billed if billed else rates.cost(usage)
 
 
-def _repriced(trial: Trial, entries: list[_Entry], usages: list[Usage]) -> Trial:
-    pairs = zip(entries, usages, strict=True)
-    costs = {id(entry.call): _cost(entry, usage) for entry, usage in pairs if usage != entry.call.usage}
+def _repriced(trial: Trial, entries: list[_Entry]) -> Trial:
+    costs = {id(entry.call): _cost(entry, _usage(entry)) for entry in entries if entry.lookup.cache.is_used}
     if not costs:
         return trial
     calls = tuple(replace(call, cost=costs[id(call)]) if id(call) in costs else call for call in trial.calls)
