@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import gc
 import operator
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
@@ -48,7 +49,7 @@ def test_streams_that_are_read_in_turn_keep_their_own_runs_and_so_does_their_rea
 
     weak, strong = stream("weak"), stream("strong")
     assert [next(weak), next(strong), next(weak)] == ["weak", "strong", "weak"]
-    with pytest.warns(RolecastWarning, match="outside the generator"):
+    with pytest.warns(RolecastWarning, match="outside a generator"):
         with use({"solver": "judge"}):
             assert [next(strong), call("q"), next(weak), call("q")] == ["strong", "judge", "weak", "judge"]
         assert call("q") == "written"
@@ -86,6 +87,30 @@ def test_an_async_stream_that_is_stopped_early_leaves_its_task_free(provider, ke
 
     assert asyncio.run(main()) == (["weak", "weak"], None)
     assert [len(run.calls) for run in runs] == [1, 2]
+
+
+def test_an_event_loop_that_a_stream_happens_to_start_gives_nobody_its_run(provider):
+    loop, call = asyncio.new_event_loop(), async_solver(provider)
+    thread = threading.Thread(target=loop.run_forever)
+
+    def agent(question):
+        return asyncio.run_coroutine_threadsafe(call(question), loop).result(30)
+
+    def stream():
+        with use({"solver": "weak"}).start():
+            yield thread.start()
+            yield agent("q")  # Nothing of ours runs between the `yield` and the hand-over.
+
+    first = stream()
+    contextvars.Context().run(next, first)
+    try:
+        assert use({"solver": "strong"}).run(agent, "q").output == "strong"
+        with pytest.warns(RolecastWarning, match="belong to no run"):
+            assert in_fresh_contexts(first) == ["written"]
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 def test_a_context_manager_around_a_run_passes_it_on_to_its_body(provider):

@@ -1,4 +1,8 @@
-"""Which run, combo and role the running code belongs to."""
+"""Which run, combo and role the running code belongs to.
+
+They live in context variables. A deployment's `with` block also leaves an entry there, by which a thread, a task or a
+generator's consumer that has inherited the block can tell when it no longer applies.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -34,7 +38,7 @@ _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _POOL_THREAD = "DummyProcess"  # A worker of `multiprocessing.pool.ThreadPool`, whose jobs we don't follow.
 _NO_RUN = (
     "rolecast can't tell whose some model calls are, so they belong to no run, and no run's combo or budget applies. "
-    "They come from a thread or task that outlived its run, from a shared ThreadPool, or from outside the generator "
+    "They come from a thread or task that outlived its run, from a shared ThreadPool, or from outside a generator "
     "that holds a run open. Make each call inside its run, or give the job to a ThreadPoolExecutor."
 )
 
@@ -82,6 +86,8 @@ class Measured(Protocol):
 
 
 class Scope(NamedTuple):
+    """The run that calls count against, and the routes that they take."""
+
     run: Run
     routes: Mapping[str, Route]
     swapping: bool = True
@@ -142,6 +148,8 @@ class Block:
     in_generator: bool
     variables: Variables
     """What a generator gets back if it is resumed in a context that lacks them."""
+    frames: set[FrameType] = field(default_factory=set)
+    """Its keys in `_frames`."""
     closed: bool = False
     warned: bool = False
 
@@ -180,8 +188,10 @@ process_scopes: list[Scope] = []
 """Deployments installed for the whole process. The last applies where the context has no scope."""
 stray_listeners: list[set[str]] = []
 """One set per running search, of the model calls seen outside any trial."""
-_open_blocks: weakref.WeakKeyDictionary[Block, FrameType | None] = weakref.WeakKeyDictionary()
-"""Each has the frame of the generator that it is written in, if any. One that is never closed goes with its context."""
+_open_blocks: weakref.WeakKeyDictionary[Block, None] = weakref.WeakKeyDictionary()
+"""One that is never closed goes with its context."""
+_sync_streams: set[Block] = set()
+"""The open runs that are written in sync generators."""
 _frames: dict[FrameType, list[Block]] = {}
 """A context can't follow a generator: Starlette resumes one in a fresh context each time, and whatever a generator
 sets stays set for its consumer. So a block in a generator applies while the generator's frame is on the stack."""
@@ -240,9 +250,11 @@ def open_block(scope: Scope, owner: object, *, is_run: bool = False) -> Block:
     before, parent, _ = _resolve()
     generator = _generator_around(sys._getframe(1))
     block = Block(scope, owner, is_run, generator is not None, own_variables() if generator else {})
-    _open_blocks[block] = generator
+    _open_blocks[block] = None
     if generator:
-        _frames.setdefault(generator, []).append(block)
+        _tie(block, generator)
+        if is_run and generator.f_code.co_flags & inspect.CO_GENERATOR:
+            _sync_streams.add(block)
     _set(scope, _Entry(block, _host(), before, parent))
     return block
 
@@ -271,14 +283,16 @@ def own_variables() -> Variables:
 def call_in(variables: Variables, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` with variables that `own_variables` gave in another thread."""
     tokens = [variable.set(value) for variable, value in variables.items()]
-    here, entry = sys._getframe(), _ENTRY.get()
-    if entry and entry.block.in_generator:  # The job may switch to a copy of a context that has lost the block.
-        _frames[here] = [entry.block]
+    entry = _ENTRY.get()
+    # The job may switch to a copy of a context that had lost its generator's block, as LangGraph's do.
+    block = entry.block if entry and entry.block.in_generator and not entry.block.closed else None
+    if block:
+        _tie(block, sys._getframe())
     try:
         return function(*args, **kwargs)
     finally:
-        _frames.pop(here, None)
-        del here  # A frame that refers to itself would keep the job's arguments until the collector runs.
+        if block:
+            _untie(block, sys._getframe())
         for token in tokens:
             token.var.reset(token)
 
@@ -296,11 +310,20 @@ def _resolve() -> tuple[Scope | None, _Entry | None, Block | None]:
         block = on_stack[0]
         if block.scope.run.is_trial or not (scope and scope.run.is_trial):  # A search's loop may run inside a block.
             return block.scope, _resume(block, scope, entry), None
-    if scope is None and doubtful is None and type(threading.current_thread()).__name__ == _POOL_THREAD:
-        doubtful = next((block() for block in reversed(_open_blocks.keyrefs())), None)
+    if scope is None and doubtful is None:
+        doubtful = _possible_sender()
     if doubtful and scope and (scope.run.is_trial or any(each.block.is_run for each in _chain(entry))):
         doubtful = None  # The call still belongs to the run around that one.
     return scope, entry, doubtful
+
+
+def _possible_sender() -> Block | None:
+    """An open block that may have handed work to this thread or task in a way that loses the context."""
+    if _sync_streams and asyncio._get_running_loop():  # As with `run_coroutine_threadsafe`, right after a `yield`.
+        return next(iter(_sync_streams.copy()), None)
+    if type(threading.current_thread()).__name__ == _POOL_THREAD:
+        return next((block() for block in reversed(_open_blocks.keyrefs())), None)
+    return None
 
 
 def _has_left(entry: _Entry, on_stack: list[Block]) -> bool:
@@ -323,13 +346,24 @@ def _resume(block: Block, before: Scope | None, parent: _Entry | None) -> _Entry
 
 def _close(block: Block) -> None:
     block.closed = True
-    if generator := _open_blocks.pop(block, None):
-        _frames[generator].remove(block)
-        if not _frames[generator]:
-            del _frames[generator]
+    _open_blocks.pop(block, None)
+    _sync_streams.discard(block)
+    for frame in list(block.frames):
+        _untie(block, frame)
     for entry in _chain(_ENTRY.get()):
         if entry.block is block:
             _set(entry.before, entry.parent)
+
+
+def _tie(block: Block, frame: FrameType) -> None:
+    block.frames.add(frame)
+    _frames[frame] = [*_frames.get(frame, ()), block]
+
+
+def _untie(block: Block, frame: FrameType) -> None:
+    block.frames.discard(frame)
+    if others := [each for each in _frames.pop(frame, ()) if each is not block]:
+        _frames[frame] = others
 
 
 def _blocks_on_stack() -> list[Block]:
@@ -337,7 +371,8 @@ def _blocks_on_stack() -> list[Block]:
     blocks: list[Block] = []
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if found := _frames.get(frame):
+        # A thread's event loop may run anyone's tasks, each of which brings its own context.
+        if (found := _frames.get(frame)) and not (frame.f_code is call_in.__code__ and asyncio._get_running_loop()):
             blocks += (block for block in found[::-1] if not block.closed)
         frame = frame.f_back
     return blocks

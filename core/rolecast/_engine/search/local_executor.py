@@ -13,7 +13,6 @@ from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.cold_prefixes import ColdPrefixes
 from rolecast._engine.calls.hooks import require_adapters
 from rolecast._engine.calls.latency import true_latency
-from rolecast._engine.calls.naming import callers_in
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
 from rolecast._engine.calls.run import OpenAttempt
@@ -118,11 +117,8 @@ class _RunningTrial:
             self._end()
             if self._activity:
                 self._activity.end_trial(trial, supervisor.verdict)
-        report = Report(trial, supervisor.verdict, supervisor.notes, tuple(supervisor.asked), error=self._scorer_error)
-        report.prompts, report.own_endpoints = supervisor.keys.prompts, supervisor.own_endpoints
-        report.unmarked = supervisor.unmarked or ()
-        report.callers = list(callers_in(supervisor.run))
-        report.sent, report.reworded = list(supervisor.sent), self._reworded
+        report = supervisor.report(trial)
+        report.error, report.reworded = self._scorer_error, self._reworded
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()
         return report
