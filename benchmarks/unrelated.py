@@ -1,7 +1,8 @@
 """What work that calls no model pays for sharing a process with rolecast.
 
 Each workload is timed in a process without rolecast, and in one where a deployment is installed. The two take turns,
-and each keeps its best time. The exit code is 1 if a workload takes over 1.2 times as long with us.
+and the ratio is the median over the rounds. Times are the processor's, with that of child processes, as a busy machine
+disturbs those less. The exit code is 1 if a workload takes over 1.2 times as long with us.
 
     python benchmarks/unrelated.py [--rounds 15]
 """
@@ -10,10 +11,11 @@ import argparse
 import asyncio
 import multiprocessing
 import queue
+import resource
 import socket
+import statistics
 import sys
 import threading
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
@@ -95,15 +97,20 @@ def answer_requests(listener):
                     connection.sendall(REPLY)
 
 
+def processor_time():
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
 def time_workloads(orders, url, with_rolecast):
     if with_rolecast:
         import rolecast
 
         rolecast.use({"agent": rolecast.Model("small", price=rolecast.Price(1, 1))}).install()
     while (number := orders.recv()) is not None:
-        started = time.perf_counter()
+        started = processor_time()
         WORKLOADS[number](url)
-        orders.send(time.perf_counter() - started)
+        orders.send(processor_time() - started)
 
 
 def main():
@@ -126,8 +133,8 @@ def main():
     print(f"{'workload':18}{'without':>10}{'with':>10}{'ratio':>7}")
     for number, workload in enumerate(WORKLOADS):
         times = [[seconds(pipe, number) for pipe in pipes] for _ in range(rounds)]
-        bare, hooked = map(min, zip(*times, strict=True))
-        ratios.append(hooked / bare)
+        bare, hooked = map(statistics.median, zip(*times, strict=True))
+        ratios.append(statistics.median(ours / theirs for theirs, ours in times))
         print(f"{workload.__name__:18}{bare * 1000:7.1f} ms{hooked * 1000:7.1f} ms{ratios[-1]:7.2f}")
     for pipe in pipes:
         pipe.send(None)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+_SHORTEST_HOLD = 0.03
 _LOOK_BACK = 256  # Calls to consider as the one waited for. It keeps a trial of many calls linear.
 
 
 class Timing(NamedTuple):
+    """When a call began and ended on its run's clock."""
+
     start: float
     end: float
     duration: float
@@ -23,7 +26,7 @@ def replay_hold(duration: float) -> float:
     Instant hits would make parallel calls look consecutive. A short hold that grows with the real duration lets
     them overlap, and end in their true order.
     """
-    return min(duration, 0.03 + duration / 100)
+    return min(duration, _SHORTEST_HOLD + duration / 100)
 
 
 def true_latency(start: float, end: float, timings: Iterable[Timing]) -> float:

@@ -14,8 +14,9 @@ import httpx
 import httpx2
 import openai
 import pytest
+from agents.run import AgentRunner
 from autogen_agentchat.agents import AssistantAgent
-from autogen_core.tools import BaseTool
+from autogen_agentchat.teams._group_chat._selector_group_chat import SelectorGroupChatManager
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from langchain_core.language_models import BaseChatModel
 from langchain_openai import ChatOpenAI
@@ -138,8 +139,8 @@ def autogen_agent_of(provider):
 
 FRAMEWORKS = {
     "langgraph": (graph_of, BaseChatModel, "agenerate"),
-    "openai_agents": (sdk_agent_of, agents.tool, "maybe_invoke_function_tool_failure_error_function"),
-    "autogen": (autogen_agent_of, BaseTool, "run_json"),
+    "openai_agents": (sdk_agent_of, AgentRunner, "run_streamed"),
+    "autogen": (autogen_agent_of, SelectorGroupChatManager, "select_speaker"),
 }
 
 
