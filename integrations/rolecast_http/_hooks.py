@@ -79,7 +79,7 @@ def _hook_async_send(library: Any, original: Any) -> Any:
 
 def _route(library: Any, request: Any) -> ApiRoute | None:
     """Where the request goes, if it may be a model call that concerns us."""
-    if request.method != "POST" or not (active() or searching()) or sending.get():
+    if request.method != "POST" or not (searching() or active()) or sending.get():
         return None
     route = route_of(str(request.url))
     if route and route.format.wire == "converse":  # Only botocore can sign it again.

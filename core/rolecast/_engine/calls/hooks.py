@@ -103,6 +103,7 @@ _FRAMEWORKS = (
     _Framework("openai_agents", "openai-agents", "agents"),
     _Framework("crewai", "crewai", "crewai"),
 )
+_PACKAGES = frozenset(package for framework in _FRAMEWORKS for package in framework.packages)
 _THREADS = ThreadHooks()
 _installed: list[Integration] = []
 _searches = 0
@@ -195,6 +196,8 @@ def require_adapters(not_found: Collection[str]) -> None:
 
 def refuse_unhooked() -> None:
     """Raise if the caller is a framework without its hooks, whose roles would be served as written."""
+    if sys.modules.keys().isdisjoint(_PACKAGES):
+        return
     for framework in _FRAMEWORKS:
         if (framework.error or framework.waiting) and current_scope() and on_stack(framework.packages, sys._getframe()):
             catch_up()

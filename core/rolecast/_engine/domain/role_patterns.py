@@ -45,11 +45,13 @@ class Instructions(NamedTuple):
 
 
 def _text(part: Any) -> str:
+    if isinstance(part, str):
+        return part
     if isinstance(part, dict):
         return _text(part.get("content") or part.get("parts") or part.get("text"))
     if isinstance(part, list):
         return "\n".join(filter(None, map(_text, part)))
-    return part if isinstance(part, str) else ""
+    return ""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class ContentionWatch:
     def _ready(self) -> list[Any]:
         """The callbacks that are queued, those whose time has come, and those whose socket has data."""
         loop, now = self._loop, self._loop.time()
-        handles = [*loop._ready.copy(), *(timer for timer in loop._scheduled.copy() if timer.when() <= now)]
+        handles, timers = list(loop._ready.copy()), loop._scheduled.copy()
+        if timers and timers[0].when() <= now:  # A heap, which is mostly the cancelled timeouts of earlier requests.
+            handles += [timer for timer in timers if timer.when() <= now]
         with suppress(AttributeError, OSError, ValueError):  # The loop has closed, or is Windows', with no selector.
             handles += [key.data[0] for key, events in loop._selector.select(0) if events & selectors.EVENT_READ]
         return [handle for handle in handles if handle and not handle.cancelled()]
