@@ -4,11 +4,15 @@ Each workload is timed in a process without rolecast, and in one where a deploym
 and the ratio is the median over the rounds. Times are the processor's, with that of child processes, as a busy machine
 disturbs those less. The exit code is 1 if a workload takes over 1.2 times as long with us.
 
-    python benchmarks/unrelated.py [--rounds 15]
+As in `timeit`, the garbage collector is off while a workload runs. `--gc` leaves it on, and the ratio then includes its
+passes over the objects that rolecast has imported.
+
+    python benchmarks/unrelated.py [--rounds 15] [--gc]
 """
 
 import argparse
 import asyncio
+import gc
 import multiprocessing
 import queue
 import resource
@@ -102,12 +106,15 @@ def processor_time():
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def time_workloads(orders, url, with_rolecast):
+def time_workloads(orders, url, with_rolecast, collecting):
+    if not collecting:
+        gc.disable()
     if with_rolecast:
         import rolecast
 
         rolecast.use({"agent": rolecast.Model("small", price=rolecast.Price(1, 1))}).install()
     while (number := orders.recv()) is not None:
+        gc.collect()
         started = processor_time()
         WORKLOADS[number](url)
         orders.send(processor_time() - started)
@@ -116,13 +123,14 @@ def time_workloads(orders, url, with_rolecast):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--gc", action="store_true")
+    options = parser.parse_args()
     listener = socket.create_server(("127.0.0.1", 0))
     threading.Thread(target=answer_requests, args=(listener,), daemon=True).start()
     url, spawn, pipes = f"http://127.0.0.1:{listener.getsockname()[1]}/orders", multiprocessing.get_context("spawn"), []
     for with_rolecast in (False, True):
         ours, theirs = spawn.Pipe()
-        spawn.Process(target=time_workloads, args=(theirs, url, with_rolecast)).start()
+        spawn.Process(target=time_workloads, args=(theirs, url, with_rolecast, options.gc)).start()
         pipes.append(ours)
 
     def seconds(pipe, number):
@@ -132,7 +140,7 @@ def main():
     ratios = []
     print(f"{'workload':18}{'without':>10}{'with':>10}{'ratio':>7}")
     for number, workload in enumerate(WORKLOADS):
-        times = [[seconds(pipe, number) for pipe in pipes] for _ in range(rounds)]
+        times = [[seconds(pipe, number) for pipe in pipes] for _ in range(options.rounds)]
         bare, hooked = map(statistics.median, zip(*times, strict=True))
         ratios.append(statistics.median(ours / theirs for theirs, ours in times))
         print(f"{workload.__name__:18}{bare * 1000:7.1f} ms{hooked * 1000:7.1f} ms{ratios[-1]:7.2f}")
