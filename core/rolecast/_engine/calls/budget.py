@@ -86,8 +86,9 @@ class Budget:
 
     def too_many_guesses(self, ask: Ask) -> bool:
         """Whether to see a first answer before this call. A crowd of guesses could all be cut, and buy nothing."""
+        if not (guesses := list(filter(_is_guess, self.in_flight.values()))):
+            return False
         quote, remaining = ask.quote, self.remaining()
-        guesses = list(filter(_is_guess, self.in_flight.values()))
         if remaining is None or quote is None or not any(other.ask.lane == ask.lane for other in guesses):
             return False
         hold = self.hold_for(ask)
@@ -133,8 +134,9 @@ class Budget:
         self._surprised = self._surprised or hold.spent > hold.reserved + _ROUNDING
         tokens = max(bill.output_tokens, hold.output_tokens) if bill.outgrown else bill.output_tokens
         excess = max(hold.spent - quote.cost(min(tokens, quote.max_output_tokens or tokens)), 0.0)
+        billed = Billed(tokens, bill.outgrown, excess)
         for answers in (self._seen, self._own):
-            answers.add(hold.ask.kind, Billed(tokens, bill.outgrown, excess))
+            answers.add(hold.ask.kind, billed)
 
     def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int) -> bool:
         """Production will send the agent's own limit, so a search sees once whether each model takes it."""

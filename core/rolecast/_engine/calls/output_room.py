@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+import functools
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from rolecast._engine.calls.broker import Ask, Quote
@@ -41,10 +42,10 @@ class RecentAnswers:
     """The last answers of each kind of call. A deployment's runs share one, from any thread."""
 
     def __init__(self) -> None:
-        self._by_kind: dict[str, deque[Billed]] = {}
+        self._by_kind: defaultdict[str, deque[Billed]] = defaultdict(functools.partial(deque, maxlen=_REMEMBERED))
 
     def add(self, kind: str, answer: Billed) -> None:
-        self._by_kind.setdefault(kind, deque(maxlen=_REMEMBERED)).append(answer)
+        self._by_kind[kind].append(answer)
 
     def of(self, kind: str) -> list[Billed]:
         """Shortest first."""
