@@ -54,6 +54,7 @@ def aim_at(model: Model, written: Aim, headers: Any) -> Aim:
     if "messages" in body:  # The older Completions API has no dialects.
         aim.fitted = tuple(adapt(body, form, known_for(form.wire, dialect), aim.pinned))
     if model.prompt_cache and body.keys() & {"messages", "input"}:
+        aim.headers = aim.headers and aim.headers.copy()  # They are shared, and may get this conversation's id.
         ask_to_cache(Call(form, body, written.body, aim.headers), dialect or model.provider, model.id)
     aim.carried = model.adaptations
     return aim

@@ -75,7 +75,7 @@ def without(data: Body, *keys: str) -> Body:
 
 def objects(items: Any) -> list[Body]:
     """The objects in what should be a list of them."""
-    return list(filter(_is_object, items)) if isinstance(items, list) else []
+    return list(filter(_is_object, items)) if items and isinstance(items, list) else []
 
 
 def counts(data: Any) -> Mapping[str, int]:

@@ -36,7 +36,8 @@ class OutputLimit:
         self._respelt = False
         self._refused: int | None = None
         self.choices = self._form.choices_in(body)
-        self.thinking_tokens = max(counts(pick(body, _THINKING_BUDGETS)).values(), default=0) * self.choices
+        budgets = pick(body, _THINKING_BUDGETS)
+        self.thinking_tokens = max(counts(budgets).values(), default=0) * self.choices if budgets else 0
         self._sets_thinking = aim.provider == "openrouter" and self._has_effort() and not self.thinking_tokens
         """OpenRouter turns an effort into a share of the limit: openrouter.ai/docs/use-cases/reasoning-tokens."""
         self.tokens: int | None = None

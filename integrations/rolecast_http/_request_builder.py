@@ -48,13 +48,15 @@ class RequestBuilder:
 
     def _request(self, url: Any, body: Body) -> Any:
         original, content = self._original, dump(body)
+        headers = original.headers if self.aim.headers is None else self.aim.headers
         request = self._library.Request(
             "POST",
             url,
-            headers=original.headers if self.aim.headers is None else self.aim.headers,
+            headers=headers,
             stream=self._library.ByteStream(content),
             extensions=original.extensions,
         )
+        request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.
         request.headers["Content-Length"] = str(len(content))
         if _is_chunked(self._headers):
             request.headers.pop("transfer-encoding", None)

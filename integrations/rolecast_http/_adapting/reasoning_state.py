@@ -25,7 +25,7 @@ class ReasoningState:
     def __init__(self, form: Format, endpoint: str, model: str, body: Body) -> None:
         self._format, self._model = form, [endpoint, model]
         self._turns = objects(body.get(form.turns))
-        self._kept: dict[bytes, Any] = trial_local(ReasoningState, dict) if in_trial() else _in_production
+        self._kept: dict[bytes, Any] = trial_local(ReasoningState, lambda: {} if in_trial() else _in_production)
 
     def keep(self, reply: ReplyBody) -> None:
         if not _HAS_STATE.search(reply.content):

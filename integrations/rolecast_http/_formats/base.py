@@ -228,7 +228,7 @@ class Format(ABC):
 
     def terms_in(self, body: Body) -> dict[str, str | None]:
         asked = pick(body, self.terms.values())
-        return {name: name_in(body, path) if path in asked else None for name, path in self.terms.items()}
+        return {name: name_in(body, path) for name, path in self.terms.items() if path in asked} if asked else {}
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         """Write a model's own parameters over the call's, and return the paths that they took."""
