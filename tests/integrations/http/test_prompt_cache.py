@@ -85,6 +85,12 @@ def test_the_cache_key_follows_the_instructions_unless_the_agent_set_one(provide
     assert own == "mine"
 
 
+def test_the_conversation_header_follows_the_instructions(provider):
+    calls = [{}, {"question": "other"}, {"system": "other"}]
+    first, second, third = (chat(provider, "xai:grok", **call).headers["x-grok-conv-id"] for call in calls)
+    assert first == second != third
+
+
 def test_each_provider_gets_only_what_it_needs(provider):
     assert marked(chat(provider, "openrouter:anthropic/claude-haiku-4.5")) == ["rules"]
     assert "prompt_cache_breakpoint" in chat(provider, "openai:gpt-5.6").body["messages"][0]["content"][0]
