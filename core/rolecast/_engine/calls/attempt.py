@@ -21,7 +21,6 @@ from rolecast._engine.calls.pricing import Tariff
 from rolecast._engine.calls.prompt_text import SentPrompt, prompt_text
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.calls.scope import Scope
-from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.records import Call, Usage, Verdict
 from rolecast._util.errors import CallRefused
 
@@ -107,8 +106,8 @@ class ModelCall:
 
     def record(self, call: Call, answer: Answer | None, *, timed: bool = True, error_type: str | None = None) -> None:
         now = self._supervisor.clock()
-        if call.error and timed:  # An attempt that is made again is no step of the run.
-            call = self._read(call, None)
+        if call.error and timed and not call.scoring:  # An attempt that is made again is no step of the run.
+            call = self._supervisor.read_call(call, self.choice.prompt, None)
         timing = Timing(self._waiter.started, now, call.latency, self._waiter.caller)
         self._run.record(call, timing if timed else None)
         if self.choice.unmarked and (kept := self._supervisor.unmarked) is not None:
@@ -121,11 +120,9 @@ class ModelCall:
     def _report_prompt(self, call: Call, cold_prefixes: ColdPrefixes, now: float) -> None:
         run = self._run
         cold_prefixes.billed(self.target, call.usage, waited=self.waited_for_prefix)
-        if self._supervisor.is_trial and not call.scoring and call.usage.input and self.text:
+        if self._supervisor.is_trial and not call.scoring and call.usage.input and (text := self.text):
             rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
-            run.supervisor.prompted(
-                SentPrompt(call, self.target, self.text, rates, self._waiter.started, now, self.sent)
-            )
+            run.supervisor.prompted(SentPrompt(call, self.target, text, rates, self._waiter.started, now, self.sent))
 
     def costing(self, answer: Answer, usage: Usage) -> Costing:
         costing = cost_of(answer, usage, self.request, self.tariff, self._run.prices)
@@ -152,12 +149,7 @@ class ModelCall:
             return call
         for meter in self._run.meters:
             meter.replied(answer.reply)
-        return self._read(call, answer.reply)
-
-    def _read(self, call: Call, reply: Callable[[], Message] | None) -> Call:
-        if call.scoring:
-            return call
-        return self._supervisor.read_call(call, self.choice.prompt, reply)
+        return call if call.scoring else self._supervisor.read_call(call, self.choice.prompt, answer.reply)
 
     def new_record(
         self,
@@ -236,7 +228,7 @@ class Attempt:
         record, entry = self._price(answer, complete=True)
         stored = self._settle(self._bill(record, entry, confirmed=answer.usage is not None))
         self._call.record(self._call.described(record, answer), answer)
-        self._call.choice.report_health(True)
+        self._call.choice.report_health(healthy=True)
         return stored
 
     def is_outgrown(self, answer: Answer) -> bool:
@@ -286,7 +278,7 @@ class Attempt:
         self._settle(bill)
         self._call.record(record, fault.billed, timed=last, error_type=fault.kind)
         if fault.kind != "rejected":
-            self._call.choice.report_health(False)
+            self._call.choice.report_health(healthy=False)
 
     def write_off(self, why: str) -> None:
         """The answer won't be waited for. What was seen of it is spent, and the rest stays reserved."""
@@ -309,7 +301,7 @@ class Attempt:
         if self._cut_short(so_far, message, kind) is not None:
             self._call.mark_failed(kind, message, cause="cut stream")
             if kind != "rejected":
-                self._call.choice.report_health(False)
+                self._call.choice.report_health(healthy=False)
 
     def abandon(self, so_far: Answer) -> None:
         self._cut_short(so_far, "The stream was closed before its end.", "abandoned")

@@ -30,8 +30,8 @@ class Choice:
     """Reads the call as the agent wrote it."""
     unmarked: Instructions | None
     """The call's instructions, if they were read and no pattern matched."""
-    report_health: Callable[[bool], None]
-    """Tells the role's route whether the model answered."""
+    report_health: Callable[..., None]
+    """Tells the role's route whether the model is `healthy`."""
     client_has_params: bool = False
     """The client was built with the model's params, so the wire must not set them again."""
     release: Callable[[], None] | None = None

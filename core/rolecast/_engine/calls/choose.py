@@ -87,7 +87,7 @@ def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
     models = route.models() if route else [None]
     for position, model in enumerate(models, 1):
         can_fail_over = position < len(models) or scope.drafting
-        report_health = functools.partial(_report_health, route, model)
+        report_health = functools.partial(route.report, model) if route and model else lambda healthy: None
         choice = Choice(
             role, model, visit.role if visit else None, can_fail_over, exchange.prompt, unmarked, report_health
         )
@@ -183,8 +183,3 @@ def _opening(exchange: Exchange[Any], route: Route) -> bytes:
         return opening(exchange.aim(route.current()))
     except (UsageError, MissingExtra):  # It is reported when the call itself is prepared.
         return b""
-
-
-def _report_health(route: Route | None, model: Model | None, healthy: bool) -> None:
-    if route and model:
-        route.report(model, healthy=healthy)

@@ -137,8 +137,7 @@ class Run:
     broker: Broker | None = None
     needs_prices: bool = False
     supervisor: Supervisor = field(default_factory=Supervisor)
-    open_attempts: set[Any] = field(default_factory=set)
-    """Each is an `OpenAttempt`."""
+    open_attempts: set[OpenAttempt] = field(default_factory=set)
     busy_threads: set[threading.Thread] = field(default_factory=set)
     """Threads that are running a job of this run."""
     locals: dict[Hashable, Any] = field(default_factory=dict)
