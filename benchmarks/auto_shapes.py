@@ -11,8 +11,8 @@ from statistics import fmean
 
 import numpy as np
 
-from rolecast._analysis.replay.measure import replay
-from rolecast._engine.domain.recording import Cell, Recording
+from rolecast._analysis.replay import replay
+from rolecast._engine.domain.selector import Cell, Recording
 from rolecast.plugin import Candidate, Space
 
 

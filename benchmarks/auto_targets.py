@@ -18,8 +18,8 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 from rolecast import Goal, RolecastError
-from rolecast._analysis.replay.measure import replay
-from rolecast._engine.domain.recording import Recording
+from rolecast._analysis.replay import replay
+from rolecast._engine.domain.selector import Recording
 from rolecast._inputs.recordings import read_recording
 
 SPENDS = (0.05, 0.1, 0.2)

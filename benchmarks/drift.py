@@ -15,7 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 import rolecast
-from rolecast._serving.feedback.drift import WINDOW, find_fall
+from rolecast._serving.feedback_log import WINDOW, find_fall
 
 BEFORE, AFTER, WITHIN, STEADY = 0.85, 0.75, 500, 10_000
 STATED = 10**9

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from rolecast._analysis.replay.measure import replay
+from rolecast._analysis.replay import replay
 from rolecast._inputs.recordings import read_recording
 from rolecast.plugin import Observation
 

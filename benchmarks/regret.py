@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 import rolecast_selectors as selectors
 from rolecast import Goal, RolecastError
-from rolecast._analysis.replay.measure import replay
-from rolecast._engine.domain.recording import Recording
+from rolecast._analysis.replay import replay
+from rolecast._engine.domain.selector import Recording
 from rolecast._inputs.recordings import read_recording
 from rolecast.plugin import Selector
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from rolecast import Goal, Result, Trial
 from rolecast._engine.domain.records import Call, Datapoint, Excerpt, Usage
-from rolecast._engine.search.excerpts import LONGEST_TEXT
+from rolecast._engine.search.supervisor import LONGEST_TEXT
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 from rolecast.plugin import Candidate, Space
 

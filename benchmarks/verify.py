@@ -16,10 +16,8 @@ from collections import Counter
 import numpy as np
 
 from rolecast import Goal
-from rolecast._analysis.intervals import Scale
-from rolecast._analysis.measurements import Measurements
+from rolecast._analysis.measurements import Measurements, Scale, WinnersCurse
 from rolecast._analysis.verification import Recorded, Verifier
-from rolecast._analysis.winners_curse import WinnersCurse
 from rolecast.plugin import Observation, Problem, Space
 
 # The mean score, the share of datapoints on which a combo always does the same, and how many combos were tried.

@@ -5,10 +5,9 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rolecast._engine.domain.goal import Goal
-from rolecast._engine.domain.limits import Limits
 from rolecast._engine.domain.models import AS_WRITTEN, Model, Price
 from rolecast._engine.domain.records import ToolUse, Trial
+from rolecast._engine.domain.selector import Goal, Limits
 from rolecast._util.errors import (
     CallRefused,
     MissingExtra,
@@ -23,43 +22,40 @@ from rolecast._util.errors import (
 if TYPE_CHECKING:
     from rolecast._analysis.records import ComboResult
     from rolecast._api.optimize import aoptimize, optimize
-    from rolecast._api.result import Result
-    from rolecast._api.router import Router
-    from rolecast._api.store import Store
-    from rolecast._api.use import use
-    from rolecast._engine.calls.harness import harness
-    from rolecast._engine.calls.inside import budget_left, charge, model_for
+    from rolecast._api.result import Result, Store
+    from rolecast._api.use import Router, use
+    from rolecast._engine.calls.inside import budget_left, charge, harness, model_for
     from rolecast._engine.calls.roles import role
-    from rolecast._engine.calls.tools.functions import tool
-    from rolecast._inputs.conversations.conversation import Conversation
+    from rolecast._extensions.tools import tool
+    from rolecast._inputs.conversations import Conversation
     from rolecast._inputs.datasets.dataset import Dataset
-    from rolecast._serving.cascade.cascade import Cascade
+    from rolecast._serving.cascade import Cascade
     from rolecast._serving.deployment import Deployment
-    from rolecast._serving.escalation.escalate import Escalate
-    from rolecast._serving.feedback.feedback import Feedback
+    from rolecast._serving.escalate import Escalate
+    from rolecast._serving.feedback import Feedback
     from rolecast._serving.runs import RunResult
 
 # Loaded on first use, to keep `import rolecast` quick.
 _LAZY = {
-    "Cascade": "_serving.cascade.cascade",
+    "Cascade": "_serving.cascade",
     "ComboResult": "_analysis.records",
-    "Conversation": "_inputs.conversations.conversation",
+    "Conversation": "_inputs.conversations",
     "Dataset": "_inputs.datasets.dataset",
     "Deployment": "_serving.deployment",
-    "Escalate": "_serving.escalation.escalate",
-    "Feedback": "_serving.feedback.feedback",
+    "Escalate": "_serving.escalate",
+    "Feedback": "_serving.feedback",
     "Result": "_api.result",
-    "Router": "_api.router",
+    "Router": "_api.use",
     "RunResult": "_serving.runs",
-    "Store": "_api.store",
+    "Store": "_api.result",
     "aoptimize": "_api.optimize",
     "budget_left": "_engine.calls.inside",
     "charge": "_engine.calls.inside",
-    "harness": "_engine.calls.harness",
+    "harness": "_engine.calls.inside",
     "model_for": "_engine.calls.inside",
     "optimize": "_api.optimize",
     "role": "_engine.calls.roles",
-    "tool": "_engine.calls.tools.functions",
+    "tool": "_extensions.tools",
     "use": "_api.use",
 }
 

@@ -4,10 +4,8 @@ from rolecast._api.keywords import SearchKeywords
 from rolecast._api.optimize import asearch, search
 from rolecast._api.worker import Worker
 from rolecast._engine.calls.broker import Broker
-from rolecast._engine.calls.choose import aperform, perform
+from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
-from rolecast._engine.calls.client_faults import fault_of
-from rolecast._engine.calls.error_responses import ErrorResponse
 from rolecast._engine.calls.exchange import (
     Answer,
     Exchange,
@@ -22,6 +20,7 @@ from rolecast._engine.calls.exchange import (
     Resend,
     Stream,
 )
+from rolecast._engine.calls.faults import ErrorResponse, fault_of
 from rolecast._engine.calls.inside import (
     active,
     as_written,
@@ -39,35 +38,34 @@ from rolecast._engine.calls.inside import (
     stop_search,
     trial_local,
 )
+from rolecast._engine.calls.pricing import routing_headers
 from rolecast._engine.calls.redaction import describe_error, redact, remember_key
-from rolecast._engine.calls.references import References
-from rolecast._engine.calls.roles import agent_role, default_role
-from rolecast._engine.calls.routing import routing_headers
-from rolecast._engine.calls.tools.exchange import ToolExchange
-from rolecast._engine.calls.tools.fetches import Fetches
-from rolecast._engine.calls.tools.functions import as_tool
-from rolecast._engine.calls.tools.offers import offer_tools, report_write
-from rolecast._engine.calls.tools.path import arun_tool, handles_tools, run_tool, tool_fetches
-from rolecast._engine.domain.adaptation import Adaptation, merge_adaptations
-from rolecast._engine.domain.conversation import Decision, User
-from rolecast._engine.domain.dialogue import Message, Prompt, ToolRequest
-from rolecast._engine.domain.goal import Means, Measured
-from rolecast._engine.domain.integration import Agent, Integration
-from rolecast._engine.domain.models import key_variables
+from rolecast._engine.calls.roles import References, agent_role, default_role
+from rolecast._engine.domain.integration import Agent, Decision, Integration, User
+from rolecast._engine.domain.models import Adaptation, key_variables, merge_adaptations
+from rolecast._engine.domain.prompts import Instructions, Message, Prompt, ToolRequest
 from rolecast._engine.domain.providers import PROVIDERS, Endpoint, Provider, Wire, provider_at
 from rolecast._engine.domain.records import Usage, Verdict
-from rolecast._engine.domain.role_patterns import Instructions
-from rolecast._engine.domain.selector import Baseline, Observation, Problem, Proposal, Selector
-from rolecast._engine.domain.space import Candidate, Combo, Space
+from rolecast._engine.domain.selector import (
+    Baseline,
+    Candidate,
+    Combo,
+    Means,
+    Measured,
+    Observation,
+    Problem,
+    Proposal,
+    Selector,
+    Space,
+)
 from rolecast._engine.domain.tools import Tool
 from rolecast._engine.search.executor import Executor, Job, Report, Workload
+from rolecast._extensions.tool_replay import Fetches, ToolExchange
+from rolecast._extensions.tools import arun_tool, as_tool, handles_tools, run_tool, tool_fetches
 from rolecast._util.calling import run_apart
-from rolecast._util.checks import check_count, check_number
-from rolecast._util.errors import did_you_mean, missing_extra
-from rolecast._util.frameworks import check_options, read_input, read_only_hint
-from rolecast._util.patches import Patches
+from rolecast._util.errors import check_count, check_number, did_you_mean, missing_extra
+from rolecast._util.frameworks import Patches, at_least, check_options, read_input, read_only_hint, require_versions
 from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
-from rolecast._util.versions import at_least, require_versions
 
 __all__ = [
     "PROVIDERS",

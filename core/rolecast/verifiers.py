@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rolecast._inputs.scoring import scorers
-from rolecast._serving.cascade.verifiers import Agreement, Judged, Verifier
-from rolecast._util.checks import check_count, check_number
-from rolecast._util.errors import UsageError
+from rolecast._serving.verifiers import Agreement, Judged, Verifier
+from rolecast._util.errors import UsageError, check_count, check_number
 
 __all__ = ["agreement", "judge"]
 

@@ -1,17 +1,60 @@
-"""Chooses the client that serves a call, and builds one if the agent's own can't reach the candidate."""
+"""Sends the calls of every model client through the call path."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from autogen_core.models import ChatCompletionClient, ModelInfo
+from autogen_core import CacheStore
+from autogen_core.models import (
+    AssistantMessage,
+    ChatCompletionClient,
+    CreateResult,
+    FunctionExecutionResultMessage,
+    LLMMessage,
+    ModelFamily,
+    ModelInfo,
+    RequestUsage,
+    SystemMessage,
+    UserMessage,
+)
 from autogen_ext.models.cache import ChatCompletionCache
+from pydantic import TypeAdapter
 
 from rolecast import Model
-from rolecast.plugin import ChosenClient, Wire, in_trial, missing_extra
-from rolecast_autogen import _model_info
+from rolecast.plugin import (
+    Answer,
+    ChosenClient,
+    ClientExchange,
+    Instructions,
+    Message,
+    Outcome,
+    Patches,
+    Prompt,
+    Request,
+    ToolRequest,
+    Usage,
+    Wire,
+    active,
+    aperform,
+    current_model,
+    current_role,
+    in_trial,
+    missing_extra,
+    report_stray_call,
+    searching,
+)
+
+# The family decides how messages are written, which is the same for all of a provider's models.
+_FAMILIES = {
+    "anthropic": ModelFamily.CLAUDE_4_SONNET,
+    "google": ModelFamily.GEMINI_2_5_FLASH,
+    "mistral": ModelFamily.MISTRAL,
+}
 
 T = TypeVar("T")
 
@@ -23,6 +66,43 @@ _WIRES: dict[str, Wire | None] = {
 }
 _PROVIDERS = {"AnthropicBedrockChatCompletionClient": "bedrock", "BaseOllamaChatCompletionClient": "ollama"}
 _OUTPUT_BOUNDS = ("max_completion_tokens", "max_tokens", "num_predict")
+
+sending: ContextVar[object] = ContextVar("rolecast_autogen_sending", default=None)
+"""The client that an exchange is calling. The hooks leave it alone."""
+
+_COMMON_OPTIONS = ("tools", "tool_choice", "json_output", "cancellation_token")
+
+_HOOKED = frozenset({"create", "create_stream", "model_info"})
+
+
+def as_agents_see_it(model: Model, written: ModelInfo) -> ModelInfo:
+    """A model that AutoGen doesn't know is taken to do what the agent's own does."""
+    if model.instance is not None:
+        own: ModelInfo = object.__getattribute__(model.instance, "model_info")
+        return own
+    info = written.copy()
+    if known := _known(model):
+        info.update({"vision": known["vision"], "json_output": known["json_output"], "family": known["family"]})
+        info["structured_output"] = known["structured_output"]
+    else:
+        info["family"] = _FAMILIES.get(model.provider or "", ModelFamily.UNKNOWN)
+    return info
+
+
+def for_sending(model: Model, written: ModelInfo) -> ModelInfo:
+    """AutoGen's table falls behind the models, so it is left to the provider to refuse a request."""
+    info = as_agents_see_it(model, written)
+    info.update({"vision": True, "function_calling": True, "json_output": True, "structured_output": True})
+    return info
+
+
+def _known(model: Model) -> ModelInfo | None:
+    try:
+        from autogen_ext.models.openai._model_info import get_info
+
+        return get_info(model.id)
+    except (ValueError, ImportError):  # It isn't in the table, or the OpenAI client isn't installed.
+        return None
 
 
 def check_model(model: Model) -> None:
@@ -50,7 +130,7 @@ def client_for(model: Model | None, written: Any) -> ChosenClient:
         _create_args={**written._create_args, "model": model.id},
         _model_name=model.id,
         _resolved_model=None,
-        _model_info=_model_info.for_sending(model, _own_info(written)),
+        _model_info=for_sending(model, _own_info(written)),
     )
     return ChosenClient.renamed(renamed, model, over_http=over_http(written))
 
@@ -106,7 +186,7 @@ def _fresh(model: Model, base_url: str, written: Any) -> Any:
         _base_client(asyncio.get_running_loop(), base_url),
         _create_args={**portable(getattr(written, "_create_args", {})), "model": model.id},
         _resolved_model=None,
-        _model_info=_model_info.for_sending(model, _own_info(written)),
+        _model_info=for_sending(model, _own_info(written)),
     )
 
 
@@ -119,3 +199,205 @@ def _base_client(loop: asyncio.AbstractEventLoop, base_url: str) -> Any:
         raise missing_extra("Moving an agent to another provider", "autogen") from error
     info = ModelInfo(vision=True, function_calling=True, json_output=True, structured_output=True, family="unknown")
     return OpenAIChatCompletionClient(model="", base_url=base_url, api_key="none", model_info=info)
+
+
+class AutoGenExchange(ClientExchange):
+    def __init__(self, written: Any, messages: Sequence[LLMMessage], options: dict[str, Any], *, streaming: bool):
+        super().__init__(streaming=streaming)
+        self._written, self._written_messages, self._written_options = written, messages, options
+        self._messages, self._options = messages, options
+        self._keeps_totals = False
+
+    def pick(self, model: Model | None) -> ChosenClient:
+        chosen = client_for(model, self._written)
+        client, wire = chosen.client, wire_of(chosen.client)
+        self._messages, self._options = self._written_messages, self._written_options
+        self._keeps_totals = model is not None and model.instance is None and client is not self._written
+        if type(client) is not type(self._written):
+            self._options = _portable(self._options, chat=wire == "chat")
+        if model is not None and wire:
+            self._messages = _fitted(self._messages, client._model_info["family"])
+        return chosen
+
+    def describe(self, model: Model | None) -> Request:
+        request = super().describe(model)
+        request.provider = request.provider or provider_of(self.chosen.client)
+        request.max_output_tokens = output_bound(self._create_args())
+        request.can_limit = self._limit_name() is not None
+        return request
+
+    def _create_args(self) -> dict[str, Any]:
+        return {**getattr(self.chosen.client, "_create_args", {}), **self._options.get("extra_create_args", {})}
+
+    def _limit_name(self) -> str | None:
+        """A client may refuse an argument that it doesn't know, so only a limit that it has is lowered."""
+        return next(filter(self._create_args().get, ("max_completion_tokens", "max_tokens")), None)
+
+    def written_model(self) -> str:
+        return Model(self._written).name
+
+    def instructions(self) -> Instructions:
+        speakers = {SystemMessage: "system", UserMessage: "user"}
+        messages = [{"role": speakers.get(type(each)), "content": each.content} for each in self._written_messages]
+        tools = (getattr(tool, "schema", tool)["name"] for tool in self._written_options.get("tools", ()))
+        return Instructions.read(messages, tools)
+
+    async def asend(self) -> Outcome[Any]:
+        token = sending.set(self.chosen.client)
+        try:
+            return await super().asend()
+        finally:
+            sending.reset(token)
+
+    def call(self) -> Any:
+        client, options = self.chosen.client, self._options
+        if self.output_limit is not None:
+            extra = {**options.get("extra_create_args", {}), self._limit_name(): self.output_limit}
+            options = options | {"extra_create_args": extra}
+        return (client.create_stream if self.streaming else client.create)(self._messages, **options)
+
+    def ends(self, item: Any) -> bool:
+        return isinstance(item, CreateResult)
+
+    def answer_of(self, items: list[Any]) -> Answer | None:
+        item = items[-1]
+        if not isinstance(item, CreateResult):
+            return None
+        usage = Usage(item.usage.prompt_tokens or 0, item.usage.completion_tokens or 0)
+        return Answer(
+            usage if any(usage) else None,
+            output_chars=len(str(item.content)) + len(item.thought or ""),
+            messages=lambda: item.model_dump(mode="json")["content"],
+            cut_off=item.finish_reason == "length",
+            reply=lambda: _said(item.content),
+        )
+
+    def for_agent(self, item: Any) -> Any:
+        """Keeps `total_usage()` and `actual_usage()` of the agent's own client counting."""
+        if self._keeps_totals and isinstance(item, CreateResult):
+            _add_to_totals(self._written, item.usage)
+        return item
+
+    def prompt(self) -> Prompt:
+        options = _as_data(self._written_options)
+        schema = options.get("json_output")
+        return Prompt(
+            [message for each in self._written_messages for message in _messages(each)],
+            {tool["name"]: tool.get("parameters") for tool in options["tools"]},
+            options.get("tool_choice") if options["tools"] else None,
+            {} if schema is True else schema or None,
+        )
+
+    def chars_in(self, item: Any) -> int:
+        return len(item) if isinstance(item, str) else 0
+
+    def codec(self) -> TypeAdapter[Any]:
+        return _codec()
+
+    def asked(self) -> Any:
+        return {"messages": list(self._messages), **_as_data(self._options)}
+
+
+def _as_data(given: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in given.items() if name != "cancellation_token"}
+    options["tools"] = [getattr(tool, "schema", tool) for tool in options.get("tools", ())]
+    if choice := options.get("tool_choice"):
+        options["tool_choice"] = getattr(choice, "name", choice)
+    if schema := getattr(options.get("json_output"), "model_json_schema", None):
+        options["json_output"] = schema()
+    return options
+
+
+def _messages(message: LLMMessage) -> list[Message]:
+    if isinstance(message, FunctionExecutionResultMessage):
+        return [Message("tool", result.content, failed=bool(result.is_error)) for result in message.content]
+    if isinstance(message, AssistantMessage):
+        return [_said(message.content)]
+    return [Message("system" if isinstance(message, SystemMessage) else "user", str(message.content))]
+
+
+def _said(content: Any) -> Message:
+    if isinstance(content, str):
+        return Message("assistant", content)
+    return Message("assistant", "", [ToolRequest(call.name, call.arguments) for call in content])
+
+
+@functools.cache
+def _codec() -> TypeAdapter[Any]:
+    return TypeAdapter(list[str | CreateResult])
+
+
+def _portable(options: dict[str, Any], *, chat: bool) -> dict[str, Any]:
+    """The options for a client of another class, which would refuse the first one's own."""
+    kept = {name: value for name, value in options.items() if name in _COMMON_OPTIONS}
+    if chat and (extra := portable(dict(options.get("extra_create_args", {})))):
+        kept["extra_create_args"] = extra
+    return kept
+
+
+def _fitted(messages: Sequence[LLMMessage], family: str) -> Sequence[LLMMessage]:
+    """A prompt that was shaped for OpenAI before a failover may hold no user's message, which others need."""
+    if ModelFamily.is_openai(family) or not messages or not all(isinstance(each, SystemMessage) for each in messages):
+        return messages
+    return [*messages[:-1], UserMessage(content=str(messages[-1].content), source="user")]
+
+
+def _add_to_totals(client: Any, usage: RequestUsage) -> None:
+    for name in ("_total_usage", "_actual_usage"):
+        if isinstance(before := getattr(client, name, None), RequestUsage):
+            prompt = before.prompt_tokens + (usage.prompt_tokens or 0)
+            setattr(client, name, RequestUsage(prompt, before.completion_tokens + (usage.completion_tokens or 0)))
+
+
+def install(patches: Patches) -> None:
+    # Every client class has methods of its own, and classes may be defined after the hooks go in.
+    patches.wrap(ChatCompletionClient, "__getattribute__", _through_call_path)
+
+
+def _through_call_path(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    def hook(client: ChatCompletionClient, name: str) -> Any:
+        value = lookup(client, name)
+        if name not in _HOOKED or sending.get() is client:
+            return value
+        if name == "model_info":
+            # Agents and selectors shape their prompts by it, so it must describe the model that will answer.
+            model = current_model() if current_role() and sending.get() is None else None
+            return value if model is None else as_agents_see_it(model, value)
+        if not active():
+            if searching() and not over_http(client):
+                report_stray_call(f"a {type(client).__name__}")
+            return value
+        if isinstance(client, ChatCompletionCache):
+            return getattr(client.client, name) if in_trial() else lookup(_cache_by_model(client), name)
+        if wraps_another(client):  # The user's wrapper keeps working, and the client inside it is swapped.
+            return value
+        return functools.partial(_create if name == "create" else _create_stream, client)
+
+    return hook
+
+
+async def _create(client: ChatCompletionClient, messages: Any, **options: Any) -> Any:
+    return await aperform(AutoGenExchange(client, messages, options, streaming=False))
+
+
+async def _create_stream(client: ChatCompletionClient, messages: Any, **options: Any) -> AsyncGenerator[Any]:
+    async with aclosing(await aperform(AutoGenExchange(client, messages, options, streaming=True))) as chunks:
+        async for chunk in chunks:
+            yield chunk
+
+
+def _cache_by_model(cache: ChatCompletionCache) -> ChatCompletionCache:
+    """AutoGen's cache leaves the model out of its keys, so it would give one model's answer for another's."""
+    model = current_model()
+    return cache if model is None else view(cache, store=_Prefixed(cache.store, f"{model.label} "))
+
+
+class _Prefixed(CacheStore[Any]):
+    def __init__(self, store: CacheStore[Any], prefix: str) -> None:
+        self._store, self._prefix = store, prefix
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._store.get(self._prefix + key, default)
+
+    def set(self, key: str, value: Any) -> None:
+        self._store.set(self._prefix + key, value)

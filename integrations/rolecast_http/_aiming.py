@@ -1,18 +1,266 @@
-"""Points a call at a model: its name, endpoint, key and parameters."""
+"""Points a call at a model: its name, endpoint, key and parameters.
+
+A row is for a setting that a provider would silently ignore, or for a refusal that would meet nearly every call.
+The rows' effect is part of the cache's keys, so a new one makes stored calls miss.
+"""
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from rolecast import Model, UsageError
-from rolecast.plugin import PROVIDERS, Adaptation, Endpoint
-from rolecast_http import _credentials
-from rolecast_http._adapting.changes import adapt
-from rolecast_http._adapting.dialects import known_for, refuse_ignored_params
-from rolecast_http._json import Body
-from rolecast_http._prompt_cache import Call, ask_to_cache
-from rolecast_http._routes import ApiRoute, bedrock_region, relocated, renamed
+from rolecast.plugin import PROVIDERS, Adaptation, Endpoint, Wire, note, routing_headers
+from rolecast_http import _replies, _routes
+from rolecast_http._changes import adapt
+from rolecast_http._formats import SYSTEM_ROLES, Format
+from rolecast_http._formats.openai import BOOKKEEPING
+from rolecast_http._json import Body, dump, get, objects
+from rolecast_http._routes import ApiRoute, bedrock_region, parsed_url, relocated, renamed
+
+_IGNORED_PARAMS = {
+    ("chat", "anthropic", "reasoning_effort"): (
+        "Anthropic ignores reasoning_effort in a Chat Completions call, so it would not change {model}. "
+        "Use params={'thinking': {'type': 'enabled', 'budget_tokens': 2048}}, or call it through Anthropic's SDK."
+    ),
+}
+"""By format, provider and name, with what to tell the user."""
+
+_EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+_FORCED = ("tool", "function", "any", "required")
+
+_ANSWER_HEADERS = (b"anthropic-beta", b"anthropic-version", b"openai-beta", b"api-version")
+_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "labels", "requestMetadata")
+"""Fields that tag a request without changing its answer. Frameworks fill them with a fresh id for each run."""
+
+
+class _Rule(NamedTuple):
+    wire: Wire
+    holds_for: Callable[[str | None], bool]
+    """Takes the provider's name: "compatible" for a server that is known only by its URL, and None if unknown."""
+    adaptations: tuple[Adaptation, ...]
+    source: str
+
+
+def _is_not_openai(provider: str | None) -> bool:
+    return provider not in (None, "openai", "azure")
+
+
+_RULES = (
+    _Rule(
+        "chat",
+        lambda provider: provider == "openai",
+        (Adaptation("rename", "max_tokens", "max_completion_tokens"),),
+        "The openai SDK's reference for max_tokens: deprecated, and refused by reasoning models.",
+    ),
+    _Rule(
+        "chat",
+        _is_not_openai,
+        (
+            Adaptation("rename", "max_completion_tokens", "max_tokens"),
+            *(Adaptation("drop", name) for name in BOOKKEEPING),
+            Adaptation("developer_as_system"),
+        ),
+        "docs.ollama.com/api/openai-compatibility, for one: a server that ignores the newer name has no limit.",
+    ),
+    _Rule(
+        "chat",
+        lambda provider: provider == "anthropic",
+        (Adaptation("describe_json"), Adaptation("fit_thinking_budget")),
+        "docs.claude.com/en/api/openai-sdk lists response_format as ignored.",
+    ),
+    _Rule(
+        "messages",
+        lambda provider: True,
+        (Adaptation("fit_thinking_budget"),),
+        "The anthropic SDK's reference for budget_tokens: it must be less than max_tokens.",
+    ),
+)
+
+
+def refuse_ignored_params(wire: Wire, provider: str | None, model: Model) -> None:
+    for name, value in model.params.items():
+        if value is not None and (message := _IGNORED_PARAMS.get((wire, provider or "", name))):
+            raise UsageError(message.replace("{model}", model.id))
+
+
+@functools.cache
+def known_for(wire: Wire, provider: str | None) -> list[Adaptation]:
+    return [each for rule in _RULES if rule.wire == wire and rule.holds_for(provider) for each in rule.adaptations]
+
+
+class Call(NamedTuple):
+    """A call whose prompt is to be cached."""
+
+    format: Format
+    body: Body
+    """As aimed. Nested objects are shared with the agent's own, so they are never edited."""
+    written: Body
+    headers: Any
+    """None where the call keeps the agent's own."""
+
+
+def _place_breakpoints(call: Call, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
+    """At the end of the instructions, and where the next call is likely to find what this one shares with it."""
+    body = call.body
+    if _has_own(body, mark):
+        return
+    messages = body["messages"] = list(body["messages"])
+    roles = [get(message, "role") for message in messages]
+    if instructions := _count_instructions(messages):
+        _mark_message(messages, instructions - 1, mark)
+    elif body.get("system"):
+        body["system"] = _marked(body["system"], mark)
+    elif on_tools and (tools := objects(body.get("tools"))):
+        eager = [at for at, tool in enumerate(tools) if not tool.get("defer_loading")]
+        body["tools"] = [tool | mark if [at] == eager[-1:] else tool for at, tool in enumerate(tools)]
+
+    turns = [at for at, role in enumerate(roles) if role in ("user", "tool")]
+    if "assistant" in roles or _may_loop(body):
+        # The call before ended on the turn before the last reply, which may be further back than the provider looks.
+        replied = max((at for at, role in enumerate(roles) if role == "assistant"), default=0)
+        for at in {*[at for at in turns if at < replied][-1:], *turns[-1:]}:
+            _mark_message(messages, at, mark)
+    elif turns:
+        # Nothing follows a lone question, so writing it would only cost more. What precedes it may be a document.
+        content = messages[turns[-1]].get("content")
+        if isinstance(content, list) and len(content) > 1:
+            messages[turns[-1]] = messages[turns[-1]] | {"content": [*_marked(content[:-1], mark), content[-1]]}
+        elif len(turns) > 1:
+            _mark_message(messages, turns[-2], mark)
+
+
+def _may_loop(body: Body) -> bool:
+    """Whether it offers tools without forcing one, which is how an agent's loop begins."""
+    if config := body.get("toolConfig"):
+        return not any(choice in _FORCED for choice in config.get("toolChoice") or ())
+    return bool(body.get("tools")) and (get(body, "tool_choice.type") or body.get("tool_choice")) not in _FORCED
+
+
+def _end_system(call: Call) -> None:
+    """For a model that refuses a cache point beside a tool's call or result."""
+    if call.body.get("system") and not _has_own(call.body, _CACHE_POINT):
+        call.body["system"] = _marked(call.body["system"], _CACHE_POINT)
+
+
+def _end_instructions(call: Call) -> None:
+    """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
+    body, key = call.body, call.format.turns
+    if (instructions := _count_instructions(body.get(key))) and not _has_own(body, _EXPLICIT):
+        body[key] = list(body[key])
+        _mark_message(body[key], instructions - 1, _EXPLICIT, call.format.text_part)
+
+
+def _set_key(call: Call) -> None:
+    call.body.setdefault("prompt_cache_key", call.written.get("prompt_cache_key") or _key(call.body))
+
+
+def _set_conversation_header(call: Call) -> None:
+    if call.headers is not None:
+        call.headers.setdefault("x-grok-conv-id", _key(call.body))
+
+
+def _say_unsupported(call: Call) -> None:
+    note(
+        f"prompt_cache=True did nothing for {call.body['model']}, as Anthropic doesn't cache calls in the Chat "
+        "Completions format. Call it through Anthropic's SDK or LangChain, or at a gateway such as OpenRouter."
+    )
+
+
+class _CacheRule(NamedTuple):
+    wires: tuple[Wire, ...]
+    providers: str
+    models: str
+    """Both are patterns. A provider that isn't known has no name."""
+    ask: Callable[[Call], None]
+    source: str
+
+
+_CACHE_RULES = (
+    _CacheRule(
+        ("messages",),
+        "",
+        "",
+        partial(_place_breakpoints, on_tools=True),
+        "platform.claude.com/docs/en/build-with-claude/prompt-caching",
+    ),
+    _CacheRule(
+        ("converse",),
+        "",
+        ".*claude",
+        partial(_place_breakpoints, mark=_CACHE_POINT),
+        "langchain-aws's ChatBedrockConverse",
+    ),
+    _CacheRule(("converse",), "", r".*amazon\.nova", _end_system, "langchain-aws's ChatBedrockConverse"),
+    _CacheRule(("chat",), "anthropic", "", _say_unsupported, "docs.claude.com/en/api/openai-sdk"),
+    _CacheRule(
+        ("chat",),
+        "(?!anthropic)",
+        ".*claude",
+        _place_breakpoints,
+        "openrouter.ai/docs/guides/best-practices/prompt-caching; docs.litellm.ai/docs/completion/prompt_caching",
+    ),
+    _CacheRule(
+        ("chat", "responses"), "openai|azure", "", _set_key, "developers.openai.com/api/docs/guides/prompt-caching"
+    ),
+    _CacheRule(
+        ("chat", "responses"),
+        "openai",
+        r"gpt-(5\.([6-9]|\d\d)|[6-9])",
+        _end_instructions,
+        "The openai SDK's reference for prompt_cache_options.",
+    ),
+    _CacheRule(("chat",), "mistral", "", _set_key, "docs.mistral.ai/inference/conversations/advanced/prompt-caching"),
+    _CacheRule(("responses",), "xai", "", _set_key, "docs.x.ai/developers/advanced-api-usage/prompt-caching"),
+    _CacheRule(
+        ("chat",), "xai", "", _set_conversation_header, "docs.x.ai/developers/advanced-api-usage/prompt-caching"
+    ),
+)
+"""A provider with no row caches unasked, or not at all."""
+
+
+def ask_to_cache(call: Call, provider: str | None, model: str) -> None:
+    for rule in _CACHE_RULES:
+        if call.format.wire in rule.wires and re.match(rule.providers, provider or "") and re.match(rule.models, model):
+            rule.ask(call)
+
+
+def _key(body: Body) -> str:
+    """The same for all calls with these tools and instructions."""
+    messages = objects(body.get("messages") or body.get("input"))
+    instructions = [message for message in messages[:1] if message.get("role") in SYSTEM_ROLES]
+    start = dump([body.get("tools"), body.get("instructions"), instructions])
+    return f"rolecast-{hashlib.sha256(start).hexdigest()[:24]}"
+
+
+def _has_own(body: Body, mark: Body) -> bool:
+    return any(f'"{key}":'.encode() in dump(body) for key in mark)
+
+
+def _count_instructions(messages: Any) -> int:
+    """How many system messages open the prompt."""
+    roles = [get(message, "role") for message in messages] if isinstance(messages, list) else []
+    return next((at for at, role in enumerate(roles) if role not in SYSTEM_ROLES), len(roles))
+
+
+def _mark_message(messages: list[Any], at: int, mark: Body, text_type: str = "text") -> None:
+    if content := messages[at].get("content"):
+        messages[at] = messages[at] | {"content": _marked(content, mark, text_type)}
+
+
+def _marked(content: Any, mark: Body, text_type: str = "text") -> Any:
+    """With the mark on its last block, or for Bedrock after it. Providers refuse one on empty text."""
+    blocks = [{"type": text_type, "text": content}] if isinstance(content, str) else content
+    if not isinstance(blocks, list) or not isinstance(blocks[-1], dict) or blocks[-1].get("text") == "":
+        return content
+    return [*blocks, mark] if mark is _CACHE_POINT else [*blocks[:-1], blocks[-1] | mark]
 
 
 @dataclass(slots=True)
@@ -69,9 +317,9 @@ def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, header
     aim = Aim(route, model.id, model.provider or route.provider, body, swapped=True)
     if endpoint.api_key and not (endpoint.api_key.isascii() and endpoint.api_key.isprintable()):
         raise UsageError(f"The key of {model.label} holds a character that no key has. Copy it again.")
-    key = _credentials.key_header(route, aim.provider, endpoint.api_key) if endpoint.api_key else None
+    key = _routes.key_header(route, aim.provider, endpoint.api_key) if endpoint.api_key else None
     if key or not _shares_signer(origin, route):
-        aim.headers = _credentials.rekeyed(headers, key, moved=route.base != origin.base)
+        aim.headers = _routes.rekeyed(headers, key, moved=route.base != origin.base)
     return aim
 
 
@@ -122,3 +370,68 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
         f"Choose a model of a provider that does ({', '.join(speakers)}), or {fix}, or build the client from "
         "rolecast.model_for(role)."
     )
+
+
+class RequestBuilder:
+    """Builds the requests of one aimed call, from the agent's `original`."""
+
+    def __init__(self, library: Any, original: Any, written: Aim, aim: Aim) -> None:
+        self._headers = _routes.steady(original.headers)
+        _routes.remember(self._headers)
+        self.aim = aim
+        self._library = library
+        self._original = original
+        self._written = written
+
+    def fingerprint(self) -> bytes | None:
+        route, body = self.aim.route, self.aim.body
+        if not route.format.cacheable(body):
+            return None
+        aimed = self._headers if self.aim.headers is None else _routes.steady(self.aim.headers)
+        versions, routing = _header_facts(self._headers, aimed)
+        fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
+        facts = dump([route.base, route.action, route.public_query, self.aim.model, versions, fields]) + routing
+        if self.aim.carried:  # People may edit them. What is learnt follows from the request, so needs no place here.
+            facts += dump(self.aim.carried)
+        return _replies.VERSION + facts
+
+    def build(self, body: Body) -> Any:
+        aim = self.aim
+        same_place = aim.route is self._written.route
+        if same_place and aim.headers is None and body == self._written.body:
+            return self._original
+        return self._request(self._original.url if same_place else parsed_url(self._library, aim.route), body)
+
+    def _request(self, url: Any, body: Body) -> Any:
+        original, content = self._original, dump(body)
+        headers = original.headers if self.aim.headers is None else self.aim.headers
+        request = self._library.Request(
+            "POST",
+            url,
+            headers=headers,
+            stream=self._library.ByteStream(content),
+            extensions=original.extensions,
+        )
+        request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.
+        request.headers["Content-Length"] = str(len(content))
+        if _is_chunked(self._headers):
+            request.headers.pop("transfer-encoding", None)
+        if self.aim.route.base != self._written.route.base:
+            request.headers["Host"] = url.netloc.decode()
+            for name in ("sni_hostname", "target"):
+                request.extensions.pop(name, None)
+        request.read()
+        return request
+
+
+@functools.lru_cache(maxsize=128)
+def _header_facts(written: _routes.Headers, aimed: _routes.Headers) -> tuple[list[tuple[str, str]], bytes]:
+    """The headers' two parts in a fingerprint: those that choose a version of the API, and any that may route."""
+    versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
+    routing = routing_headers(pair for pair in aimed if pair[0].lower() not in _ANSWER_HEADERS)
+    return sorted(versions), dump(routing) if routing else b""
+
+
+@functools.lru_cache(maxsize=128)
+def _is_chunked(headers: _routes.Headers) -> bool:
+    return any(name.lower() == b"transfer-encoding" for name, _ in headers)

@@ -28,19 +28,14 @@ from rolecast.plugin import (
     owns_retries,
     redact,
 )
-from rolecast_http import _credentials, _payloads, _tokens
-from rolecast_http._adapting import refusals
-from rolecast_http._adapting.adapter import Adapter
-from rolecast_http._aiming import Aim, aim_at
-from rolecast_http._dialogue import offered_in, prompt_of
-from rolecast_http._formats.base import tools_of
+from rolecast_http import _adapting, _replies, _requests, _routes
+from rolecast_http._adapting import Adapter, OutputLimit
+from rolecast_http._aiming import Aim, RequestBuilder, aim_at
+from rolecast_http._formats import tools_of
 from rolecast_http._json import get, parse
-from rolecast_http._output_limit import OutputLimit
-from rolecast_http._replies import Preview, ReplyBody
-from rolecast_http._request_builder import RequestBuilder
-from rolecast_http._routes import ApiRoute
-from rolecast_http._sender import Transport, sending
-from rolecast_http._streams import EventRelay, Failure, Upstream, relayed, with_body
+from rolecast_http._replies import EventRelay, Failure, Preview, ReplyBody, Upstream, relayed, with_body
+from rolecast_http._requests import offered_in, prompt_of
+from rolecast_http._routes import ApiRoute, Transport, sending
 
 _SUCCESS = range(200, 300)
 
@@ -98,7 +93,7 @@ class WireExchange(Exchange[Any]):
         if not same_body:
             self._limit = OutputLimit(aim, body)
         form, limit = aim.route.format, self._limit
-        hidden_input, size = form.has_hidden_input(body), _tokens.InputSize(body, self._original.content, aim.model)
+        hidden_input, size = form.has_hidden_input(body), _requests.InputSize(body, self._original.content, aim.model)
         return Request(
             model=aim.model,
             provider=aim.provider,
@@ -167,14 +162,14 @@ class WireExchange(Exchange[Any]):
 
     def replay(self, payload: bytes) -> Any:
         self._adapter.keep_reasoning(self._cached(payload))
-        return _payloads.unpack(self._sender.library, payload, self._original)
+        return _replies.unpack(self._sender.library, payload, self._original)
 
     def reread(self, payload: bytes) -> Answer | None:
         body = self._cached(payload)
         if not body.is_reply():
             return None
         answer = body.answer()
-        answer.adaptations = _payloads.adaptations_of(payload)
+        answer.adaptations = _replies.adaptations_of(payload)
         return answer
 
     def prompt(self) -> Prompt | None:
@@ -204,7 +199,7 @@ class WireExchange(Exchange[Any]):
 
     def _cached(self, payload: bytes) -> ReplyBody:
         form = self._builder.aim.route.format
-        return ReplyBody(form, _payloads.content_of(payload), streamed=_payloads.is_stream(payload))
+        return ReplyBody(form, _replies.content_of(payload), streamed=_replies.is_stream(payload))
 
     def _start(self) -> Any:
         self._request = self._builder.build(self._limit.limited_body())
@@ -277,7 +272,7 @@ class WireExchange(Exchange[Any]):
 
     def _learn(self, error: ErrorResponse) -> Resend | None:
         """The call to send instead, if there is one that may avoid the error."""
-        if self._is_limited and refusals.ran_out_of_room(error):
+        if self._is_limited and _adapting.ran_out_of_room(error):
             return Resend(self._facts(same_body=True), Answer(None, cut_off=True))
         if self._limit.learn(error):
             return Resend(self._facts(same_body=True))
@@ -286,7 +281,7 @@ class WireExchange(Exchange[Any]):
     def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
         self._adapter.keep_reasoning(body)
         answer.adaptations = self._adapter.made
-        answer.payload = functools.partial(_payloads.pack, body.content, body.streamed, answer.adaptations)
+        answer.payload = functools.partial(_replies.pack, body.content, body.streamed, answer.adaptations)
         return answer
 
     def _refused(self, response: Any, error: ErrorResponse) -> Fault[Any]:
@@ -330,4 +325,4 @@ def _is_left_open(response: Any, outcome: Outcome[Any] | None) -> bool:
 
 
 def _describe(aim: Aim, request: Any, what: str) -> str:
-    return f"{aim.model} at {aim.route.base} {redact(what, _credentials.secrets_of(request, aim.route))}"
+    return f"{aim.model} at {aim.route.base} {redact(what, _routes.secrets_of(request, aim.route))}"

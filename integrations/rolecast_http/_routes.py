@@ -1,21 +1,21 @@
-"""Tells model calls by their URL, and finds the URL of the same call to another model."""
+"""Where a model call goes: its URL, the key that belongs there, and the client that sends it."""
 
 from __future__ import annotations
 
 import functools
 import re
+import ssl
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from rolecast.plugin import provider_at
-from rolecast_http._formats.base import Format
-from rolecast_http._formats.chat import Chat, Completions
-from rolecast_http._formats.converse import Converse
-from rolecast_http._formats.embeddings import Embeddings, GeminiEmbeddings
-from rolecast_http._formats.gemini import API_VERSION, Gemini
-from rolecast_http._formats.messages import Messages
-from rolecast_http._formats.responses import Responses
+from rolecast.plugin import provider_at, remember_key
+from rolecast_http._formats import Format
+from rolecast_http._formats.gemini import API_VERSION, Embeddings, Gemini, GeminiEmbeddings
+from rolecast_http._formats.messages import Converse, Messages
+from rolecast_http._formats.openai import Chat, Completions, Responses
 
 _FORMATS: dict[str, Format] = {
     "/chat/completions": Chat(),
@@ -44,6 +44,29 @@ _BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?
 _OLLAMA_PORT = 11434
 NOWHERE = "http://rolecast.invalid"
 """A host that can't exist, for a call that has yet to be aimed."""
+
+Header: TypeAlias = tuple[bytes, bytes]
+Headers: TypeAlias = tuple[Header, ...]
+
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_KEY_HEADERS = frozenset(name.encode() for name in KEY_HEADERS)
+_ACCOUNT_HEADERS = _KEY_HEADERS.union(
+    b"cookie openai-organization openai-project x-goog-user-project anthropic-workspace-id x-amz-security-token".split()
+)
+# Any other header may hold a credential under a name of the user's own, so only these go to another endpoint.
+_PORTABLE_HEADERS = frozenset(
+    b"accept accept-encoding connection content-type user-agent traceparent tracestate anthropic-version "
+    b"anthropic-beta openai-beta x-goog-api-client".split()
+)
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+
+Loss: TypeAlias = Literal["invalid", "unsent", "timeout", "broken"]
+"""Why no answer came: the request can't be sent, never left, outlasted the client's patience, or was cut off."""
+
+_BEFORE_SENDING = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "WriteTimeout")
+
+sending: ContextVar[bool] = ContextVar("rolecast_http_sending", default=False)
+"""True below a call that is already counted, where a transport may hand it on to a second client."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -158,3 +181,114 @@ def _known(url: str) -> ApiRoute:
     route = route_of(url)
     assert route is not None, "the URL was built from a route"
     return route
+
+
+def key_header(route: ApiRoute, provider: str | None, key: str) -> Header:
+    if route.format.key_header:
+        return route.format.key_header, key.encode()
+    return (b"api-key", key.encode()) if provider == "azure" else (b"authorization", b"Bearer " + key.encode())
+
+
+def steady(headers: Any) -> Headers:
+    """Without the length, a client's headers are mostly the same from call to call, so what they imply is cached."""
+    return tuple([pair for pair in headers.raw if pair[0] != b"Content-Length"])
+
+
+def rekeyed(headers: Any, key: Header | None, *, moved: bool) -> Any:
+    """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
+    return _rekeyed(headers.__class__, steady(headers), key, moved)
+
+
+@functools.lru_cache(maxsize=128)
+def _rekeyed(headers_class: Any, headers: Headers, key: Header | None, moved: bool) -> Any:
+    if moved:
+        kept = [pair for pair in headers if _is_portable(pair[0].lower())]
+    elif any((name.lower(), value) == key for name, value in headers):
+        return None
+    else:
+        kept = [pair for pair in headers if pair[0].lower() not in _ACCOUNT_HEADERS]
+    return headers_class([*kept, key] if key else kept)
+
+
+def _is_portable(name: bytes) -> bool:
+    return name in _PORTABLE_HEADERS or name.startswith(b"x-stainless-")
+
+
+def guarded(library_class: type, client: Any, request: Any) -> Any:
+    """A view of the client whose request hooks still run, but can't put the old credentials back."""
+    hooks = client.event_hooks
+    if not hooks["request"]:
+        return client
+    url, headers = request.url, request.headers.copy()
+
+    def restore(sent: Any) -> None:
+        if sent is request:
+            sent.url, sent.headers = url, headers.copy()
+        else:  # A redirect, which has lost its key if it leads to another host.
+            sent.headers = type(headers)([pair for pair in sent.headers.raw if _was_sent(pair, headers)])
+
+    async def arestore(sent: Any) -> None:
+        restore(sent)
+
+    # Not a copy: the SDKs' subclasses close their connections when collected.
+    view: Any = object.__new__(library_class)
+    view.__dict__.update(client.__dict__)
+    view.event_hooks = {**hooks, "request": [*hooks["request"], arestore if hasattr(client, "aclose") else restore]}
+    return view
+
+
+def _was_sent(pair: Header, headers: Any) -> bool:
+    return pair[0].lower() == b"host" or pair in headers.raw
+
+
+def remember(headers: Headers) -> None:
+    for key in _keys_in(headers):
+        remember_key(key)
+
+
+@functools.lru_cache(maxsize=128)
+def _keys_in(headers: Headers) -> list[str]:
+    return [value.rpartition(b" ")[2].decode("latin-1") for name, value in headers if name.lower() in _KEY_HEADERS]
+
+
+def secrets_of(request: Any, route: ApiRoute) -> list[str]:
+    values = [value for name, value in request.headers.multi_items() if _SECRET_HEADER.search(name)]
+    return [*route.secrets, *values, *(word for value in values for word in value.split()[1:])]
+
+
+class Transport(Protocol):
+    @property
+    def library(self) -> Any:
+        """The module whose requests and responses it deals in: httpx or httpx2."""
+
+    def start(self, request: Any, *, rekeyed: bool) -> Any:
+        """The response with its body unread, or an awaitable of it. A `rekeyed` request gets no other credentials."""
+
+    def loss(self, error: Exception) -> Loss | None:
+        """None if the error isn't the network's."""
+
+
+class Sender(NamedTuple):
+    """How the agent's call through httpx would have been sent."""
+
+    library: Any
+    send: Callable[..., Any]
+    client: Any
+    options: dict[str, Any]
+
+    def start(self, request: Any, *, rekeyed: bool) -> Any:
+        library, send, client, options = self
+        if rekeyed:
+            kind = library.AsyncClient if hasattr(client, "aclose") else library.Client
+            client, options = guarded(kind, client, request), {**options, "auth": None}
+        return send(client, request, stream=True, **options)
+
+    def loss(self, error: Exception) -> Loss | None:
+        library = self.library
+        if not isinstance(error, (library.RequestError, ssl.SSLError)) and type(error).__module__ != "anyio":
+            return None
+        if isinstance(error, (library.UnsupportedProtocol, library.LocalProtocolError)):
+            return "invalid"
+        if isinstance(error, tuple(getattr(library, name) for name in _BEFORE_SENDING)):
+            return "unsent"
+        return "timeout" if isinstance(error, library.ReadTimeout) else "broken"

@@ -8,7 +8,10 @@ if find_spec("langgraph") is None:
     raise missing_extra("rolecast_langgraph", "langgraph")
 require_versions({"langgraph": "1", "langchain": "1", "langchain-core": "1"})
 
-from rolecast_langgraph._api import aoptimize_graph, optimize_graph  # noqa: E402
-from rolecast_langgraph._integration import integration  # noqa: E402
+from rolecast_langgraph._integration import (  # noqa: E402
+    aoptimize_graph,
+    integration,
+    optimize_graph,
+)
 
 __all__ = ["aoptimize_graph", "integration", "optimize_graph"]

@@ -1,16 +1,23 @@
-"""What the core gets through the entry point."""
+"""The entry points, and what the core gets through its own."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Unpack
 
 from langchain_core.tools import BaseTool
 
+from rolecast import UsageError, plugin
 from rolecast.plugin import Agent, Integration, Patches, Tool
-from rolecast_langgraph import _tools
-from rolecast_langgraph._graphs import roles, sandbox
-from rolecast_langgraph._graphs.adapting import adapt
-from rolecast_langgraph._models import building, fallbacks, fingerprint, hooks
+from rolecast_langgraph import _clients, _exchange, _graph_hooks, _model_hooks, _tools
+from rolecast_langgraph._adapting import Factory, adapt, is_graph
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.pregel import Pregel
+
+    from rolecast import Result
+    from rolecast.plugin import SearchKeywords
 
 
 class LangGraph(Integration):
@@ -19,12 +26,12 @@ class LangGraph(Integration):
 
     def install(self) -> None:
         # `roles` writes to a run's config, so it wraps `sandbox`, which may hand on a copy.
-        for module in (sandbox, roles, hooks, fallbacks, _tools):
+        for module in (_graph_hooks, _graph_hooks, _model_hooks, _model_hooks, _tools):
             module.install(self.patches)
 
     def search_ended(self) -> None:
-        building.forget()
-        fingerprint.pause()
+        _clients.forget()
+        _exchange.pause()
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
@@ -33,7 +40,54 @@ class LangGraph(Integration):
         return adapt(target, **options)
 
     async def release_loop(self) -> None:
-        building.forget()
+        _clients.forget()
 
 
 integration = LangGraph()
+
+
+def optimize_graph(
+    graph: Pregel[Any, Any, Any, Any] | Callable[..., Any] | str,
+    *,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    configurable: Mapping[str, Any] | None = None,
+    **keywords: Unpack[SearchKeywords],
+) -> Result:
+    """Find the best model for each node of a graph.
+
+    Roles are node paths, such as `planner` or `research/model`. The scorer gets what `graph.invoke` returns.
+
+    Args:
+        graph: A compiled graph, an `@entrypoint`, a function that builds a graph, or `"langgraph.json"`.
+        config: The graph's config, in every trial.
+        context: What nodes read as `runtime.context`. Trials share it.
+        configurable: What nodes read as `config["configurable"]`.
+        **keywords: Those of `rolecast.optimize`.
+    """
+    options = {"config": config, "context": context, "configurable": configurable}
+    return plugin.search(integration, _checked(graph), options, keywords)
+
+
+async def aoptimize_graph(
+    graph: Pregel[Any, Any, Any, Any] | Callable[..., Any] | str,
+    *,
+    config: RunnableConfig | None = None,
+    context: Any = None,
+    configurable: Mapping[str, Any] | None = None,
+    **keywords: Unpack[SearchKeywords],
+) -> Result:
+    """`optimize_graph` on the running event loop, where it runs the graph async unless a part is sync only."""
+    options = {"config": config, "context": context, "configurable": configurable}
+    return await plugin.asearch(integration, _checked(graph), options, keywords)
+
+
+def _checked(graph: object) -> object:
+    if isinstance(graph, str) or is_graph(graph):
+        return graph
+    if callable(graph):
+        return Factory(graph)
+    raise UsageError(
+        "optimize_graph takes a compiled graph, an @entrypoint, a function that builds one, or 'langgraph.json'; "
+        f"not a {type(graph).__name__}. For any other agent, use rolecast.optimize."
+    )

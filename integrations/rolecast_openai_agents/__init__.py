@@ -11,7 +11,10 @@ if not (_found and _found.origin and Path(_found.origin).with_name("strict_schem
     raise missing_extra("rolecast_openai_agents", "openai-agents")
 require_versions({"openai-agents": "0.10.4"})
 
-from rolecast_openai_agents._api import aoptimize_agent, optimize_agent  # noqa: E402
-from rolecast_openai_agents._integration import integration  # noqa: E402
+from rolecast_openai_agents._integration import (  # noqa: E402
+    aoptimize_agent,
+    integration,
+    optimize_agent,
+)
 
 __all__ = ["aoptimize_agent", "integration", "optimize_agent"]

@@ -1,13 +1,41 @@
-"""What the core gets through the entry point."""
+"""The entry points, and what the core gets through its own."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any, Unpack
 
 import agents
+from agents import RunConfig
 
+from rolecast import UsageError, plugin
 from rolecast.plugin import Agent, Integration, Patches, Tool
-from rolecast_openai_agents import _adapting, _role_model, _running, _tools, _traces
+from rolecast_openai_agents import _models, _running, _tools
+from rolecast_openai_agents._running import Workflow, check_roles, converse, survey
+
+if TYPE_CHECKING:
+    from rolecast import Result
+    from rolecast.plugin import SearchKeywords
+
+
+def adapt(target: Any, **options: Any) -> Agent | None:
+    if not isinstance(target, agents.Agent):
+        return None
+    workflow = Workflow.checked(target, options)
+    found = survey(target, workflow.run_config)
+
+    def tools() -> list[object]:
+        return [tool for part in found.parts if isinstance(part, agents.Agent) for tool in part.tools]
+
+    return Agent(
+        run=workflow.once,
+        converse=functools.partial(converse, workflow),
+        check_roles=functools.partial(check_roles, found),
+        check_model=_models.check_model,
+        check_input=workflow.check_input,
+        sources=found,
+        tools=lambda: filter(None, map(_tools.describe, tools())),
+    )
 
 
 class OpenAIAgents(Integration):
@@ -15,14 +43,66 @@ class OpenAIAgents(Integration):
     patches = Patches("the OpenAI Agents SDK")
 
     def install(self) -> None:
-        for module in (_role_model, _running, _tools, _traces):
+        for module in (_models, _running, _tools, _running):
             module.install(self.patches)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
 
     def adapt(self, target: Any, **options: Any) -> Agent | None:
-        return _adapting.adapt(target, **options)
+        return adapt(target, **options)
 
 
 integration = OpenAIAgents()
+
+
+def optimize_agent(
+    agent: agents.Agent[Any],
+    *,
+    context: Any = None,
+    run_config: RunConfig | None = None,
+    max_turns: int | None = None,
+    stream: bool = False,
+    upload_traces: bool = False,
+    **keywords: Unpack[SearchKeywords],
+) -> Result:
+    """Find the best model for an agent, and for each that it hands off to, uses as a tool or runs in a guardrail.
+
+    Roles are agent names. The scorer gets the SDK's `RunResult`.
+
+    Args:
+        agent: The `Agent` that a run starts with.
+        context: The run context. Each trial gets a deep copy or, for a sync or async function or a class of no
+            arguments, what it returns. Use a function when the context holds a connection.
+        run_config: Goes to the `Runner`. A candidate replaces its `model` for that candidate's agent.
+        max_turns: Goes to the `Runner`.
+        stream: Run with `Runner.run_streamed`.
+        upload_traces: Let the SDK upload the trials' traces to OpenAI, as it does those of other runs.
+        **keywords: Those of `rolecast.optimize`.
+    """
+    options = _options(agent, context, run_config, max_turns, stream, upload_traces)
+    return plugin.search(integration, agent, options, keywords)
+
+
+async def aoptimize_agent(
+    agent: agents.Agent[Any],
+    *,
+    context: Any = None,
+    run_config: RunConfig | None = None,
+    max_turns: int | None = None,
+    stream: bool = False,
+    upload_traces: bool = False,
+    **keywords: Unpack[SearchKeywords],
+) -> Result:
+    """`optimize_agent`, on the running event loop, where MCP servers that are connected on it can be used."""
+    options = _options(agent, context, run_config, max_turns, stream, upload_traces)
+    return await plugin.asearch(integration, agent, options, keywords)
+
+
+def _options(agent: object, *values: Any) -> dict[str, Any]:
+    if not isinstance(agent, agents.Agent):
+        raise UsageError(
+            f"optimize_agent takes an Agent of the OpenAI Agents SDK, not a {type(agent).__name__}. "
+            "For a function that runs agents itself, use rolecast.optimize: its roles are the agents' names too."
+        )
+    return dict(zip(("context", "run_config", "max_turns", "stream", "upload_traces"), values, strict=True))

@@ -18,7 +18,7 @@ from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
 from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, read_only_hint, uses_only
-from rolecast_openai_agents import _versions
+from rolecast_openai_agents import _running
 
 _OTHER_KINDS = tuple(
     kind for kind in (typing.get_origin(each) or each for each in typing.get_args(agents.Tool)) if kind != FunctionTool
@@ -40,8 +40,8 @@ _mcp_errors: ContextVar[list[str] | None] = ContextVar("rolecast_agents_mcp_erro
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(tool_execution, _versions.INVOKE_TOOL, _on_the_path)
-    if _versions.SHOWS_MCP_RESULTS:
+    patches.wrap(tool_execution, _running.INVOKE_TOOL, _on_the_path)
+    if _running.SHOWS_MCP_RESULTS:
         patches.wrap(MCPUtil, "_extract_custom_data", _noting_mcp_errors)
 
 
@@ -57,8 +57,8 @@ def describe(value: object) -> Tool | None:
         return Tool(name, out_of_reach=_NO_FUNCTION, contained=type(value).__name__ in _HARMLESS_KINDS)
     if not isinstance(value, FunctionTool):
         return None
-    read_only = read_only_hint(_versions.mcp_annotations(value))
-    function = _versions.function_of(value)
+    read_only = read_only_hint(_running.mcp_annotations(value))
+    function = _running.function_of(value)
     contained = value._is_agent_tool or uses_only(function, _is_an_agent_or_the_runner, _DELEGATING)
     return Tool(value.name, function, value.description, read_only, contained=contained)
 
@@ -122,7 +122,7 @@ class _Exchange(ToolExchange):
         arguments, injected = _arguments(tool, context, text)
         # With no context object there is nothing for the tool to read or change.
         state = dict.fromkeys(injected) if context.context is not None else {}
-        body = _versions.showing_mcp_results(real, _note_if_error)
+        body = _running.showing_mcp_results(real, _note_if_error)
         exchange = cls(described, arguments, lambda: body(context, text), injected, state, call_id)
         exchange.errors = []
         return exchange
@@ -133,16 +133,16 @@ class _Exchange(ToolExchange):
 
 def _arguments(tool: FunctionTool, context: RunContextWrapper[Any], text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's and the injected ones. It raises what the tool would for arguments that don't fit."""
-    parsed = _versions.parse_arguments(tool, text)
+    parsed = _running.parse_arguments(tool, text)
     if parsed is None:  # An MCP server's tool, or one that was built by hand.
         try:
             data = json.loads(text or "{}")
         except ValueError as error:
             raise agents.ModelBehaviorError(f"Invalid JSON input for tool {tool.name}") from error
-        is_own = not _versions.is_mcp(tool) and not tool._is_agent_tool
+        is_own = not _running.is_mcp(tool) and not tool._is_agent_tool
         return data if isinstance(data, dict) else {"input": data}, {"context": context} if is_own else {}
     args, kwargs = parsed
-    names = list(inspect.signature(_versions.function_of(tool)).parameters)
+    names = list(inspect.signature(_running.function_of(tool)).parameters)
     injected = {}
     if names and names[0] not in tool.params_json_schema.get("properties", ()):
         injected[names.pop(0)] = context

@@ -1,4 +1,8 @@
-"""The actor that runs trials on a node."""
+"""The actor that runs trials on a node.
+
+A driver isn't an actor, so workers can't call it. It keeps one `collect` call waiting on each worker instead, and
+messages go both ways in batches, which keeps its cost per trial low.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,40 @@ import sys
 import threading
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
 from rolecast import RolecastError
 from rolecast.plugin import Job, Report, Verdict, Worker
-from rolecast_ray._messages import BrokerAnswer, BrokerCall, Cancel, Close, Done, Start
+
+
+class Start(NamedTuple):
+    job: Job
+
+
+class Cancel(NamedTuple):
+    number: int
+
+
+class Close(NamedTuple):
+    """From the driver, a request. From the worker, its last message."""
+
+
+class BrokerCall(NamedTuple):
+    id: int
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class BrokerAnswer(NamedTuple):
+    id: int
+    value: Any
+
+
+class Done(NamedTuple):
+    number: int
+    pickled_report: bytes
 
 
 class _RelayedBroker:

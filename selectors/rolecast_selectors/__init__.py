@@ -1,22 +1,16 @@
-"""Search strategies, one file each. See docs/searching/selectors.md."""
+"""Search strategies. See docs/searching/selectors.md."""
 
 from __future__ import annotations
 
 import importlib
-import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rolecast_selectors.arm_elimination import ArmElimination
     from rolecast_selectors.auto import Auto
+    from rolecast_selectors.bandits import ArmElimination, EpsilonLUCB, MatrixUCB, Threshold
     from rolecast_selectors.bayesian import Bayesian
-    from rolecast_selectors.brute_force import BruteForce
-    from rolecast_selectors.epsilon_lucb import EpsilonLUCB
-    from rolecast_selectors.hill_climbing import HillClimbing
     from rolecast_selectors.lm_proposal import LMProposal
-    from rolecast_selectors.matrix_ucb import MatrixUCB
-    from rolecast_selectors.random_search import RandomSearch
-    from rolecast_selectors.threshold import Threshold
+    from rolecast_selectors.whole_combos import BruteForce, HillClimbing, RandomSearch
 
 __all__ = [
     "ArmElimination",
@@ -30,6 +24,13 @@ __all__ = [
     "RandomSearch",
     "Threshold",
 ]
+_MODULES = {
+    "Auto": "auto",
+    "Bayesian": "bayesian",
+    "LMProposal": "lm_proposal",
+    **dict.fromkeys(("ArmElimination", "EpsilonLUCB", "MatrixUCB", "Threshold"), "bandits"),
+    **dict.fromkeys(("BruteForce", "HillClimbing", "RandomSearch"), "whole_combos"),
+}
 
 
 def __dir__() -> list[str]:
@@ -42,5 +43,4 @@ if not TYPE_CHECKING:
         # Loaded on first use, so that no selector pays for another's imports.
         if name not in __all__:
             raise AttributeError(f"module 'rolecast_selectors' has no attribute {name!r}")
-        module = "_".join(re.findall(r"[A-Z][a-z]+|[A-Z]+(?![a-z])", name)).lower()  # LMProposal is in lm_proposal.
-        return getattr(importlib.import_module(f"rolecast_selectors.{module}"), name)
+        return getattr(importlib.import_module(f"rolecast_selectors.{_MODULES[name]}"), name)

@@ -13,7 +13,7 @@ from gpytorch.kernels import ScaleKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.priors import GammaPrior
 
-from rolecast_selectors._history import Floats, Indices
+from rolecast_selectors._planned import Floats, Indices
 
 
 def expected_improvement(tried: Indices, merit: Floats, options: Indices) -> Floats:

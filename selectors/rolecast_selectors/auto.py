@@ -13,19 +13,10 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from rolecast import Goal
 from rolecast.plugin import Combo, Observation, Problem, Proposal, Selector
-from rolecast_selectors._auto.arrays import Floats
-from rolecast_selectors._auto.belief import Belief
-from rolecast_selectors._auto.decision import Decision
-from rolecast_selectors._auto.evidence import Evidence, EvidenceArrays
-from rolecast_selectors._auto.expense import next_bill
-from rolecast_selectors._auto.layout import WHOLE, Layout
-from rolecast_selectors._auto.planning import Planner
-from rolecast_selectors._auto.prior import Earlier
-from rolecast_selectors._auto.scores import Fit
-from rolecast_selectors._auto.shortlist import Shortlist
-from rolecast_selectors._auto.stopping import confirming_trials, owed_trials, settled
-from rolecast_selectors._auto.winner import winner
-from rolecast_selectors._history import is_too_far_ahead
+from rolecast_selectors._belief import Belief, Earlier, Fit
+from rolecast_selectors._decision import Decision, Planner, Shortlist, confirming_trials, owed_trials, settled, winner
+from rolecast_selectors._evidence import WHOLE, Evidence, EvidenceArrays, Floats, Layout, next_bill
+from rolecast_selectors._planned import is_too_far_ahead
 
 _BATCH_SHARE = 0.1  # Batches grow with the search, so the time spent fitting stays level per trial.
 _LEAST_BATCH = 4

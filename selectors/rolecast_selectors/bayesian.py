@@ -10,9 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from rolecast.plugin import Combo, check_count, missing_extra
-from rolecast_selectors._history import Arm, Floats
-from rolecast_selectors._planned import Plan, PlannedSelector, check_share
-from rolecast_selectors._sums import Sums
+from rolecast_selectors._planned import Arm, Floats, Plan, PlannedSelector, Sums, check_share
 
 _RANDOM_OPTIONS = 500
 

@@ -13,8 +13,7 @@ from typing import ClassVar
 
 from rolecast import AS_WRITTEN, Model, RolecastWarning, Unavailable, UsageError
 from rolecast.plugin import Combo, Problem, Space, check_count
-from rolecast_selectors._planned import Plan, PlannedSelector
-from rolecast_selectors._sums import Sums
+from rolecast_selectors._planned import Plan, PlannedSelector, Sums
 
 # An object with no other inside it, though its strings may hold braces: {"planner": "a{1}"}.
 _FLAT_OBJECT = re.compile(r'\{(?:[^{}"]|"(?:[^"\\]|\\.)*+")*+\}')

@@ -17,13 +17,12 @@ from langchain_core import exceptions as langchain_errors
 from langchain_core.language_models import BaseChatModel
 
 from rolecast import CallRefused
-from rolecast._engine.calls.choice import Choice
+from rolecast._engine.calls.exchange import Choice
 from rolecast.plugin import ChosenClient, ClientExchange, ErrorResponse, fault_of, redact
 from rolecast_http._exchange import WireExchange, read_call
-from rolecast_http._routes import route_of
-from rolecast_http._sender import Sender
-from rolecast_langgraph._models.exchange import LangChainExchange
-from rolecast_langgraph._models.preparing import ChatCall
+from rolecast_http._routes import Sender, route_of
+from rolecast_langgraph._exchange import LangChainExchange
+from rolecast_langgraph._preparing import ChatCall
 
 URL = "http://own.test/chat/completions"
 

@@ -22,7 +22,7 @@ import rolecast
 from core.serving.helpers import async_client_of, client_of
 from integrations.autogen.helpers import INFO, client
 from rolecast import Price, RolecastWarning
-from rolecast._engine.domain.callers import Caller, KnownCaller, learnt
+from rolecast._engine.domain.prompts import Caller, KnownCaller, learnt
 from rolecast.testing import Provider, ToolCall
 
 PRICES = {name: Price(2, 4) for name in ("base", "other", "small", "gpt-5.1", "gpt-4o")}

@@ -22,7 +22,7 @@ from integrations.http.helpers import TLS, bare, chat_reply, user
 from rolecast import Escalate, Model, Price, RolecastError
 from rolecast.testing import Provider, Reply, ToolCall
 from rolecast_autogen import optimize_team
-from rolecast_http._adapting import adapter
+from rolecast_http import _adapting
 from rolecast_langgraph import optimize_graph
 from rolecast_openai_agents import optimize_agent
 
@@ -118,8 +118,8 @@ LOOPBACK = {"verify": TLS}
 
 @pytest.fixture(params=ENTRY_POINTS)
 def framework(request, monkeypatch):
-    monkeypatch.setattr(adapter, "_learnt", {})
-    monkeypatch.setattr("rolecast._engine.calls.path.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(_adapting, "_learnt", {})
+    monkeypatch.setattr("rolecast._engine.calls.pay.FIRST_BACKOFF", 0.001)
     return request.param
 
 
@@ -174,7 +174,7 @@ def test_each_model_scores_and_production_is_not_first_refused(framework, case, 
             made = " ".join(result.adaptations.get(name, ()))
             assert (words in made) != ((framework, case, name) in NEEDS_NO_HELP), name
 
-        monkeypatch.setattr(adapter, "_learnt", {})
+        monkeypatch.setattr(_adapting, "_learnt", {})
         provider.ledger.clear()
         with warnings.catch_warnings(action="ignore"):
             files = [result.export(f"{place}.yaml", combo=combo) for place, combo in enumerate(result.combos)]

@@ -5,11 +5,8 @@ import pytest
 
 from rolecast import Goal
 from rolecast.plugin import Baseline, Candidate, Observation, Problem, Space
-from rolecast_selectors._auto.belief import Belief
-from rolecast_selectors._auto.evidence import Evidence, EvidenceArrays
-from rolecast_selectors._auto.expense import next_bill
-from rolecast_selectors._auto.layout import Layout
-from rolecast_selectors._auto.scores import Fit
+from rolecast_selectors._belief import Belief, Fit
+from rolecast_selectors._evidence import Evidence, EvidenceArrays, Layout, next_bill
 
 SPACE = Space(("first", "second"), (tuple(Candidate(name) for name in "abc"),) * 2)
 COMBOS = list(SPACE)

@@ -2,7 +2,7 @@ import pytest
 
 from rolecast import MissingExtra
 from rolecast._engine.domain.selector import load_selector
-from rolecast._util.entry_points import registered
+from rolecast._util.importing import registered
 from rolecast.testing.selector_suite import SelectorSuite
 
 

@@ -7,7 +7,7 @@ from openai import OpenAI
 
 import rolecast
 from rolecast import Price
-from rolecast._analysis.replay.measure import replay
+from rolecast._analysis.replay import replay
 from rolecast._inputs.recordings import read_recording
 from rolecast.testing import Fault, Provider
 from rolecast_selectors import LMProposal

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 import rolecast_selectors as selectors
 from rolecast import Goal, MissingExtra, RolecastWarning, Unavailable, UsageError
 from rolecast._engine.domain.selector import load_selector
-from rolecast._util.entry_points import registered
+from rolecast._util.importing import registered
 from rolecast.plugin import Candidate, Means, Observation, Space
-from rolecast.testing._simulated_search import SimulatedSearch, World, make_space, rising
-from rolecast.testing.selector_suite import SelectorSuite
+from rolecast.testing.selector_suite import SelectorSuite, SimulatedSearch, World, make_space, rising
 
 
 def table(*scores, datapoints=100, noise=0.01):

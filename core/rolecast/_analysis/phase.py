@@ -9,14 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rolecast._analysis.intervals import Scale, comparison
-from rolecast._analysis.measurements import Measurements, role_costs
+from rolecast._analysis.measurements import Measurements, Scale, WinnersCurse, comparison, role_costs
 from rolecast._analysis.records import ComboResult, Comparison, Difference
-from rolecast._analysis.winners_curse import WinnersCurse
-from rolecast._engine.domain.goal import Goal, Means, given_baseline
 from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.domain.shared_roles import by_role
-from rolecast._engine.domain.space import Combo
+from rolecast._engine.domain.selector import Combo, Goal, Means, by_role, given_baseline
 from rolecast._engine.store.snapshot import StudySnapshot
 
 FEWEST = 5

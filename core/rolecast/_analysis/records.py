@@ -1,11 +1,13 @@
-"""The figures that a `Result` hands out."""
+"""The figures that a `Result` hands out, and how combos and scores are shown."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from rolecast._engine.domain.space import Combo
+from rolecast._engine.domain.selector import Combo
+from rolecast._util.text import one_line
 
 Verdict: TypeAlias = Literal["switch", "likely", "keep", "none"]
 
@@ -81,3 +83,27 @@ class Holdout:
     best: ComboResult | None
     baseline: ComboResult | None
     versus_baseline: Comparison | None
+
+
+def title(result: ComboResult) -> str:
+    return one_line(result.name or ", ".join(f"{role}={label}" for role, label in result.combo.items()))
+
+
+class ScoreFormat:
+    """Shows scores to about a thousandth of their span."""
+
+    def __init__(self, span: float) -> None:
+        self._places = max(0, 3 - math.floor(math.log10(span) + 0.5))
+
+    def __call__(self, score: float | None) -> str:
+        return "-" if score is None else f"{score:z.{self._places}f}"
+
+    def signed(self, score: float) -> str:
+        return f"{score:+z.{self._places}f}"
+
+    def interval(self, interval: tuple[float, float] | None) -> str:
+        return "-" if interval is None else f"{self(interval[0])} to {self(interval[1])}"
+
+    def difference(self, difference: Difference) -> str:
+        low, high = difference.interval
+        return f"{self.signed(difference.mean)} (95% interval {self.signed(low)} to {self.signed(high)})"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rolecast._engine.calls.redaction import redact
-from rolecast._engine.domain.role_patterns import Instructions
+from rolecast._engine.domain.prompts import Instructions
 
 MOST_PROMPTS = 200
 _LONGEST_READ = 20_000

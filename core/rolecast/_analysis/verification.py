@@ -20,11 +20,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from rolecast._analysis.intervals import TAIL, Scale, student
-from rolecast._analysis.measurements import Floats
-from rolecast._engine.domain.goal import Goal
-from rolecast._engine.domain.selector import Observation, Problem, Proposal, Selector
-from rolecast._engine.domain.space import Combo
+from rolecast._analysis.measurements import TAIL, Floats, Scale, student
+from rolecast._engine.domain.selector import Combo, Goal, Observation, Problem, Proposal, Selector
 
 _FIRST_LOOK, _GROWTH = 10, 1.5
 _EARLY_TAIL, _LAST_TAIL = 0.01, 0.035

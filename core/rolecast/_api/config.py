@@ -5,26 +5,39 @@ The config file is `rolecast.toml`, or `[tool.rolecast]` in `pyproject.toml`.
 
 from __future__ import annotations
 
+import copy
+import heapq
+import itertools
 import math
 import os
 import tomllib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rolecast._api.contenders import build_lineup
 from rolecast._api.keywords import KEYWORDS, SETTINGS
-from rolecast._api.priors import read_priors
-from rolecast._engine.domain.selector import load_selector
-from rolecast._engine.search.settings import Settings
-from rolecast._inputs.conversations.conversation import as_conversation
+from rolecast._api.result import DEFAULT_STORE, Result, Store
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model
+from rolecast._engine.domain.prompts import RolePatterns
+from rolecast._engine.domain.selector import Combo, by_role, load_selector
+from rolecast._engine.search.settings import Lineup, Settings
+from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._extensions.priors import Labels, Prior
+from rolecast._inputs.conversations import as_conversation
 from rolecast._inputs.datasets.dataset import Dataset, as_dataset, without_copies
-from rolecast._inputs.datasets.files import read_text
+from rolecast._inputs.datasets.tables import read_text
+from rolecast._inputs.recordings import names_a_recording, read_recording
 from rolecast._inputs.scoring.scorer import as_scorer
-from rolecast._util.checks import check_version, shown
-from rolecast._util.errors import UsageError, did_you_mean, located
-from rolecast._util.plain_data import nests_deeper
+from rolecast._serving import combo_file
+from rolecast._serving.combo_file import ComboFile
+from rolecast._util.errors import UsageError, check_version, did_you_mean, located, shown
+from rolecast._util.plain_data import as_list, nests_deeper
 from rolecast._util.validation import check_keys, validate
+
+MOST_PRIORS = 10
+MOST_TRIALS = 5_000
+"""Of each prior. More would add little, and slow the start of the search."""
 
 VERSION = 1
 AGENT_OPTIONS = ("context", "configurable")
@@ -32,6 +45,103 @@ AGENT_OPTIONS = ("context", "configurable")
 _REQUIRED = ("dataset", "score")
 _MISPLACED = {flag.field: f" It belongs under [{key}]." for key in ("goal", "limits") for flag in SETTINGS[key].flags}
 _MAX_DEPTH = 100
+
+
+def build_lineup(models: Any, contenders: Any, roles: object) -> tuple[Lineup, RolePatterns]:
+    """The patterns are the search's own and then its combo files', whose roles would otherwise name no call."""
+    if not isinstance(contenders, Mapping):
+        raise UsageError(f"contenders must map a name to a combo or a cascade, not {contenders!r}.")
+    files = {name: path for name, path in contenders.items() if isinstance(path, (str, os.PathLike))}
+    others = {name: contender for name, contender in contenders.items() if name not in files}
+    lineup, patterns = Lineup([AS_WRITTEN] if models is None else models, others), RolePatterns.given(roles)
+    lineup.proposing = models is None
+    for name, path in files.items():
+        with located(f"Contender {name!r}"):
+            file = combo_file.load(path)
+            with located(path):
+                if file.cascade is not None:
+                    raise UsageError(
+                        f"It only names the cascade {file.cascade!r}. Give the cascade itself as the contender."
+                    )
+                lineup.add_contender(name, fixed_combo(file, lineup.models))
+        patterns = patterns.then(file.patterns)
+    return lineup, patterns
+
+
+def fixed_combo(file: ComboFile, known: Mapping[str, Model]) -> dict[str, Model]:
+    """Each role's own model: a trial doesn't fail over. `known` are the search's other models, by label."""
+    combo, taken = {}, dict(known)
+    for role, choice in file.roles.items():
+        model = choice.endpoints[0]
+        twin = taken.get(model.label)
+        if model.instance is not None and twin is None:
+            raise UsageError(
+                f"Role {role!r} has the model object {model.label!r}, of which only the label was kept. "
+                "Name the model instead, as in `model: openai:gpt-5-mini`."
+            )
+        if twin and (model.instance is not None or _what_is_called(twin) == _what_is_called(model)):
+            model = twin
+        elif twin:
+            model = copy.copy(model)
+            model.label += f" #{len(taken) + 1}"
+        combo[role] = taken[model.label] = model
+    return combo
+
+
+def _what_is_called(model: Model) -> tuple[object, ...]:
+    if isinstance(model, Composite):
+        return model._options(), *map(_what_is_called, (*model.drafts, model.to))
+    return model.name, model.base_url, model.api_key_env, model.params, model.prompt_cache
+
+
+def read_priors(given: object, store: Path | None = None, study: str | None = None) -> list[Prior]:
+    """`study` is the one that is being run."""
+    sources = as_list(given)
+    if len(sources) > MOST_PRIORS:
+        raise UsageError(f"prior takes at most {MOST_PRIORS} studies, not {len(sources)}. Keep the most alike.")
+    priors = []
+    for source in sources:
+        if isinstance(source, Result):
+            priors.append(_from_study(source._snapshot))
+        elif not isinstance(source, (str, os.PathLike)):
+            raise UsageError(f"A prior is a study's name, a recording's path or a Result; not {shown(source)}.")
+        elif not isinstance(source, str) or names_a_recording(source):
+            with located("prior"):
+                priors.append(_from_recording(Path(source).expanduser()))
+        elif source == study:
+            raise UsageError(f"Study {study!r} can't be its own prior. Give this search a new study name.")
+        else:
+            with located(f"prior {source!r}"):
+                priors.append(_from_study(Store(store or DEFAULT_STORE).load(source)._snapshot))
+    return priors
+
+
+def _from_study(snapshot: StudySnapshot) -> Prior:
+    by_combo: defaultdict[Combo, list[tuple[str, float]]] = defaultdict(list)
+    for row in itertools.islice(snapshot.rows(), MOST_TRIALS):
+        if row.score is not None:
+            by_combo[row.combo].append((row.datapoint, row.score))
+    scores: defaultdict[Labels, list[tuple[str, float]]] = defaultdict(list)
+    for combo, scored in by_combo.items():
+        # The baseline names no model, and a cascade is no one combo.
+        labels = snapshot.contenders.get(combo, {}) if isinstance(combo, str) else snapshot.space.labels(combo)
+        if labels is not None:
+            scores[tuple(by_role(labels).items())] += scored
+    return Prior(snapshot.name, scores, snapshot.baseline_models)
+
+
+def _from_recording(path: Path) -> Prior:
+    recording = read_recording(path)
+    trials = (
+        (datapoint, combo, cell.score)
+        for combo, cells in recording.cells.items()
+        for datapoint, cell in cells.items()
+        if cell.score is not None and isinstance(combo, tuple)
+    )
+    scores: defaultdict[Labels, list[tuple[str, float]]] = defaultdict(list)
+    for datapoint, combo, score in heapq.nsmallest(MOST_TRIALS, trials):
+        scores[tuple(by_role(recording.space.labels(combo)).items())].append((str(datapoint), score))
+    return Prior(path.name, scores)
 
 
 def resolve_settings(keywords: Mapping[str, Any], *, use_config: bool = True) -> Settings:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rolecast._engine.search.executor import Job, Report
-from rolecast._engine.search.extension import Extension
-from rolecast._engine.search.health import Health
-from rolecast._engine.search.ladder import Proposals
-from rolecast._engine.search.priors import Priors
-from rolecast._engine.search.prompt_cache.ledger import PromptLedger
-from rolecast._engine.search.reference_answers import ReferenceAnswers
-from rolecast._engine.search.samples import Samples
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.tool_finder import ToolFinder
+from rolecast._engine.search.trials import Extension
+from rolecast._extensions.health import Health
+from rolecast._extensions.priors import Priors
+from rolecast._extensions.prompt_cache import PromptLedger
+from rolecast._extensions.proposals import Proposals
+from rolecast._extensions.reference_answers import ReferenceAnswers
+from rolecast._extensions.samples import Samples
+from rolecast._extensions.tools import ToolFinder
 
 
 class _ToolCheck(Extension):

@@ -14,27 +14,20 @@ from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 from pydantic import AfterValidator, JsonValue, StrictBool, StrictStr
 
 from rolecast._engine.calls.volatile import Volatile
-from rolecast._engine.domain.composite import TO
-from rolecast._engine.domain.goal import Goal
-from rolecast._engine.domain.limits import Limits
-from rolecast._engine.domain.model_data import model_from_data, price_from_data
-from rolecast._engine.domain.models import AS_WRITTEN, Model, Price
-from rolecast._engine.domain.role_patterns import GivenPatterns, RolePatterns
-from rolecast._engine.domain.selector import Selector
+from rolecast._engine.domain.models import AS_WRITTEN, TO, Model, Price, model_from_data, price_from_data
+from rolecast._engine.domain.prompts import GivenPatterns, RolePatterns
+from rolecast._engine.domain.selector import Goal, Limits, Selector
 from rolecast._engine.domain.tools import OTHERS, WORDS, ToolModes
 from rolecast._engine.search.executor import Executor
-from rolecast._inputs.conversations.conversation import Conversation
+from rolecast._inputs.conversations import Conversation
 from rolecast._inputs.recordings import names_a_recording
 from rolecast._inputs.scoring.scorer import find_scorer
-from rolecast._serving.escalation.data import candidate_from_data
-from rolecast._util.checks import check_count, check_number, shown
-from rolecast._util.entry_points import load_plugin
-from rolecast._util.errors import UsageError
-from rolecast._util.importing import import_object
+from rolecast._serving.combo_file import candidate_from_data
+from rolecast._util.errors import UsageError, check_count, check_number, shown
+from rolecast._util.importing import import_object, load_plugin
 from rolecast._util.langgraph_json import split_reference
-from rolecast._util.object_settings import SECRET_SETTING
 from rolecast._util.plain_data import as_list
-from rolecast._util.user_code import walk
+from rolecast._util.user_code import SECRET_SETTING, walk
 from rolecast._util.validation import check_keys, expecting, validate
 
 COMBO_FILE = (".yaml", ".yml")

@@ -11,9 +11,9 @@ from rolecast._api.config import AGENT_OPTIONS, load_config, resolve_settings
 from rolecast._api.keywords import SETTINGS, SearchKeywords
 from rolecast._api.result import Result
 from rolecast._engine.domain.integration import Agent, Integration
-from rolecast._engine.search.own_loop import run_on_own_loop
+from rolecast._engine.search.executor import Target
 from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.target import Target
+from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._util.errors import RolecastError, StoreError
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def wire_search(target: Target, agent: Agent, settings: Settings, kind: Callable
     from rolecast._api.extensions import EXTENSIONS
     from rolecast._engine.search.search import Search
     from rolecast._report.progress import Progress
-    from rolecast._serving.escalation.doubt import read_call
+    from rolecast._serving.doubt import read_call
     from rolecast._tracing import Spans
 
     target, agent = target.in_conversation(agent, settings.conversation)

@@ -1,30 +1,60 @@
-"""The outcome of a search."""
+"""The outcome of a search, and the store that keeps it, as users see them."""
 
 from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from rolecast._analysis import escalation
 from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, Verdict
-from rolecast._engine.domain.goal import Goal
+from rolecast._engine.domain.models import Model, as_model, model_from_data
 from rolecast._engine.domain.records import Trial
-from rolecast._engine.store.snapshot import StopReason, StudySnapshot
+from rolecast._engine.domain.selector import Goal
+from rolecast._engine.store.database import FILE_NAME, Database
+from rolecast._engine.store.snapshot import StudySnapshot, read_snapshot
+from rolecast._engine.store.study import StopReason, Study
+from rolecast._serving.escalate import Escalate
+from rolecast._util.errors import UsageError, check_count, did_you_mean
 from rolecast._util.files import FileKind, write_file
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from rolecast._analysis.escalation.tally import EscalationRate
+    from rolecast._analysis.escalation import EscalationRate
     from rolecast._analysis.study import Analysis
-    from rolecast._api.suggestions import Suggestion
 
 REPORT = FileKind("a report", (".html", ".htm"), re.compile(r"rolecast report</title>").search, private=True)
 COMBOS = FileKind("a table of combos", (".csv",), re.compile(r"name,(.*,)?score,estimate,score_low,").match)
 RECORDING = FileKind("a recording", (".csv",), re.compile(r'"?role\..*,datapoint,score,cost,latency\n').match)
+
+DEFAULT_STORE = ".rolecast"
+
+
+@dataclass(frozen=True)
+class Suggestion(escalation.Suggestion):
+    _snapshot: StudySnapshot = field(repr=False, compare=False, kw_only=True)
+
+    @property
+    def candidate(self) -> Escalate:
+        """To add to the role's models. Its calls that the study has stored cost nothing again."""
+        return Escalate(list(map(self._model, self.drafts)), to=self._model(self.to))
+
+    def _model(self, label: str) -> Model:
+        if label in self._snapshot.live:
+            return as_model(self._snapshot.live[label])
+        data = self._snapshot.models.get(label, {"name": label})
+        if data.get("object"):
+            raise UsageError(
+                f"{label!r} is a model object, of which only the label was kept. Build the Escalate yourself."
+            )
+        return model_from_data(data)
 
 
 class Result:
@@ -129,7 +159,6 @@ class Result:
     @property
     def suggestions(self) -> list[Suggestion]:
         """For the dearest roles, the escalation that the stored calls speak for, if there is one."""
-        from rolecast._api.suggestions import Suggestion
 
         return [Suggestion(**vars(each), _snapshot=self._snapshot) for each in self._analysis.suggestions]
 
@@ -154,7 +183,7 @@ class Result:
         `keep_baseline` is true for the verdict "keep", and for "none" if the
         baseline meets the goal's limits or there are blind spots.
         """
-        from rolecast._report.files import result_data
+        from rolecast._report.view import result_data
 
         return result_data(self._analysis)
 
@@ -163,7 +192,7 @@ class Result:
 
         An unknown value is an empty cell. Text that a spreadsheet would run as a formula gets a leading apostrophe.
         """
-        from rolecast._report.files import combos_csv
+        from rolecast._report.view import combos_csv
 
         return write_file(path, combos_csv(self._analysis), COMBOS)
 
@@ -172,7 +201,7 @@ class Result:
 
         Repeats are averaged. The baseline, contenders and the holdout are left out.
         """
-        from rolecast._report.files import recording_csv
+        from rolecast._report.view import recording_csv
 
         return write_file(path, recording_csv(self._analysis), RECORDING)
 
@@ -215,12 +244,12 @@ class Result:
         return render_frame(self._analysis)
 
     def __rich__(self) -> RenderableType:
-        from rolecast._report.terminal import renderable
+        from rolecast._report.view import renderable
 
         return renderable(self._analysis)
 
     def __repr__(self) -> str:
-        from rolecast._report.terminal import plain_text
+        from rolecast._report.view import plain_text
 
         return plain_text(self._analysis)
 
@@ -232,3 +261,101 @@ def default_report(result: Result) -> Path:
 
 def analysis_of(result: Result) -> Analysis:
     return result._analysis
+
+
+@dataclass(frozen=True)
+class StudyInfo:
+    """A stored study's `name`, when it was `updated`, its `trials`, what it has `spent` and its `stop_reason`."""
+
+    name: str
+    updated: datetime
+    trials: int
+    spent: float
+    stop_reason: str
+    unconfirmed: float = 0.0
+    """What may have been billed beyond `spent`, for calls whose usage never arrived or that are in flight."""
+
+
+@dataclass(frozen=True)
+class CacheSize:
+    """How many `calls` the cache holds, and in how many `bytes`."""
+
+    calls: int
+    bytes: int
+    dollars: float
+    """What the cached calls were billed."""
+
+
+class Store:
+    """The studies and cached calls in the folder at `path`."""
+
+    def __init__(self, path: str | os.PathLike[str] = DEFAULT_STORE) -> None:
+        folder = Path(path).expanduser()
+        if not (folder / FILE_NAME).exists():
+            raise UsageError(
+                f"There is no store in {folder.absolute()}. Run a search first, or name its store's folder."
+            )
+        self._database = Database(folder, reading_will_do=True)
+
+    def studies(self) -> list[StudyInfo]:
+        """The stored studies, the most recently run first."""
+        trials = dict(self._database.query("SELECT study, count(*) FROM trials GROUP BY 1"))
+        spent = dict(self._database.query("SELECT study, total(spent) FROM calls GROUP BY 1"))
+        unconfirmed = dict(self._database.query("SELECT study, total(unconfirmed) FROM calls GROUP BY 1"))
+        return [
+            StudyInfo(
+                name,
+                datetime.fromtimestamp(updated, UTC),
+                trials.get(id, 0),
+                spent.get(id, 0.0),
+                stop_reason or "damaged",
+                unconfirmed.get(id, 0.0),
+            )
+            for id, name, updated, stop_reason in self._database.query(
+                "SELECT id, name, updated, CASE WHEN json_valid(design) AND json_valid(outcome) "
+                "THEN json_extract(outcome, '$.stop_reason') END FROM studies ORDER BY updated DESC"
+            )
+        ]
+
+    def load(self, study: str | None = None) -> Result:
+        """The result of the `study` with this name, or of the most recently run."""
+        return Result(read_snapshot(self._study(study)))
+
+    def cache_size(self) -> CacheSize:
+        """How much the cache holds."""
+        sql = "SELECT count(*), coalesce(sum(length(payload)), 0), total(spent) FROM calls WHERE key IS NOT NULL"
+        return CacheSize(*self._database.query(sql)[0])
+
+    def prune_cache(self, *, older_than: timedelta | None = None, keep_bytes: int | None = None) -> CacheSize:
+        """Forget calls older than `older_than`, and the oldest beyond `keep_bytes`; with neither, all of them.
+
+        Studies keep their trials and their bills. Returns what was removed.
+        """
+        if older_than is not None and (not isinstance(older_than, timedelta) or older_than < timedelta(0)):
+            raise UsageError(f"older_than must be a timedelta such as timedelta(days=30), not {older_than!r}.")
+        if keep_bytes is not None:
+            check_count("keep_bytes", keep_bytes, least=0)
+        forget = "UPDATE calls SET key = NULL, facts = NULL, payload = NULL WHERE key IS NOT NULL"
+        with self._database.transaction():
+            before = self.cache_size()
+            if older_than is not None:
+                self._database.query(f"{forget} AND created < ?", (time.time() - older_than.total_seconds(),))
+            if keep_bytes is not None:
+                newer = "SELECT id, sum(length(payload)) OVER (ORDER BY id DESC) AS size FROM calls"
+                self._database.query(f"{forget} AND id IN (SELECT id FROM ({newer}) WHERE size > ?)", (keep_bytes,))
+            if older_than is None and keep_bytes is None:
+                self._database.query(forget)
+            after = self.cache_size()
+        if after != before:
+            self._database.query("VACUUM")
+            self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        return CacheSize(before.calls - after.calls, before.bytes - after.bytes, before.dollars - after.dollars)
+
+    def _study(self, name: str | None) -> Study:
+        names = [known for (known,) in self._database.query("SELECT name FROM studies ORDER BY updated DESC")]
+        if not names:
+            raise UsageError(f"The store in {self._database.folder} has no study yet.")
+        study = Study.find(self._database, names[0] if name is None else name)
+        if study is None:
+            raise UsageError(f"No study {name!r}.{did_you_mean(str(name), names)} The latest: {', '.join(names[:5])}.")
+        return study

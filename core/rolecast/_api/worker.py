@@ -18,7 +18,7 @@ class Worker(Executor):
         from rolecast._engine.calls.hooks import hooked
         from rolecast._engine.calls.pricing import load_list_prices
         from rolecast._engine.search.local_executor import LocalExecutor
-        from rolecast._engine.search.preflight import check_models
+        from rolecast._engine.search.settings import check_models
 
         agent = workload.target.load()
         swapped = [each for model in workload.models.values() for each in model._members]

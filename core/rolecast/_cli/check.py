@@ -3,34 +3,43 @@
 from __future__ import annotations
 
 import math
+import reprlib
+import shlex
 import warnings
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from statistics import fmean
 from typing import Any, cast
 
+import tomli_w
+from rich.console import RenderableType
+
 from rolecast._analysis.role_groups import Seen, propose_roles
 from rolecast._api.config import resolve_settings
 from rolecast._api.optimize import wire_search
-from rolecast._cli.check_text import shown
-from rolecast._cli.check_tools import tool_notes, tools_found
 from rolecast._cli.launch import Launch, missing_flags
-from rolecast._cli.output import Exit, Output, with_flags
+from rolecast._cli.output import Exit, Output, percent, table, with_flags
 from rolecast._cli.short_search import ShortSearch, Tried
-from rolecast._engine.calls.path import NOMINAL, unknown_price
+from rolecast._engine.calls.pay import NOMINAL, unknown_price
 from rolecast._engine.calls.pricing import PriceBook, Tariff
 from rolecast._engine.calls.redaction import as_stored
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._engine.domain.models import AS_WRITTEN, Composite
+from rolecast._engine.domain.prompts import RolePatterns
 from rolecast._engine.domain.providers import PROVIDERS
-from rolecast._engine.domain.records import Call, Trial
-from rolecast._engine.domain.role_patterns import RolePatterns
-from rolecast._engine.search.own_loop import run_on_own_loop
+from rolecast._engine.domain.records import Call, ToolUse, Trial
+from rolecast._engine.domain.tools import Tool
+from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._extensions.tool_replay import ran_live
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
+from rolecast._util.text import count, dollars, one_line, per_thousand
+
+_NEVER_RUN = ("skip", "stand-in")
+
+_ROLE_HEADINGS = ("as written", ">calls", ">cost a run", ">of the bill")
 
 _CAP = 1.0
 _QUOTED = 80  # Characters of an error by which a note is known to quote it, as notes cut long ones.
@@ -40,6 +49,195 @@ _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 _SMALL_SPACE, _SMALL_SPACE_SHARE = 256, 1 / 3
 _FINDS = {100: 0.5, 300: 0.8}
 """From a budget, in runs of today's agent, to the share of the possible saving that it finds."""
+
+
+def tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+    settings, trials = search.settings, search.every_trial
+    known = {tool.name: tool for tool in search.agent.tools()}
+    uses: dict[str, list[ToolUse]] = {name: [] for name in (*sorted(known), *settings.tools.named)}
+    for use in (use for trial in trials for use in trial.tool_calls):
+        uses.setdefault(use.name, []).append(use)
+    planned, found = _trials_planned(search, estimate), {}
+    for name, calls in uses.items():
+        tool = known.get(name, Tool(name))
+        ran, each = sum(use.source == "live" for use in calls), len(calls) / max(len(trials), 1)
+        effect = _effect(tool, calls, skipped=settings.tools.of(tool) == "skip")
+        mode = _mode(search, tool, effect, ran)
+        runs: float | None = None
+        if mode in _NEVER_RUN:
+            runs = 0
+        elif calls and mode == "replay":  # Once for each datapoint, at the least.
+            runs = math.ceil(ran * len(settings.dataset) / len({trial.datapoint for trial in trials}))
+        elif calls and planned:
+            runs = math.ceil(each * planned)
+        found[name] = {"mode": mode, "effect": effect, "calls": each, "ran": ran, "runs_in_a_search": runs}
+    return found
+
+
+def tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
+    readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
+    note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
+    return [note + 'Give "replay" to each that only reads.'] if readers else []
+
+
+def _effect(tool: Tool, calls: list[ToolUse], *, skipped: bool) -> str:
+    if calls:
+        effects = {use.effect for use in calls}
+        return next((effect for effect in ("write", "delegate", "read") if effect in effects), "write")
+    if skipped and not tool.declared:
+        return "write"
+    return "delegate" if tool.contained else "read" if tool.only_reads else "write"
+
+
+def _mode(search: ShortSearch, tool: Tool, effect: str, ran: int) -> str | None:
+    """How the tool really runs, which may not be what its setting says."""
+    modes = search.settings.tools
+    # One that isn't listed has run, so it either has a mode or needs none.
+    given = modes.of(tool) or modes.of(tool._replace(contained=True))
+    if callable(given):
+        return "stand-in"
+    if tool.out_of_reach:
+        return "unseen"
+    notes = (note for _, report in search.recorder.runs for note in report.notes)
+    is_replayed = effect != "delegate" and not any(note.startswith(ran_live(tool.name)) for note in notes)
+    return "live" if (given == "skip" and ran) or (given == "replay" and not is_replayed) else given
+
+
+def _trials_planned(search: ShortSearch, estimate: dict[str, Any] | None) -> float | None:
+    """Every combo on every datapoint, up to the limit. A budget is no bound, as cached trials are free."""
+    settings = search.planned
+    most = [settings.limits.trials] if settings.limits.trials else []
+    if estimate:
+        beside = len(settings.dataset) * (settings.repeats * settings.baseline + (not settings.labelled))
+        most.append(estimate["trials"] + beside)
+    return min(most, default=None)
+
+
+def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
+    if found["roles"]:
+        yield from (_role_lines(found["roles"]), "")
+    if found["proposed_roles"]:
+        yield from _proposal(found["proposed_roles"])
+    if models := list(_models(found)):
+        yield from (table(("model", "status", ">in / out, per million", ">cost a run"), models), "")
+    if found["tools"]:
+        yield from (_tools(found["tools"]), "")
+    if sample := found["sample"]:
+        expected = "" if sample["expected"] is None else f", expected {_brief(sample['expected'])}"
+        score = "no score" if sample["score"] is None else f"score {sample['score']:g}"
+        yield f"On {_brief(sample['input'])} it answered {_brief(sample['answer'])}{expected}: {score}."
+    if found["saving"]:
+        yield _saving_lines(found["saving"])
+    if found["estimate"]:
+        yield from _budget(found["estimate"], found["advice"], found["budget"])
+    elif found["models"]:
+        yield "The search's cost can't be estimated until every model has a price and runs."
+    yield f"This check spent {dollars(found['spent'])}{' (nominal)' if NOMINAL in found['notes'] else ''}."
+    yield from (f"Note: {note}" for note in found["notes"])
+    yield from (f"\nProblem: {problem}" for problem in found["problems"])
+    if not found["problems"]:
+        yield "No problem was found."
+
+
+def _role_lines(roles: dict[str, dict[str, Any]]) -> RenderableType:
+    rows = (
+        (*_role_cells(name, role), percent(role["could_save"]) if role["searched"] else "not searched")
+        for name, role in _dearest_first(roles)
+    )
+    return table(("role", *_ROLE_HEADINGS, ">could save"), rows)
+
+
+def _dearest_first(roles: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    return sorted(roles.items(), key=lambda each: -(each[1]["cost"] or 0))
+
+
+def _role_cells(name: str, role: dict[str, Any]) -> tuple[str, ...]:
+    models = ", ".join(role["as_written"]) or "-"
+    return name, models, f"{role['calls']:.3g}", dollars(role["cost"]), percent(role["share"])
+
+
+def _proposal(roles: dict[str, dict[str, Any]]) -> Iterator[RenderableType]:
+    yield "Calls that now share a role differ in their instructions. These roles would tell them apart:"
+    yield table(("proposed role", *_ROLE_HEADINGS), (_role_cells(name, role) for name, role in _dearest_first(roles)))
+    yield "\nTo search them, put this at the end of rolecast.toml, under any names that you like:\n\n[roles]"
+    flags = []
+    for name, role in roles.items():
+        pattern = role["pattern"]
+        if isinstance(pattern, str):
+            yield _setting(name, pattern)
+        else:
+            pattern = f"{{ {', '.join(_setting(*each) for each in pattern.items())} }}"
+            yield _setting(name, "").removesuffix('""') + pattern
+        flags.append(f"--role {shlex.quote(f'{name}={pattern}')}")
+    yield f"\nOr pass: {' '.join(flags)}\n"
+
+
+def _setting(key: str, value: str) -> str:
+    return tomli_w.dumps({key: value}).strip()
+
+
+def _tools(tools: dict[str, dict[str, Any]]) -> RenderableType:
+    effects = {"read": "reads", "write": "may write", "delegate": "delegates"}
+    rows = (
+        (name, tool["mode"], effects[tool["effect"]], f"{tool['calls']:.3g}", str(tool["ran"]), _runs(tool))
+        for name, tool in sorted(tools.items(), key=lambda each: -each[1]["calls"])
+    )
+    return table(("tool", "mode", "effect", ">calls a run", ">ran here", ">runs in a search"), rows)
+
+
+def _runs(tool: dict[str, Any]) -> str:
+    runs = tool["runs_in_a_search"]
+    if runs is None:
+        return "unknown" if tool["calls"] or tool["mode"] == "unseen" else "not called yet"
+    return {"skip": "never", "stand-in": "never", "replay": f"{runs:,} or more"}.get(tool["mode"], f"up to {runs:,}")
+
+
+def _models(found: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    yield from ((name, "as written", _rates(price), "") for name, price in found["as_written"].items())
+    for model in found["models"]:
+        status = f"proposed, {model['status']}" if found["proposed"] else model["status"]
+        rates = "varies by call" if model.get("escalates") else _rates(model["price"])
+        yield model["label"], status, rates, dollars(model["trial_cost"])
+
+
+def _saving_lines(saving: dict[str, float]) -> str:
+    today = f"Today 1,000 runs cost about {per_thousand(saving['today'])}."
+    if not saving["most"]:
+        return f"{today} No candidate is cheaper, so a search can only raise the score."
+    return (
+        f"{today} At most {per_thousand(saving['most'])} of that ({percent(saving['most'] / saving['today'])}) "
+        "could be saved, if every role did as well on its cheapest candidate."
+    )
+
+
+def _budget(estimate: dict[str, Any], advice: dict[str, Any] | None, budget: float | None) -> Iterator[str]:
+    yield (
+        f"A trial costs about {dollars(estimate['per_trial'])}. Trying {count(estimate['combos'], 'combo')} on all "
+        f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}."
+    )
+    if advice is None:
+        return
+    if found := advice["finds"]:
+        parts = " and ".join(f"{percent(each['share'])} with {dollars(each['budget'])}" for each in found)
+        why = f"In simulation, the share of the possible saving that a search finds is about {parts}."
+    else:
+        why = "The default selector usually stops by itself near there."
+    yield f"A budget of about {dollars(advice['budget'])} is worth spending. {why}"
+    if advice["runs_to_repay"]:
+        yield f"At best, the saving repays it after {count(advice['runs_to_repay'], 'run')}."
+    if budget is not None:
+        part = percent(budget / advice["budget"])
+        yield f"Your budget of {dollars(budget)} is {f'{part} of that' if budget < advice['budget'] else 'enough'}."
+
+
+def _rates(price: dict[str, float] | None) -> str:
+    return f"{dollars(price['input'])} / {dollars(price['output'])}" if price else "unknown"
+
+
+def _brief(value: object) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxstring = 80
+    return one_line(shortener.repr(value))
 
 
 def check(options: Namespace, output: Output) -> Exit:

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 
 from rolecast._api.config import AGENT_OPTIONS, missing_settings, read_config, read_setting
 from rolecast._api.keywords import KEYWORDS, SETTINGS
-from rolecast._cli.flags import given_settings
 from rolecast._cli.output import Output
+from rolecast._cli.parser import given_settings
 from rolecast._engine.domain.integration import Agent
-from rolecast._engine.domain.shared_roles import roles_in
+from rolecast._engine.domain.selector import roles_in
 from rolecast._engine.domain.tools import OTHERS
-from rolecast._engine.search.target import NotAnAgent, Target
+from rolecast._engine.search.executor import NotAnAgent, Target
+from rolecast._inputs.datasets.columns import fields_in
 from rolecast._inputs.datasets.dataset import Dataset
-from rolecast._inputs.datasets.picks import fields_in
-from rolecast._serving.escalation.data import candidate_from_data, escalation_table
+from rolecast._serving.combo_file import candidate_from_data, escalation_table
 from rolecast._util import langgraph_json
-from rolecast._util.checks import check_version
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import UsageError, check_version
 from rolecast._util.plain_data import as_list
 from rolecast._util.text import count
 

@@ -9,25 +9,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from rolecast._analysis.doubts import UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.local_broker import LocalBroker
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.integration import Agent
-from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.integration import Agent, expects_a_block
+from rolecast._engine.domain.models import Composite, Model
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
-from rolecast._engine.domain.scorer import expects_a_block
-from rolecast._engine.domain.signal import UNGRADED, Signal, explain, explain_ungraded
-from rolecast._engine.search.asking import completer
-from rolecast._engine.search.executor import Job, Report, Workload
+from rolecast._engine.search.executor import Job, Report, Target, Workload
 from rolecast._engine.search.local_executor import LocalExecutor
-from rolecast._engine.search.preflight import check_models
-from rolecast._engine.search.reference_answers import is_block
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.target import Target
+from rolecast._engine.search.settings import Settings, check_models
+from rolecast._engine.search.stages import completer
 from rolecast._engine.store.database import Database
-from rolecast._engine.store.snapshot import StopReason
-from rolecast._engine.store.tool_results import ToolResults
+from rolecast._engine.store.study import StopReason, ToolResults
+from rolecast._extensions.reference_answers import is_block
 from rolecast._util.errors import RolecastError
 from rolecast._util.text import count
 

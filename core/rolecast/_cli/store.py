@@ -11,14 +11,22 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from rolecast._analysis.records import ComboResult
-from rolecast._analysis.text import title
-from rolecast._api.result import COMBOS, RECORDING, REPORT, Result, default_report
-from rolecast._api.store import DEFAULT_STORE, CacheSize, Store, StudyInfo
-from rolecast._cli.flags import pairs
+from rolecast._analysis.records import ComboResult, title
+from rolecast._api.result import (
+    COMBOS,
+    DEFAULT_STORE,
+    RECORDING,
+    REPORT,
+    CacheSize,
+    Result,
+    Store,
+    StudyInfo,
+    default_report,
+)
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
-from rolecast._engine.domain.shared_roles import by_role
+from rolecast._cli.parser import pairs
+from rolecast._engine.domain.selector import by_role
 from rolecast._serving import combo_file, litellm
 from rolecast._util.errors import UsageError
 from rolecast._util.files import FileKind, check_destination, write_file

@@ -7,8 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from rolecast._engine.domain.recording import Cell, Recording, average
-from rolecast._engine.domain.space import Candidate, Combo, Space
+from rolecast._engine.domain.selector import Candidate, Cell, Combo, Recording, Space, average
 from rolecast._inputs.datasets.tables import Row, column_key, read_table
 from rolecast._util.errors import UsageError, did_you_mean
 

@@ -1,22 +1,28 @@
-"""The datapoints on which a combo and the baseline scored differently, with both runs step by step."""
+"""The datapoints on which a combo and the baseline scored differently, and the trials that failed."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rolecast._analysis.measurements import Measurements, covering
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE, Call, Datapoint, Excerpt, Phase, ToolUse, Trial
-from rolecast._engine.domain.shared_roles import roles_in
-from rolecast._engine.domain.space import Combo
+from rolecast._engine.domain.selector import Combo, roles_in
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 from rolecast._inputs.scoring.answers import final_answer
-from rolecast._report.failures import Place, place_of
 from rolecast._report.opening import Contrast
 from rolecast._util.errors import UsageError
 from rolecast._util.text import one_line
+
+MOST_CAUSES = 20
+MOST_ERRORS = 10
+"""Shown for one cause."""
+# Ids, counts and times tell apart two occurrences of one error: "req_8f3a91c2d7e4 timed out after 30.2 s (504)" becomes
+# "# timed out after # s (504)". A number of three digits stays, as it may be a status.
+_INCIDENTAL = re.compile(r"\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b(?=\w*\d)\w{12,}\b|(?<![\w.-])(?!\d{3}\b)\d+(\.\d+)?")
 
 _MOST_DATAPOINTS = 200
 _MOST_STEPS = 2400
@@ -27,6 +33,67 @@ MOST_TOOLS = 4
 """Shown for one step."""
 _ODDS = 3
 """A combo is evidence against another only if it gains so many times what it loses. Luck gains as much as it loses."""
+
+
+class Place(NamedTuple):
+    """Where a trial failed."""
+
+    preposition: Literal["in", "after"]
+    role: str
+
+
+def place_of(trial: Trial) -> Place | None:
+    calls = [call for call in trial.calls if call.kind != "charge" and not call.scoring]
+    if trial.error is None:
+        return None
+    if refused := [call for call in calls if call.error and call.error in trial.error]:
+        return Place("in", refused[-1].role)
+    if trial.raised_in:
+        return Place("in", trial.raised_in)
+    return Place("in" if calls[-1].error else "after", calls[-1].role) if calls else None
+
+
+@dataclass
+class Error:
+    """One message, and the first trial that had it."""
+
+    message: str
+    combo: Combo
+    datapoint: Datapoint
+    trace_id: str | None
+    trials: int = 0
+
+
+@dataclass
+class Cause:
+    """The trials that ended for one cause, in one role."""
+
+    name: str
+    status: str
+    place: Place | None
+    combos: Counter[Combo] = field(default_factory=Counter)
+    datapoints: set[str] = field(default_factory=set)
+    _errors: dict[str, Error] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> list[Error]:
+        return sorted(self._errors.values(), key=lambda error: -error.trials)
+
+
+def failures(snapshot: StudySnapshot) -> list[Cause]:
+    """The commonest first."""
+    datapoints = {point.id: point for point in (*snapshot.datapoints, *snapshot.holdout)}
+    causes: dict[tuple[str, str, Place | None], Cause] = {}
+    for row in snapshot.rows():
+        if row.status != "ok":
+            trial = snapshot.trials[row.index]
+            group, message = (row.cause or "unknown", row.status, place_of(trial)), trial.error or ""
+            cause = causes.setdefault(group, Cause(*group))
+            cause.combos[row.combo] += 1
+            cause.datapoints.add(row.datapoint)
+            first = Error(message, row.combo, datapoints[row.datapoint], trial.trace_id)
+            cause._errors.setdefault(_INCIDENTAL.sub("#", message), first).trials += 1
+    return sorted(causes.values(), key=lambda cause: (-cause.combos.total(), cause.name))
 
 
 class ToolStep(NamedTuple):

@@ -7,18 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rolecast._analysis.advice import ON_AVERAGE, SURELY, Case, changed_roles
 from rolecast._analysis.measurements import covering, role_costs
 from rolecast._analysis.phase import FEWEST
-from rolecast._analysis.records import ComboResult, Comparison
-from rolecast._analysis.study import Analysis
-from rolecast._analysis.text import title
-from rolecast._engine.domain.model_data import label_in, members_data
-from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._analysis.records import ComboResult, Comparison, title
+from rolecast._analysis.study import ON_AVERAGE, SURELY, Analysis, Case, changed_roles
+from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._report.escalation import account
-from rolecast._report.wording import Wording, delay, is_short, saving
+from rolecast._report.wording import Wording, account, delay, is_short, saving
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 
 _VERDICTS = {

@@ -7,7 +7,7 @@ import time
 from rich.console import Console
 from rich.text import Text
 
-from rolecast._engine.search.status import Status
+from rolecast._engine.search.search import Status
 
 _PLAIN_EVERY = 5.0  # Seconds.
 

@@ -1,26 +1,32 @@
-"""The one view of a result. The terminal, the report and the JSON data take their words and figures from it."""
+"""The one view of a result, and its forms for the terminal and for other programs."""
 
 from __future__ import annotations
 
+import csv
+import dataclasses
+import io
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rolecast._analysis.advice import same_trials
-from rolecast._analysis.records import ComboResult, Comparison
-from rolecast._analysis.study import Analysis
-from rolecast._engine.domain.goal import Goal
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rolecast._analysis.records import ComboResult, Comparison, title
+from rolecast._analysis.study import Analysis, same_trials
 from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.domain.space import Combo
+from rolecast._engine.domain.selector import Combo, Goal
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._inputs.scoring.answers import Ambiguous, answer_of
-from rolecast._inputs.scoring.text import as_text
-from rolecast._report import escalation
+from rolecast._inputs.scoring.answers import Ambiguous, answer_of, as_text
+from rolecast._report import wording
 from rolecast._report.opening import Opening
-from rolecast._report.prompt_cache import reuse_by_role, uncached_notes
-from rolecast._report.wording import Wording, delay, first_few, is_short
+from rolecast._report.wording import FEW, Wording, delay, first_few, is_short, reuse_by_role, reuse_rows, uncached_notes
+from rolecast._util.errors import UsageError
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 
 _STOPS = {
@@ -35,6 +41,21 @@ _STOPS = {
 _EXAMPLES = 3
 _SHOWN = 90
 """Characters of each example, from its end, where answers usually are."""
+
+_TOP = 10
+_TOP_OF_MANY_ROLES = 5
+
+VERSION = 1
+_OF_THE_ANALYSIS = (
+    *("best", "closest", "baseline", "versus_baseline", "bargain", "contributions", "holdout", "combos"),
+    *("adaptations", "escalations", "suggestions"),
+)
+_OF_THE_STUDY = (
+    *("goal", "selector", "stop_reason", "blind_spots", "unlabelled"),
+    *("budget", "spent", "unconfirmed", "overshoot", "saved", "nominal_prices"),
+)
+_MEANS = ("cost", "latency", "cost_per_success")
+_COUNTS = ("datapoints", "trials", "failures", "unavailable")
 
 
 class Figure(NamedTuple):
@@ -96,8 +117,8 @@ class View:
         if best:
             yield from self._alternatives(best)
         if not tables:
-            yield from escalation.rates(analysis)
-        yield from escalation.suggestion(analysis, words)
+            yield from wording.rates(analysis)
+        yield from wording.suggestion(analysis, words)
         if not tables and (reuse := reuse_by_role(analysis)):
             yield "Prompt cache", reuse
         for heading, combos in analysis.findings.items():
@@ -231,3 +252,197 @@ def _quoted(data: object) -> str:
         data = answer_of(data)
     text = one_line(" ".join((data if isinstance(data, str) else as_text(data)).split()))
     return f'"…{text[-_SHOWN:]}"' if len(text) > _SHOWN else f'"{text}"'
+
+
+def plain_text(analysis: Analysis) -> str:
+    output = io.StringIO()
+    Console(file=output, width=120, color_system=None, force_jupyter=False).print(renderable(analysis))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def renderable(analysis: Analysis) -> Group:
+    view = View(analysis)
+    evidence = Table.grid(padding=(0, 2))
+    evidence.add_column(style="bold", max_width=20, overflow="fold")
+    evidence.add_column(overflow="fold")
+    for topic, sentence in view.evidence():
+        evidence.add_row(Text(topic), Text(sentence))
+    for caution in view.cautions():
+        evidence.add_row(Text("Note", style="yellow"), Text(caution))
+    evidence.add_row(Text("Study"), Text(f"{one_line(analysis.snapshot.name)}. {view.account()}"))
+    opening = view.opening
+    parts: list[RenderableType] = [Text(opening.headline(), style="bold"), *map(Text, opening.remarks()), Text()]
+    return Group(*parts, *_changes(view), *_combos(analysis, view), evidence)
+
+
+def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
+    """Where the terminal is narrow, names fold and numbers stay whole."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in names:
+        table.add_column(Text(one_line(heading)), overflow="fold", no_wrap=not heading)
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _changes(view: View) -> list[RenderableType]:
+    contrast = view.opening.contrast
+    # With nothing to compare it to, the headline has said all that there is to say of a short combo.
+    if not contrast or not contrast.changed or (contrast.case.pair is None and is_short(contrast.combo)):
+        return []
+    table = _table(("role", "today", view.opening.heading), ("saving",))
+    for change in contrast.changes():
+        table.add_row(*(Text(one_line(cell)) for cell in change))
+    same = len(contrast.models) - len(contrast.changed)
+    legend = "Savings are per 1,000 runs." + f" No change in {count(same, 'other role')}." * bool(same)
+    return [table, Text(legend, style="dim"), Text()]
+
+
+def _combos(analysis: Analysis, view: View) -> list[RenderableType]:
+    words, frontier, ties = view.words, view.frontier, view.ties
+    roles = analysis.snapshot.space._agent_roles
+    many = len(roles) > FEW
+    top = _TOP_OF_MANY_ROLES if many else _TOP
+    shown = [
+        combo
+        for place, combo in enumerate(filter(words.is_worth_showing, analysis.combos))
+        if place < top or combo is analysis.bargain or (combo in frontier and not many)
+    ]
+    rows = [*shown, analysis.baseline] if analysis.baseline and words.is_comparable(analysis.baseline) else shown
+    if not rows or (many and len(rows) == 1):  # A combo of many roles, alone, is described in full around the table.
+        return []
+    counts = [name for name in ("failures", "unavailable") if any(getattr(combo, name) for combo in rows)]
+    paired = ["vs best"] * (not all(map(words.is_comparable, rows)))
+
+    names = ["combo"] if many or not roles else roles
+    table = _table(("", *names), (words.measure, "95% interval", *paired, "$/1,000", "latency", "n", *counts))
+    for combo in rows:
+        mark = "*" if combo is analysis.best else "=" if combo in ties else " "
+        row = view.row(combo)
+        cells = (
+            mark + ("F" if combo in frontier else " "),
+            *_names(combo, words, len(names)),
+            *(row[name].text for name in ("score", "interval")),
+            *(_versus_best(analysis, combo, words) for _ in paired),
+            *(row[name].text for name in ("cost", "latency", "datapoints", *counts)),
+        )
+        table.add_row(*map(Text, cells), style="bold green" if combo is analysis.best else None)
+    legend = ["* best   = can't be told from the best   F on the frontier   n datapoints"]
+    if paired:
+        legend.append("Rows ran on different datapoints. Compare by 'vs best', on those they share.")
+    if many and len(shown) > 1:
+        legend.append(f"The others are named by where they differ from {words.leader_name}.")
+    if hidden := len(analysis.combos) - len(shown):
+        legend.append(f"{hidden:,} more in the report and the CSV file")
+    return [table, Text("\n".join(legend), style="dim"), Text()]
+
+
+def _names(combo: ComboResult, words: Wording, columns: int) -> list[str]:
+    if combo.name is not None:
+        return [title(combo), *[""] * (columns - 1)]
+    if columns < len(combo.combo):
+        return [words.differences(combo) or words.leader_name]
+    return [one_line(label) + " (uncalled)" * (role in combo.uncalled) for role, label in combo.combo.items()]
+
+
+def _versus_best(analysis: Analysis, combo: ComboResult, words: Wording) -> str:
+    search = analysis.search
+    if search.winner is None or combo is analysis.best:
+        return ""
+    gap = search.compare(combo._key, search.winner)
+    return words.score.signed(gap.score.mean) if gap else "-"
+
+
+def result_data(analysis: Analysis) -> dict[str, Any]:
+    snapshot, view = analysis.snapshot, View(analysis)
+    places = {combo: place for place, combo in enumerate(analysis.combos)}
+    return {
+        "version": VERSION,
+        "summary": view.opening.text(),
+        "verdict": analysis.advice.verdict,
+        "keep_baseline": analysis.advice.keep_baseline,
+        "study": snapshot.name,
+        **{name: _plain(getattr(analysis, name)) for name in _OF_THE_ANALYSIS},
+        **{name: _plain(getattr(snapshot, name)) for name in _OF_THE_STUDY},
+        "notes": view.notes(),
+        "frontier": [places[combo] for combo in analysis.frontier],
+        "ties": [places[combo] for combo in analysis.ties],
+        "findings": {name: [places[combo] for combo in combos] for name, combos in analysis.findings.items()},
+        "spending": {purpose: dollars for purpose, dollars in sorted(snapshot.spending.items()) if dollars},
+        "prompt_cache": [row._asdict() for row in reuse_rows(snapshot)],
+    }
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value) if not field.name.startswith("_"))
+        return {name: _plain(getattr(value, name)) for name in names}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def combos_csv(analysis: Analysis) -> str:
+    combos = [*analysis.combos, analysis.baseline] if analysis.baseline else analysis.combos
+    roles = list(
+        dict.fromkeys([*analysis.snapshot.space._agent_roles, *(role for combo in combos for role in combo.combo)])
+    )
+    paid = list(dict.fromkeys(role for combo in combos for role in combo.role_costs))
+    frontier, ties = set(analysis.frontier), set(analysis.ties)
+    header = [
+        *("name", *(f"role.{role}" for role in roles), "score", "estimate", "score_low", "score_high", *_MEANS),
+        *(*(f"cost.{role}" for role in paid), *_COUNTS, "best", "tie", "frontier", "uncalled", "nominal_prices"),
+    ]
+    rows = (
+        [
+            combo.name,
+            *map(combo.combo.get, roles),
+            *(combo.score, combo.estimate, *(combo.interval or (None, None))),
+            *(getattr(combo, name) for name in _MEANS),
+            *(combo.role_costs.get(role, 0.0 if combo.datapoints else None) for role in paid),
+            *(getattr(combo, name) for name in _COUNTS),
+            *(combo is analysis.best, combo in ties, combo in frontier),
+            *(", ".join(combo.uncalled), analysis.snapshot.nominal_prices),
+        ]
+        for combo in combos
+    )
+    return _csv(header, rows)
+
+
+def recording_csv(analysis: Analysis) -> str:
+    """A row for each combo of the space on each datapoint that it was scored on, with repeats averaged."""
+    space = analysis.snapshot.space
+    grid = {
+        key: measured
+        for key, measured in analysis.search.measurements.items()
+        if isinstance(key, tuple) and len(measured)
+    }
+    if not grid:
+        raise UsageError(
+            f"Study {analysis.snapshot.name!r} has no scored trial of a combo to record. Run or resume it first."
+        )
+    rows = (
+        [*space.labels(key).values(), place, score, None if math.isnan(cost) else cost, latency]
+        for key, measured in grid.items()
+        for place, score, cost, latency in zip(
+            *(column.tolist() for column in (measured.datapoints, measured.scores, measured.costs, measured.latencies)),
+            strict=True,
+        )
+    )
+    return _csv([*(f"role.{role}" for role in space.roles), "datapoint", "score", "cost", "latency"], rows)
+
+
+def _csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    return output.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

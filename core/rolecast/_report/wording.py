@@ -1,19 +1,45 @@
-"""Phrases for one study's combos and figures."""
+"""Phrases for one study's combos, figures, escalations and prompt caches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import json
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from rolecast._analysis.records import ComboResult, Difference
+from rolecast._analysis.escalation import EscalationRate, Suggestion
+from rolecast._analysis.measurements import covering
+from rolecast._analysis.records import ComboResult, Difference, ScoreFormat, title
 from rolecast._analysis.study import Analysis
-from rolecast._analysis.text import ScoreFormat, title
+from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE
+from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 
 FEW = 3
 """How many roles or combos are named before the rest are counted."""
+
+_REASONS = {
+    "disagreement": "the drafts disagreed",
+    "error": "a draft's call failed",
+    "cut off": "a draft was cut off",
+    "empty": "a draft was empty",
+    "unknown tool": "a draft called an unknown tool",
+    "schema": "a draft broke the schema",
+    "repeat": "a draft repeated a tool call",
+    "always": "a draft called a tool listed in always",
+    "unmatched always": "a draft called a tool, and a name in always matched none",
+    "when": "the rule in when fired",
+    "provider's tools": "the provider would act on the call",
+}
+
+_WORTH_A_NOTE = 0.1  # Of a model's cost.
+_WORTH_A_FIGURE = 0.01
+_MOST_NOTES = 3
 
 
 class Wording:
@@ -108,3 +134,143 @@ def is_short(combo: ComboResult) -> bool:
 
 def first_few(items: Sequence[str], separator: str) -> str:
     return separator.join([*items[:FEW], *[f"and {len(items) - FEW:,} more"] * (len(items) > FEW)])
+
+
+def why(reason: str) -> str:
+    return _REASONS.get(reason, reason)
+
+
+def account(rate: EscalationRate) -> str:
+    """One combo's escalation in one role."""
+    to = _named(rate.to)
+    if not rate.escalated:
+        return f"The drafts answered all {count(rate.calls, 'call')}, and {to} none."
+    reasons = ", ".join(f"{why(reason)} on {times:,}" for reason, times in rate.reasons.items())
+    share = f"{rate.escalated:,} of {count(rate.calls, 'call')} ({rate.escalated / rate.calls:.0%})"
+    return f"{share} went to {to}: {reasons}."
+
+
+def rates(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    chosen = analysis.best.combo.items() if analysis.best else ()
+    if found := sorted(analysis.escalations, key=lambda rate: (rate.role, rate.label) not in chosen):
+        yield "Escalated", one_line(f"{first_few(list(map(_rate, found)), '; ')}.")
+
+
+def suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
+    if analysis.suggestions:
+        first, *others = analysis.suggestions
+        more = f" There is one for {' and '.join(each.role for each in others)} too." if others else ""
+        rough = ", and is rough, as earlier roles had other models in some of them" if first.rough else ""
+        kept = first.add_as_written
+        also = f" and rolecast.AS_WRITTEN to those of {first_few(kept, ', ')}" if kept else ""
+        flags = [_flag(first), *(shlex.quote(f"{role}={AS_WRITTEN.label}") for role in kept)]
+        text = (
+            f"In {first.role}, drafts by {' and '.join(map(_named, first.drafts))}, with {_named(first.to)} on doubt, "
+            f"should cost {first.cost_ratio:.0%} as much as {_named(first.versus)}, "
+            f"for a difference in {words.measure} of {words.score.difference(first.score)}. "
+            f"That is from stored calls, allowing for the pick{rough}.{more} "
+            f"To measure it, add result.suggestions[0].candidate to the role's models{also}, "
+            f"or resume with --model {' --model '.join(flags)}"
+        )
+        yield "Worth a try", one_line(text)
+
+
+def _named(label: str) -> str:
+    return "today's model" if label == AS_WRITTEN.label else label
+
+
+def _rate(rate: EscalationRate) -> str:
+    reasons = ", ".join(f"{reason} {times:,}" for reason, times in rate.reasons.items())
+    share = f"{rate.label} in {rate.role}: {rate.escalated / rate.calls:.0%} of {count(rate.calls, 'call')}"
+    return f"{share} ({reasons})" if reasons else share
+
+
+def _flag(suggestion: Suggestion) -> str:
+    role, drafts, to = suggestion.role, suggestion.drafts, suggestion.to
+    # A label such as "gpt-5, t=0" would be split by the flag's short form, so it takes the long one.
+    if re.search(r"[,=]| \+ |->", "\n".join((*drafts, to))):
+        return shlex.quote(f"{role}={{drafts = {json.dumps(drafts)}, to = {json.dumps(to)}}}")
+    return shlex.quote(f"{role}={' + '.join(drafts)} -> {to}")
+
+
+class Reuse(NamedTuple):
+    role: str
+    model: str
+    repeated: float
+    cached: float
+    """Both are shares of the input tokens."""
+    cost: float | None
+    saving: float | None
+    """Both are dollars for each run that calls the role. None without a price."""
+
+
+def reuse_rows(snapshot: StudySnapshot) -> list[Reuse]:
+    return [
+        Reuse(
+            role,
+            model,
+            sums.repeated / sums.input,
+            sums.cached / sums.input,
+            sums.cost / sums.runs if sums.cost else None,
+            max(round(sums.saving, 12), 0.0) / sums.runs if sums.cost else None,
+        )
+        for role, models in sorted(snapshot.prompt_reuse.items())
+        for model, sums in sorted(models.items())
+    ]
+
+
+def worth_showing(snapshot: StudySnapshot) -> list[Reuse]:
+    """The rows of roles in which some model caches, or could."""
+    rows = reuse_rows(snapshot)
+    roles = {row.role for row in rows if row.cached or row.saving}
+    return [row for row in rows if row.role in roles]
+
+
+def reuse_by_role(analysis: Analysis) -> str | None:
+    """For the best combo, with the most to save first."""
+    snapshot = analysis.snapshot
+    if (combo := analysis.best or analysis.baseline) is None:
+        return None
+    swapped = {role: label for role, label in combo.combo.items() if label != AS_WRITTEN.label}
+    models = {
+        role: model for role, model in snapshot.baseline_models.items() if not covering([*swapped], role)
+    } | swapped
+    rows = [row for row in worth_showing(snapshot) if row.model == models.get(row.role)]
+    parts = [
+        f"{one_line(row.role)} {row.repeated:.0%} and {row.cached:.0%}"
+        + (f", with {per_thousand(row.saving)} per 1,000 runs between them" if _has_gap(row) else "")
+        for row in sorted(rows, key=lambda row: -(row.saving or 0.0))
+    ]
+    return (
+        f"Of each role's input, the share that repeats and the share cached: {first_few(parts, '; ')}."
+        if parts
+        else None
+    )
+
+
+def _has_gap(row: Reuse) -> bool:
+    return (row.saving or 0.0) > _WORTH_A_FIGURE * (row.cost or 0.0)
+
+
+def uncached_notes(snapshot: StudySnapshot) -> Iterator[str]:
+    """For models that look dear only because nothing asks their provider to cache."""
+    by_model = defaultdict(list)
+    for row in reuse_rows(snapshot):
+        if row.saving and not snapshot.models.get(row.model, {}).get("prompt_cache"):
+            by_model[row.model].append(row)
+    asked = {model["name"] for model in snapshot.models.values() if model.get("prompt_cache")}
+    notes = []
+    for label, rows in by_model.items():
+        cost, saving = sum(row.cost or 0.0 for row in rows), sum(row.saving or 0.0 for row in rows)
+        name = snapshot.models.get(label, {}).get("name", label)
+        if any(row.cached for row in rows) or name in asked or not _WORTH_A_NOTE * cost <= saving < cost:
+            continue
+        repeated = sum(row.repeated * (row.cost or 0.0) for row in rows) / cost
+        note = (
+            f"{label} read nothing from a prompt cache, though {repeated:.0%} of its input repeats. That makes it "
+            f"{cost / (cost - saving):.1f} times as dear: {per_thousand(cost)} per 1,000 runs, where about "
+            f"{per_thousand(cost - saving)} would do. If its provider caches only on request, try "
+            f"Model({name!r}, prompt_cache=True)."
+        )
+        notes.append((saving, one_line(note)))
+    return (note for _, note in sorted(notes, reverse=True)[:_MOST_NOTES])

@@ -2,32 +2,341 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Field, InstanceOf, Strict
+import yaml
+from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, Strict
 
-from rolecast._engine.domain.callers import KnownCaller
-from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
-from rolecast._serving.role_models import RoleModels, read_roles
-from rolecast._serving.yaml_text import parse
-from rolecast._util.checks import check_version, shown
-from rolecast._util.errors import UsageError, located
+from rolecast._engine.domain.models import (
+    AND,
+    CHANGES,
+    MODEL_OPTIONS,
+    TO,
+    Adaptation,
+    Composite,
+    Model,
+    as_model,
+    label_in,
+    members_data,
+    model_from_data,
+    price_from_data,
+)
+from rolecast._engine.domain.prompts import NO_PATTERNS, KnownCaller, RolePatterns
+from rolecast._engine.domain.selector import by_role
+from rolecast._util.errors import UsageError, check_version, did_you_mean, located, shown
 from rolecast._util.files import FileKind, decode, read_bytes
+from rolecast._util.plain_data import as_list
 from rolecast._util.validation import Table, check_keys, validate
+
+_MOST_VALUES = 100_000
+
+KEYS = ("drafts", "to", "always", "same", "when", "label")
+
+_MODEL_KEYS = ("model", "object", *MODEL_OPTIONS, "adaptations")
+_BACKUP_KEYS = ("endpoints", "fallbacks")
+_NOT_SETTINGS = ("model", "stream")
+"""No adaptation may change these, as they decide who is billed and how the answer is read."""
 
 VERSION = 3
 """Version 2 added adaptations, escalations, patterns and caching. Version 3 added `proposal` and `measured`."""
 MAX_BYTES = 250_000
 KIND = FileKind("a combo file", (".yaml", ".yml"), re.compile(r"""\b(roles|cascade)["']?:""").search, atomic=True)
+_Notes = Annotated[dict[Any, Any], BeforeValidator(lambda table: table or {})]
+"""A table that people may edit freely, or leave blank."""
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_list(self, data: Any) -> Any:
+        in_line = all(isinstance(item, (int, float)) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=in_line)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+# PyYAML follows YAML 1.1, where `1e-6` is text.
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+
+
+def parse(text: str) -> Any:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check(root)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        # Not the error's own text, which quotes the line, and with it any key that was pasted there.
+        line = f"Line {error.problem_mark.line + 1}" if error.problem_mark else "It"
+        raise UsageError(
+            f"{line} is not valid YAML: {error.problem}. Check its quotes, and indent with spaces, not tabs."
+        ) from None
+    except yaml.YAMLError:
+        raise UsageError("It holds control characters. Save it as plain UTF-8 text.") from None
+    except RecursionError:
+        raise UsageError("It is nested too deeply to be a combo file.") from None
+    except UsageError:
+        raise
+    except (ValueError, LookupError, AttributeError) as error:  # PyYAML's, for a value like the date 2026-13-01.
+        raise UsageError(f"It holds a value that YAML can't read ({error}). Put that value in quotes.") from None
+
+
+def _check(root: yaml.Node) -> None:
+    """PyYAML keeps the last of two equal keys without a word, and lets aliases multiply without end."""
+    pending, count = [root], 0
+    while pending:
+        node = pending.pop()
+        count += 1
+        if count + len(pending) > _MOST_VALUES:
+            raise UsageError(f"Its aliases expand to over {_MOST_VALUES:,} values. Write the values out.")
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            lines: dict[str, int] = {}
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    line = key.start_mark.line + 1
+                    if key.value in lines:
+                        raise UsageError(
+                            f"{key.value!r} is given twice, on lines {lines[key.value]} and {line}. Keep one."
+                        )
+                    lines[key.value] = line
+                pending += (key, value)
+
+
+def dump(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116)
+
+
+def with_sections(text: str, sections: Mapping[str, Any]) -> str:
+    """A table's text with these keys set, and its comments kept."""
+    wanted, edited = {**parse(text), **sections}, text.rstrip("\n") + "\n"
+    for key, value in sections.items():
+        new = dump({key: value})
+        old = re.search(rf"^{key}:.*\n(\n*[ \t].*\n)*", edited, re.MULTILINE)  # With the lines indented below it.
+        edited = edited[: old.start()] + new + edited[old.end() :] if old else edited + new
+    with suppress(UsageError):
+        if parse(edited) == wanted:
+            return edited
+    return dump(wanted)  # It is laid out in another way, such as JSON's.
+
+
+def escalation_table(data: object) -> dict[str, Any] | None:
+    """For a table with drafts, and for text like `small + mini -> large`. None for any other candidate."""
+    if isinstance(data, str) and TO in data:
+        drafts, _, to = data.partition(TO)
+        return {"drafts": [name.strip() for name in drafts.split(AND)], "to": to.strip()}
+    if isinstance(data, str) and TO.strip() in data:
+        raise UsageError(f"{data!r} is not a model's name. Write an escalation with spaces: 'small + mini -> large'.")
+    return dict(data) if isinstance(data, Mapping) and data.keys() & {"drafts", "to"} else None
+
+
+def candidate_from_data(
+    data: object, read_model: Callable[[Any], Model] = model_from_data, find: Callable[[str], Any] | None = None
+) -> Model:
+    """`find` gives the function that text like `rules.py:stuck` names, where a file may name code."""
+    if (table := escalation_table(data)) is None:
+        return read_model(data)
+    from rolecast._serving.doubt import Predictor
+    from rolecast._serving.escalate import Escalate
+
+    check_keys(table, KEYS)
+    if not table.get("drafts") or not table.get("to"):
+        raise UsageError("An escalation needs both `drafts`, a list of models, and `to`, a model.")
+    for name in ("same", "when"):
+        if find and isinstance(value := table.get(name), str) and ":" in value:
+            table[name] = find(value)
+    if isinstance(when := table.get("when"), Mapping) and "weights" in when:
+        with located("when"):
+            table["when"] = validate(Predictor, when)
+    drafts = list(map(read_model, as_list(table.pop("drafts"))))
+    return Escalate(drafts, to=read_model(table.pop("to")), **table)
+
+
+class RoleModels(NamedTuple):
+    """The models that one role may call."""
+
+    endpoints: tuple[Model, ...]
+    """The role's model, wherever it is served."""
+    fallbacks: tuple[Model, ...] = ()
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self.endpoints + self.fallbacks
+
+
+@dataclass(frozen=True)
+class Unbound:
+    """Stands in a `Model` for a framework's object, of which a file holds only the label."""
+
+    model: str
+
+
+def read_roles(roles: object) -> dict[str, RoleModels]:
+    if not isinstance(roles, Mapping):
+        example = {"planner": "openai:gpt-5-mini"}
+        raise UsageError(f"A combo maps each role to a model, as in {example}; not {shown(roles)}.")
+    choices = {}
+    for role, given in by_role(roles).items():
+        with located(f"Role {role!r}"):
+            choices[role] = _read_role(given)
+            first, *others = choices[role].models
+            if any(isinstance(model, Composite) for model in others):
+                raise UsageError("An escalation can have fallbacks, but can't be one. Put it first, or name a model.")
+            strong = first.to if isinstance(first, Composite) else first
+            if others and not all(model._swaps for model in (strong, *others)):
+                raise UsageError("'as written' can't have endpoints or fallbacks, or be one. Name the model instead.")
+    return choices
+
+
+def _read_role(given: Any) -> RoleModels:
+    if isinstance(given, (list, tuple)):
+        if not given:
+            raise UsageError("its list of models is empty. Name a model, or leave the role out to run it as written.")
+        first, *others = map(_read_model, given)
+        same = [model for model in others if is_endpoint_of(model, first)]
+        return RoleModels((first, *same), tuple(model for model in others if model not in same))
+    if (table := escalation_table(given)) is not None:
+        fallbacks = tuple(map(_read_model, as_list(table.pop("fallbacks", None))))
+        return RoleModels((_read_model(table),), fallbacks)
+    if not isinstance(given, Mapping):
+        return RoleModels((_read_model(given),))
+    _check_keys(given, _MODEL_KEYS + _BACKUP_KEYS)
+    first = _read_model({key: value for key, value in given.items() if key in _MODEL_KEYS})
+    endpoints = (_read_endpoint(each, first) for each in as_list(given.get("endpoints")))
+    return RoleModels((first, *endpoints), tuple(map(_read_model, as_list(given.get("fallbacks")))))
+
+
+def is_endpoint_of(model: Model, first: Model) -> bool:
+    """In a role's list of models, the others are fallbacks."""
+    return (model.id, model.params) == (first.id, first.params)
+
+
+def endpoint_table(given: Any) -> Any:
+    """An endpoint may be written as only an address, or as only a model's name."""
+    return {"base_url" if "://" in given else "model": given} if isinstance(given, str) else given
+
+
+def _read_endpoint(given: Any, first: Model) -> Model:
+    """Another place that serves the role's model, so it has the same name and parameters unless it says otherwise."""
+    given = endpoint_table(given)
+    if isinstance(given, Mapping) and "object" not in given and isinstance(given.get("model", ""), str):
+        given = {"model": first.name, "params": first.params, "prompt_cache": first.prompt_cache, **given}
+    return _read_model(given)
+
+
+def _read_model(given: Any) -> Model:
+    if escalation_table(given) is not None:
+        return candidate_from_data(given, _read_model)
+    if given is None or isinstance(given, (bool, int, float)):
+        raise UsageError(f"a model is a name like 'openai:gpt-5-mini', not {given!r}. If that is its name, quote it.")
+    if not isinstance(given, Mapping):
+        return as_model(given)
+    _check_keys(given, _MODEL_KEYS)
+    settings = dict(given)
+    if "object" in settings:
+        label, price = settings.pop("object"), settings.pop("price", None)
+        if settings or not isinstance(label, str):
+            raise UsageError("`object` is the label of a model object, as text, and only `price` may go with it.")
+        return Model(Unbound(label), price=None if price is None else price_from_data(price))
+    if "model" not in settings:
+        raise UsageError("it names no model. Add one, as in `model: openai:gpt-5-mini`.")
+    name = settings.pop("model")
+    if not isinstance(name, str):
+        model = _read_model(name)
+        if settings:
+            raise UsageError(f"set {', '.join(settings)} on {model.label} itself, or give the model by name.")
+        return model
+    adaptations = tuple(map(_read_adaptation, as_list(settings.pop("adaptations", None))))
+    model = model_from_data({"name": name, **settings})
+    model.adaptations = adaptations
+    return model
+
+
+class _AdaptationTable(Table):
+    change: str
+    setting: str = ""
+    value: JsonValue = None
+    when: str = ""
+
+
+def _read_adaptation(data: object) -> Adaptation:
+    with located("An adaptation"):
+        adaptation = Adaptation(**vars(validate(_AdaptationTable, data)))
+        name, setting, value, _ = adaptation
+        if (change := CHANGES.get(name)) is None:
+            raise UsageError(
+                f"There is no change {name!r}.{did_you_mean(name, CHANGES)} Changes: {', '.join(CHANGES)}."
+            )
+        if "{setting}" in change.words and (not setting or setting in _NOT_SETTINGS):
+            raise UsageError(f"{name} needs a `setting`, such as temperature, not {shown(setting)}.")
+        if change.value is int and not (type(value) is int and value > 0):
+            raise UsageError(f"{name} needs a `value` that is a number of tokens, not {shown(value)}.")
+        if change.value and (value is None or not isinstance(value, change.value)):
+            raise UsageError(f"{name} needs a `value`{' that is a name' * (change.value is str)}, not {shown(value)}.")
+    return adaptation
+
+
+def _check_keys(given: Mapping[Any, Any], known: tuple[str, ...]) -> None:
+    hints = {"name": " Did you mean 'model'?"}
+    check_keys(given, known, hints.get, otherwise=" A request's parameters go in params.")
+
+
+def role_table(label: str, model: Mapping[str, Any], adaptations: Mapping[str, Sequence[Adaptation]]) -> dict[str, Any]:
+    """A role's table for a model as the store holds it. `adaptations` are the study's, by label."""
+    if model.get("object"):
+        return {"object": label, **({"price": model["price"]} if "price" in model else {})}
+    settings = {key: value for key, value in model.items() if key not in ("name", "label")}
+    if "drafts" in model:
+        *drafts, to = (role_table(label_in(each), each, adaptations) for each in members_data(model))
+        return settings | {"drafts": drafts, "to": to, "label": label}
+    if model_from_data({"name": model["name"], **settings}).label != label:
+        settings["label"] = label
+    for adaptation in adaptations.get(label, ()):
+        table = {name: value for name, value in adaptation._asdict().items() if value not in ("", None)}
+        settings.setdefault("adaptations", []).append(table)
+    return {"model": model["name"], **settings}
+
+
+def bind(choice: RoleModels, objects: Mapping[str, Any]) -> RoleModels:
+    """The choice with each model whose label is in `objects` replaced."""
+
+    def bound(model: Model) -> Model:
+        if model.label not in objects:
+            if isinstance(model, Composite):
+                return model._with_models(bound)
+            if isinstance(model.instance, Unbound):
+                raise UsageError(
+                    f"{model.label!r} is a model object, of which only the label was kept. "
+                    f"Pass it again: rolecast.use(..., models={{{model.label!r}: the_object}})."
+                )
+            return model
+        given = copy.copy(as_model(objects[model.label]))
+        if isinstance(model.instance, Unbound):
+            given.label, given.price = model.label, given.price or model.price
+        return given
+
+    return RoleModels(tuple(map(bound, choice.endpoints)), tuple(map(bound, choice.fallbacks)))
+
+
 _Roles = Annotated[
     dict[str, InstanceOf[RoleModels]], BeforeValidator(lambda roles: {} if roles is None else read_roles(roles))
 ]
-_Notes = Annotated[dict[Any, Any], BeforeValidator(lambda table: table or {})]
-"""A table that people may edit freely, or leave blank."""
 
 
 class ComboEntry(Table):

@@ -1,28 +1,42 @@
-"""Turns a result into a combo file."""
+"""Turns a result into a combo file, with what the search measured as its `evidence`."""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
+from rolecast._analysis.verification import Recorded
+from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.scope import DEFAULT_ROLE
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import AS_WRITTEN, Model
-from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.domain.shared_roles import by_role
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model, model_from_data
+from rolecast._engine.domain.records import BASELINE, Trial
+from rolecast._engine.domain.selector import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._serving import combo_file, evidence, litellm, yaml_text
-from rolecast._serving.role_models import RoleModels, endpoint_table, is_endpoint_of, read_roles, role_table
+from rolecast._serving import combo_file, litellm
+from rolecast._serving.combo_file import RoleModels, endpoint_table, is_endpoint_of, read_roles, role_table
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
 from rolecast._util.plain_data import as_list
+from rolecast._util.validation import expecting, validate
+
+_MOST_SCORES = 1000
+_TRIALS_READ = 50
+_ID_LENGTH = 8
+
+_Number = Annotated[FiniteFloat, expecting("a number")]
+_Amount = Annotated[FiniteFloat, Field(ge=0), expecting("a number, 0 or more")]
 
 _MOST_RIVALS = 12
 _HEADING = """\
@@ -37,6 +51,116 @@ _NOMINAL = "# Some prices are nominal: they are made up, and so are the costs th
 _UNSUPPORTED = "The verdict on this combo is {!r}: the evidence doesn't support switching to it. See the summary."
 
 
+def _split_scores(text: object) -> dict[str, str]:
+    return dict(pair.split("=") for pair in str(text).split())
+
+
+class _Gap(BaseModel):
+    score: _Number
+
+
+class Evidence(BaseModel):
+    """People may edit it, so only `score` is needed and unknown keys are passed over."""
+
+    score: _Number
+    estimate: _Number | None = None
+    interval: Annotated[tuple[FiniteFloat, FiniteFloat], expecting("two numbers, as [0.7, 0.9]")] | None = None
+    cost: _Amount | None = None
+    latency: _Amount | None = None
+    datapoints: Annotated[int, Field(ge=1), expecting("a whole number, 1 or more")] | None = None
+    trials: int | None = None
+    failures: int | None = None
+    unavailable: int | None = None
+    versus_baseline: _Gap | None = None
+    answered_by: dict[str, list[str]] = {}
+    scores: Annotated[
+        dict[str, FiniteFloat], BeforeValidator(_split_scores), expecting("as exported, or left out")
+    ] = {}
+
+    def recorded(self, datapoints: Iterable[str]) -> Recorded:
+        """It is paired if at least half of the datapoints that were scored are among these."""
+        distinct = {_short(id): self.scores[id] for id in sorted(self.scores, reverse=True)}
+        shared = {id: distinct[_short(id)] for id in datapoints if _short(id) in distinct}
+        estimate = self.score if self.estimate is None else self.estimate
+        paired = shared if 2 * len(shared) >= len(distinct) else {}
+        if len(distinct) < len(self.scores):  # An older file's interval took each copy of an input for evidence.
+            return Recorded(self.score, estimate, None, len(distinct), paired)
+        return Recorded(self.score, estimate, self.interval, self.datapoints or math.inf, paired)
+
+
+def read_evidence(table: Mapping[Any, Any]) -> Evidence:
+    if table.get("score") is None:
+        raise UsageError(
+            "It has no evidence to compare with. Write it again with `rolecast export`, "
+            "or state the score to expect, as in `evidence: {score: 0.85}`."
+        )
+    evidence: Evidence = validate(Evidence, dict(table), "evidence")
+    if evidence.interval and not evidence.interval[0] <= evidence.score <= evidence.interval[1]:
+        raise UsageError("evidence.score lies outside evidence.interval. To state a score of your own, give only it.")
+    return evidence
+
+
+def comparisons(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
+    """How a combo did against the baseline, and on the holdout."""
+    found = {}
+    if combo.name != BASELINE and (case := analysis.advice_on(combo).case) and (gap := case.gap):
+        paired = {"score": gap.score.mean, "interval": gap.score.interval, "datapoints": gap.datapoints}
+        found["versus_baseline"] = {name: _rounded(value) for name, value in paired.items()}
+    if (holdout := analysis.holdout) and holdout.best and combo is analysis.best:
+        found["holdout"] = figures_of(holdout.best)
+    return found
+
+
+def list_price(model: Mapping[str, Any]) -> dict[str, float] | None:
+    """Evidence only: as a role's `price` it would hide the list's cache rates, its tiers and its later changes."""
+    if model.keys() & {"price", "object", "drafts"} or model["name"] == AS_WRITTEN.name:
+        return None
+    tariff = PriceBook().for_model(model_from_data(model))
+    return {"input": tariff.rates().input, "output": tariff.rates().output} if tariff else None
+
+
+def figures_of(combo: ComboResult) -> dict[str, Any]:
+    names = ("score", "estimate", "interval", "cost", "latency", "datapoints", "trials", "failures", "unavailable")
+    return {name: _rounded(value) for name in names if (value := getattr(combo, name)) is not None}
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_rounded(each) for each in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else int(value)
+
+
+def details(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
+    """The models that answered for a combo, and its score on each datapoint, as `id=score` words."""
+    snapshot, measured = analysis.snapshot, analysis.search.measurements_of(combo)
+    scores = dict(zip(measured.datapoints.tolist(), measured.scores.tolist(), strict=True))
+    if held := analysis.phases["holdout"].measurements.get(combo._key):
+        scores |= zip(held.datapoints.tolist(), held.scores.tolist(), strict=True)
+    kept = itertools.islice(scores.items(), _MOST_SCORES)
+    own = [snapshot.trials[index] for index in measured.first_trials[-_TRIALS_READ:].tolist()]
+    found = {
+        "answered_by": answered_by(own, itertools.islice(snapshot.trials, 4 * _TRIALS_READ)),
+        "scores": " ".join(f"{_short(snapshot.datapoints[place].id)}={score:.10g}" for place, score in kept),
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def answered_by(trials: Sequence[Trial], others: Iterable[Trial] = ()) -> dict[str, list[str]]:
+    """For each role, the model names that the provider's responses gave. `others` may have paid for cached calls."""
+    names, by_role = defaultdict[tuple[str, str], set[str]](set), defaultdict[str, set[str]](set)
+    for call in (call for trial in itertools.chain(trials, others) for call in trial.calls):
+        if call.answered_by and call.kind == "chat" and not call.scoring:
+            names[call.role, call.model].add(call.answered_by)
+    for call in (call for trial in trials for call in trial.calls):
+        by_role[call.role] |= names[call.role, call.model]
+    return {role: sorted(found) for role, found in sorted(by_role.items()) if found}
+
+
+def _short(id: str) -> str:
+    """Without the `-2` that ends a copy's."""
+    return id.partition("-")[0][:_ID_LENGTH]
+
+
 def export(
     analysis: Analysis, path: str | os.PathLike[str], combo: ComboResult | str | None = None, format: str = "rolecast"
 ) -> Path:
@@ -46,7 +170,7 @@ def export(
     if format == "litellm":
         return _export_litellm(analysis, path, chosen, named=combo is not None)
     old_text = replaced_text(path)
-    old = yaml_text.parse(old_text) or {}
+    old = combo_file.parse(old_text) or {}
     # With no baseline nothing can be proven, which is no reason to replace what a file serves.
     serving = bool(old.get("roles") or old.get("cascade"))
     if combo is not None or _is_proven(analysis, chosen) or (analysis.baseline is None and not serving):
@@ -62,7 +186,7 @@ def export(
         text, served = _text(analysis, _whole_file(analysis, analysis.baseline)), "the agent as written"
     if has_guess := analysis.advice.ground not in ("blind", "unchanged"):
         proposal = {key: value for key, value in _whole_file(analysis, chosen).items() if key != "rivals"}
-        text = yaml_text.with_sections(text, {"version": combo_file.VERSION, "proposal": proposal})
+        text = combo_file.with_sections(text, {"version": combo_file.VERSION, "proposal": proposal})
     written = write_file(path, text, combo_file.KIND)
     holds = ", and holds the best guess as its proposal" if has_guess else ""
     warnings.warn(_unproven(analysis, f"{path} keeps serving {served}{holds}"), RolecastWarning, stacklevel=3)
@@ -75,7 +199,7 @@ def replaced_text(path: str | os.PathLike[str]) -> str:
     if not os.path.isfile(path) or not (text := combo_file.read_text(path)).strip():
         return ""
     try:
-        combo_file.from_data(yaml_text.parse(text))
+        combo_file.from_data(combo_file.parse(text))
     except UsageError as error:
         raise UsageError(f"{path} was left alone. Correct it, delete it, or name another file. {error}") from None
     return text
@@ -119,13 +243,13 @@ def _warn_if_unsupported(analysis: Analysis, chosen: ComboResult, stacklevel: in
 
 def _text(analysis: Analysis, data: dict[str, Any]) -> str:
     heading = _HEADING + (_NOMINAL if analysis.snapshot.nominal_prices else "")
-    return heading + yaml_text.dump({"version": combo_file.VERSION, **data})
+    return heading + combo_file.dump({"version": combo_file.VERSION, **data})
 
 
 def _whole_file(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
     """With what only `verify` needs, which takes a reading of the trials."""
     data = _file_data(analysis, chosen)
-    data["evidence"] |= evidence.details(analysis, chosen)
+    data["evidence"] |= details(analysis, chosen)
     return data
 
 
@@ -134,13 +258,13 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
     data = entry_data(analysis, chosen)
     if patterns := analysis.snapshot.patterns:
         data["patterns"] = patterns
-    data["evidence"] = data.pop("evidence") | evidence.comparisons(analysis, chosen)
+    data["evidence"] = data.pop("evidence") | comparisons(analysis, chosen)
     data["study"] = _study(analysis)
     if chosen.name != BASELINE:
         data["study"]["verdict"] = analysis.advice_on(chosen).verdict
         if analysis.baseline:
             models = dict(analysis.snapshot.baseline_models)
-            data["baseline"] = {"models": models, "evidence": evidence.figures(analysis.baseline)}
+            data["baseline"] = {"models": models, "evidence": figures_of(analysis.baseline)}
     rivals = [rival for rival in analysis.frontier if rival is not chosen]
     nearest = sorted(rivals, key=lambda rival: abs((rival.score or 0.0) - (chosen.score or 0.0)))[:_MOST_RIVALS]
     if nearest:
@@ -151,14 +275,14 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
 
 
 def entry_data(analysis: Analysis, combo: ComboResult) -> dict[str, Any]:
-    snapshot, figures = analysis.snapshot, evidence.figures(combo)
+    snapshot, figures = analysis.snapshot, figures_of(combo)
     if combo.name == BASELINE:
         return {"name": BASELINE, "roles": {}, "evidence": figures}
     labels = combo.combo if combo.name is None else snapshot.contenders[combo.name]
     if labels is None:
         return {"cascade": combo.name, "evidence": figures}
     roles = {role: role_table(label, snapshot.models[label], snapshot.adaptations) for role, label in labels.items()}
-    prices = {role: evidence.list_price(snapshot.models[label]) for role, label in labels.items()}
+    prices = {role: list_price(snapshot.models[label]) for role, label in labels.items()}
     if listed := {role: price for role, price in prices.items() if price}:
         figures["list_prices"] = listed
     return {**({"name": combo.name} if combo.name else {}), "roles": roles, "evidence": figures}

@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.models import Composite, Model
 from rolecast._engine.domain.providers import PROVIDERS
-from rolecast._serving import yaml_text
-from rolecast._serving.role_models import RoleModels
+from rolecast._serving import combo_file
+from rolecast._serving.combo_file import RoleModels
 from rolecast._util.errors import RolecastWarning, UsageError
 from rolecast._util.files import FileKind, write_file
 
@@ -75,7 +74,7 @@ def write_choices(
     if fallbacks:
         config["router_settings"] = {"fallbacks": fallbacks}
     nominal = any(model.price and model.price.nominal for choice in choices.values() for model in choice.models)
-    return write_file(path, _signed(_HEADING + (_NOMINAL if nominal else "") + yaml_text.dump(config)), KIND)
+    return write_file(path, _signed(_HEADING + (_NOMINAL if nominal else "") + combo_file.dump(config)), KIND)
 
 
 def _params(role: str, model: Model) -> dict[str, Any]:

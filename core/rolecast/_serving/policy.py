@@ -17,12 +17,11 @@ from typing import Any, NamedTuple
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Route, Scope
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import AS_WRITTEN, Model, Price
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model, Price
+from rolecast._engine.domain.prompts import NO_PATTERNS, RolePatterns
 from rolecast._engine.domain.records import Usage
-from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
+from rolecast._serving.combo_file import RoleModels, bind
 from rolecast._serving.failover import Failover
-from rolecast._serving.role_models import RoleModels, bind
 
 RECHECK = 10.0
 # Endpoints are ranked by the price of a call of this shape.

@@ -16,11 +16,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rolecast._engine.calls.redaction import as_stored
-from rolecast._inputs.datasets.files import read_text
-from rolecast._inputs.datasets.identity import content_hash
-from rolecast._inputs.datasets.traces.runs import is_resume
-from rolecast._util.checks import check_count
-from rolecast._util.errors import UsageError
+from rolecast._inputs.datasets.dataset import content_hash
+from rolecast._inputs.datasets.tables import read_text
+from rolecast._inputs.datasets.traces import is_resume
+from rolecast._util.errors import UsageError, check_count
 from rolecast._util.files import FileKind, write_file
 from rolecast._util.plain_data import is_placeholder
 

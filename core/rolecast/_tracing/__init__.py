@@ -1,9 +1,341 @@
-"""OpenTelemetry spans for searches, trials, role visits and calls.
+"""OpenTelemetry spans for searches, trials, role visits and calls, in the words of the GenAI conventions.
 
 A process that runs trials for a search elsewhere calls `start_export` first and `flush` last.
 """
 
-from rolecast._tracing.provider import flush, start_export
-from rolecast._tracing.spans import Spans, run_span
+from __future__ import annotations
+
+import atexit
+import contextvars
+import functools
+import logging
+import os
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from opentelemetry import context, trace
+
+from rolecast._engine.calls.exchange import Answer, Request
+from rolecast._engine.calls.run import CallEnded, Listener
+from rolecast._engine.calls.scope import VISIT
+from rolecast._engine.domain.records import Call, Trial, Verdict
+from rolecast._tracing.content import as_json, as_messages, content_wanted, encodable
+from rolecast._util.errors import RolecastError, RolecastWarning
+
+if TYPE_CHECKING:
+    from rolecast._tracing.sdk import Export
+
+PATIENCE = 2.0
+"""How many seconds a flush waits for a collector that takes nothing."""
+_LONGEST_FLUSH = 30.0
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+
+_lock = threading.RLock()
+_own: Export | None = None
+_stuck_flush: threading.Thread | None = None
+
+_UNTRACED = nullcontext()
+_OPEN: ContextVar[trace.Span | None] = ContextVar("rolecast_span", default=None)
+"""Our innermost span. Unlike OpenTelemetry's context, it follows a run into its threads."""
+
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 
 __all__ = ["Spans", "flush", "run_span", "start_export"]
+
+
+def tracer() -> trace.Tracer | None:
+    """None when nothing is traced. It is asked each time, as an application may set its provider at any point."""
+    provider = _provider()
+    return None if provider is None else _tracer_of(provider)
+
+
+@functools.cache
+def _tracer_of(provider: trace.TracerProvider) -> trace.Tracer | None:
+    from rolecast._tracing.sdk import Stamp
+
+    if hasattr(provider, "add_span_processor"):
+        provider.add_span_processor(Stamp())
+    found = provider.get_tracer("rolecast")
+    return None if isinstance(found, trace.NoOpTracer) else found
+
+
+def start_export(*, production: bool = False) -> None:
+    """Export as the OTEL_* variables say, unless the application has a provider. Later calls do nothing.
+
+    Frameworks write their spans to the global provider, so ours takes that place, which can be taken only once. In
+    production it leaves the place to the application, and settings that don't work cause a warning, not an error.
+    """
+    global _own
+    with _lock:
+        if _provider() is None and (names := _exporter_names()):
+            from rolecast._tracing.sdk import Export
+
+            try:
+                _own = contextvars.Context().run(Export, names, _endpoint())
+            except RolecastError as error:
+                if not production:
+                    raise
+                warnings.warn(f"Nothing will be traced. {error}", RolecastWarning, stacklevel=4)
+            else:
+                atexit.register(flush)
+        if _own and not production and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            trace.set_tracer_provider(_own.provider)
+    tracer()
+
+
+def flush() -> None:
+    """Send the spans that have ended, waiting only while the collector keeps taking them."""
+    global _stuck_flush
+    force_flush = getattr(_provider(), "force_flush", None)
+    if force_flush is None or (_stuck_flush is not None and _stuck_flush.is_alive()):
+        return
+    # The SDK's flush ignores its timeout.
+    sending = threading.Thread(target=force_flush, name="rolecast-flush", daemon=True)
+    began = time.monotonic()
+    with suppress(KeyboardInterrupt, RuntimeError):  # Some Pythons start no thread at exit.
+        contextvars.Context().run(sending.start)
+        while sending.is_alive():
+            progress = max(began, _own.last_delivery if _own else began)
+            left = min(progress + PATIENCE, began + _LONGEST_FLUSH) - time.monotonic()
+            if left <= 0:
+                break
+            sending.join(left)
+    failed = _own is not None and _own.take_failure()
+    if sending.is_alive():
+        _stuck_flush = sending
+    if failed or sending.is_alive():
+        logging.getLogger("rolecast").warning("Some spans have not reached the trace collector. Is it running?")
+
+
+def _provider() -> trace.TracerProvider | None:
+    provider = trace.get_tracer_provider()
+    if type(provider) is trace.ProxyTracerProvider:
+        return _own.provider if _own else None
+    return provider
+
+
+def _endpoint() -> str:
+    return next((value for name in _ENDPOINTS if (value := os.environ.get(name, "").strip())), "")
+
+
+def _exporter_names() -> list[str]:
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return []
+    listed = os.environ.get("OTEL_TRACES_EXPORTER", "").strip() or ("otlp" if _endpoint() else "")
+    names = [name.strip().lower() for name in listed.split(",")]
+    return [name for name in dict.fromkeys(names) if name not in ("", "none")]
+
+
+class OpenSpan:
+    """A span that has begun, and that can be made the current one for a while."""
+
+    def __init__(self, span: trace.Span) -> None:
+        self._span = span
+        self._before = context.Context()
+        self._outer: trace.Span | None = None
+
+    @property
+    def link(self) -> trace.SpanContext:
+        return self._span.get_span_context()
+
+    @property
+    def trace_id(self) -> str | None:
+        """None for a trace that the sampler dropped, as no backend will have it."""
+        return trace.format_trace_id(self.link.trace_id) if self.link.trace_flags.sampled else None
+
+    def attach(self) -> None:
+        self._before, self._outer = context.get_current(), _OPEN.get()
+        _OPEN.set(self._span)
+        context.attach(trace.set_span_in_context(self._span))
+
+    def detach(self) -> None:
+        _OPEN.set(self._outer)
+        context.attach(self._before)  # Not `context.detach`: a generator may be closed from another context.
+
+    def end(self, error: BaseException | None = None) -> None:
+        if isinstance(error, Exception):
+            _mark_failed(self._span, type(error).__name__, str(error))
+        self._span.end()
+
+    def end_trial(self, trial: Trial | None, verdict: Verdict | None = None) -> None:
+        span = self._span
+        span.set_attributes(_of_trial(trial) if trial else {"rolecast.status": verdict.kind if verdict else "cut_off"})
+        if trial is not None and trial.score is not None:
+            evaluation = {"gen_ai.evaluation.name": "score", "gen_ai.evaluation.score.value": float(trial.score)}
+            span.add_event("gen_ai.evaluation.result", evaluation)  # type: ignore[arg-type]
+        if verdict is not None and verdict.kind != "cut_off":
+            _mark_failed(span, verdict.cause, verdict.message)
+        span.end()
+
+
+class Spans(Listener):
+    """Listens to a search or a deployment, and records what it does as spans."""
+
+    @contextmanager
+    def searching(self, study: str) -> Iterator[trace.SpanContext | None]:
+        """Starts export and flushes at the end. Yields what trials link to."""
+        start_export()
+        if (found := tracer()) is None:
+            yield None
+            return
+        try:
+            with _current(found.start_span(f"search {study}", attributes={"rolecast.study": study})) as span:
+                yield span.link
+        finally:
+            flush()
+
+    def trial_began(self, attributes: Mapping[str, Any], search: trace.SpanContext | None) -> OpenSpan | None:
+        if (found := tracer()) is None:
+            return None
+        links = [trace.Link(search)] if search else []
+        return OpenSpan(found.start_span("trial", context.Context(), links=links, attributes=attributes))
+
+    def role_entered(self, attributes: Mapping[str, Any], role: str) -> OpenSpan | None:
+        if (found := tracer()) is None:
+            return None
+        return OpenSpan(found.start_span(f"role {role}", _parent(), attributes={**attributes, "rolecast.role": role}))
+
+    def call_began(self, attributes: Mapping[str, Any], *, in_trial: bool) -> CallEnded | None:
+        if (found := tracer()) is None:
+            return None
+        # A trial's call outside any marked role gets a role's span of its own, so that all trials look alike.
+        lacks_visit = in_trial and VISIT.get() is None
+        return functools.partial(_record_call, found, _parent(), attributes, lacks_visit)
+
+
+def run_span(attributes: Mapping[str, Any]) -> AbstractContextManager[object]:
+    """For one run in production, inside whatever trace the application has open."""
+    found = tracer()
+    return _UNTRACED if found is None else _current(found.start_span("run", attributes=attributes))
+
+
+def _parent() -> context.Context:
+    """The current span, or in a thread that has none, ours from where the thread was started."""
+    here, ours = context.get_current(), _OPEN.get()
+    if ours is None or trace.get_current_span(here).get_span_context().is_valid:
+        return here
+    return trace.set_span_in_context(ours, here)
+
+
+def _record_call(
+    found: trace.Tracer,
+    under: context.Context,
+    of_run: Mapping[str, Any],
+    lacks_visit: bool,
+    call: Call,
+    request: Request,
+    answer: Answer | None,
+    seconds: float,
+    error_type: str | None,
+) -> None:
+    """`seconds` is how long the agent waited. A call that was sent spans only its own attempt."""
+    ended = time.time_ns()
+    started = ended - int((seconds if call.cached else call.latency) * 1e9)
+    visit = None
+    if lacks_visit:
+        of_role = {**of_run, "rolecast.role": _role_of(call)}
+        visit = found.start_span(f"role {_role_of(call)}", under, attributes=of_role, start_time=started)
+        under = trace.set_span_in_context(visit, under)
+    attributes = {**of_run, **_of_call(call, request, answer)}
+    name = f"{attributes['gen_ai.operation.name']} {request.model}"
+    span = found.start_span(name, under, trace.SpanKind.CLIENT, attributes, start_time=started)
+    if error_type is not None:
+        _mark_failed(span, error_type, call.error)
+    span.end(ended)
+    if visit is not None:
+        visit.end(ended)
+
+
+@contextmanager
+def _current(span: trace.Span) -> Iterator[OpenSpan]:
+    opened, failure = OpenSpan(span), None
+    opened.attach()
+    try:
+        yield opened
+    except Exception as error:
+        failure = error
+        raise
+    finally:
+        opened.detach()
+        opened.end(failure)
+
+
+def _mark_failed(span: trace.Span, kind: str, message: str | None) -> None:
+    """Errors quote prompts and answers, so their text is content too."""
+    span.set_attribute("error.type", kind)
+    span.set_status(trace.StatusCode.ERROR, encodable(message) if message and content_wanted() else kind)
+
+
+def _of_call(call: Call, request: Request, answer: Answer | None) -> dict[str, Any]:
+    usage, host, port = call.usage, None, None
+    with suppress(ValueError):  # A framework's endpoint need not be a URL.
+        endpoint = urlsplit(request.endpoint)
+        host, port = endpoint.hostname, endpoint.port
+    attributes = {
+        "gen_ai.operation.name": "embeddings" if call.kind == "embedding" else "chat",
+        "gen_ai.provider.name": _PROVIDERS.get(request.provider or "", request.provider) or host or "unknown",
+        "gen_ai.request.model": request.model,
+        "gen_ai.response.model": answer.model if answer else None,
+        "gen_ai.agent.name": None if call.scoring else call.role,
+        "server.address": host,
+        "server.port": port,
+        "rolecast.role": _role_of(call),
+        "rolecast.model": call.model,
+        "rolecast.cost": call.cost,
+        "rolecast.spent": call.spent,
+        "rolecast.cache_hit": call.cached,
+        "rolecast.latency": call.latency,
+        "rolecast.escalation": call.escalation and (call.escalation.reason or "draft"),
+        "rolecast.estimated": call.estimated or None,
+    }
+    if call.error is None or any(usage):
+        attributes |= {
+            "gen_ai.usage.input_tokens": usage.input,
+            "gen_ai.usage.output_tokens": usage.output,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read or None,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write or None,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
+        }
+    if content_wanted():
+        with suppress(Exception):  # A message that can't be shown mustn't cost the agent its answer.
+            if request.messages:
+                attributes["gen_ai.input.messages"] = as_messages(request.messages(), "user")
+            if answer and answer.messages:
+                attributes["gen_ai.output.messages"] = as_messages(answer.messages(), "assistant")
+    return _known(attributes)
+
+
+def _role_of(call: Call) -> str:
+    return "scorer" if call.scoring else call.role
+
+
+def _of_trial(trial: Trial) -> dict[str, Any]:
+    return _known(
+        {
+            "rolecast.status": trial.status,
+            "rolecast.score": trial.score,
+            "rolecast.cost": trial.cost,
+            "rolecast.spent": trial.spent,
+            "rolecast.latency": trial.latency,
+            "rolecast.repeat": trial.repeat,
+            "rolecast.phase": trial.phase,
+            "rolecast.output": as_json(trial.output) if content_wanted() else None,
+            **{f"rolecast.models.{role}": label for role, label in trial.combo.items()},
+        }
+    )
+
+
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

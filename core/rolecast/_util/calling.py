@@ -1,23 +1,40 @@
-"""Calls sync code from async code and the reverse, in the caller's context."""
+"""Lets sync and async code call each other, and logic that has to wait be written once for both.
+
+Such logic is a generator that yields a `Step` wherever it would wait, and is sent the step's result:
+
+    def ask_twice(sender):
+        yield send(sender)
+        yield sleep(1.0)
+        return (yield send(sender))
+
+    drive(ask_twice(sender))  # or: await adrive(ask_twice(sender))
+"""
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextvars
 import copy
 import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import CallRefused, UsageError
 
 T = TypeVar("T")
 _MOST_THREADS = 256  # asyncio's own pool has a few more than the machine has cores, and these only wait.
 _lock = threading.Lock()
+
+R = TypeVar("R")
+
+_HOST = uuid.uuid4().hex[:8]
 
 
 def is_pending(value: object) -> bool:
@@ -103,3 +120,76 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     thread = threading.Thread(target=loop.run_forever, name="rolecast-loop", daemon=True)
     contextvars.Context().run(thread.start)  # It outlives the run that starts it.
     return loop
+
+
+class Step(NamedTuple):
+    """Something to wait for, in the two ways of waiting."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Steps: TypeAlias = Generator[Step, Any, R]
+
+
+class Sender(Protocol):
+    def send(self) -> Any: ...
+    async def asend(self) -> Any: ...
+
+
+def send(sender: Sender) -> Step:
+    return Step(sender.send, sender.asend)
+
+
+def sleep(seconds: float) -> Step:
+    return Step(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
+
+
+def result_of(future: Future[Any]) -> Step:
+    return Step(future.result, lambda: asyncio.wrap_future(future))
+
+
+def until_done(future: Future[Any], seconds: float = 0.5) -> Step:
+    """Wait until the future is done or the time is up, whichever comes first."""
+    return Step(
+        lambda: concurrent.futures.wait([future], seconds),
+        lambda: asyncio.wait([asyncio.wrap_future(future)], timeout=seconds),
+    )
+
+
+def drive(steps: Steps[R]) -> R:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                result = step.run()
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+    except StopIteration as done:
+        response: R = done.value
+        return response
+
+
+async def adrive(steps: Steps[R]) -> R:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                result = await step.arun()
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+    except StopIteration as done:
+        response: R = done.value
+        return response
+    except CallRefused:
+        await asyncio.sleep(0)  # An agent that swallows refusals in a loop must still be cancellable.
+        raise
+
+
+def this_thread() -> str:
+    """A name that no thread of another process or machine has."""
+    return f"{_HOST}:{os.getpid()}:{threading.get_ident()}"

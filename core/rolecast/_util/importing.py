@@ -1,7 +1,8 @@
-"""Finds the object that `app.py:graph` or `pkg.mod:name` names."""
+"""Finds an object by name: `app.py:graph`, `pkg.mod:name`, or an entry point."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -9,6 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Collection
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -107,3 +109,16 @@ def _place(error: Exception) -> str:
         if frame.name == "<module>":
             return f" at {Path(frame.filename).name}, line {frame.lineno}"
     return ""
+
+
+@functools.cache
+def registered(kind: str) -> dict[str, EntryPoint]:
+    """The installed plugins of a kind ("selector", "integration" or "executor"), by name."""
+    return {entry.name: entry for entry in entry_points(group=f"rolecast.{kind}s")}
+
+
+def load_plugin(kind: str, name: str) -> Any:
+    known = registered(kind)
+    if name not in known:
+        raise UsageError(f"No {kind} {name!r}.{did_you_mean(name, known)} Installed: {', '.join(sorted(known))}.")
+    return known[name].load()

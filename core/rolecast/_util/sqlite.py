@@ -14,8 +14,7 @@ from typing import Any, ClassVar
 
 from filelock import FileLock
 
-from rolecast._util.checks import check_version
-from rolecast._util.errors import DiskFull, StoreError
+from rolecast._util.errors import DiskFull, StoreError, check_version
 from rolecast._util.files import keep_out_of_git
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, WrapValidator, model_validator
 from pydantic_core import PydanticCustomError
 
-from rolecast._util.checks import shown
-from rolecast._util.errors import UsageError, did_you_mean
+from rolecast._util.errors import UsageError, did_you_mean, shown
 from rolecast._util.text import one_line
 
 _EXPECTED = {

@@ -1,1 +1,348 @@
-"""The wire formats, one to a file."""
+"""What each wire format must say about its requests, replies and bills."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from rolecast.plugin import Item, Receipt, ToolRequest, Usage, Wire
+from rolecast_http._json import Body, counts, get, objects, parse, pick, put
+
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+"""In `Model.params` these all mean the limit on output tokens."""
+AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+"""Stop reasons of an answer that met that limit. A gateway may pass on another format's."""
+SYSTEM_ROLES = ("system", "developer")
+
+_MEDIA = ("audio", "image", "video")
+_TICKS_TO_A_DOLLAR = 1e10  # xAI's unit.
+
+
+class TextSlot(NamedTuple):
+    """Where a reply holds a piece of its text, so that the text can be read or mended."""
+
+    holder: Body
+    key: str
+    choice: Any = 0
+
+
+class ReplyReader(ABC):
+    """Collects the text, tool calls, usage and stop reason of one reply, from the whole of it or event by event."""
+
+    notable: ClassVar[re.Pattern[bytes]]
+    """Matches every event that may hold the final usage, an error or the end. A relay need parse no other."""
+
+    def __init__(self, choices: int = 1) -> None:
+        self.usage: Usage | None = None
+        self.receipt: Receipt | None = None
+        self.model: str | None = None
+        self.service_tier: str | None = None
+        self.slots: list[TextSlot] = []
+        self.repeats: list[TextSlot] = []
+        """Where a stream gives a text again, whole."""
+        self.calls: list[ToolRequest] = []
+        """The first choice's."""
+        self.call_pieces: list[Body] = []
+        """Every choice's tool calls, as the provider wrote them."""
+        self.output: list[Any] = []
+        """JSON data with all that the model wrote, to estimate a usage that is missing."""
+        self.messages: list[Any] = []
+        """Those of a reply that came whole, as the provider wrote them."""
+        self.error: Any = None
+        """One that came with status 200."""
+        self.cut_off = False
+        """It ended at the limit on output tokens."""
+        self.unfinished = choices
+        """How many answers have yet to end. Usage may follow the last."""
+        self.done = False
+        """The last event has come."""
+        self._places: dict[str, int] = {}
+
+    @abstractmethod
+    def read(self, chunk: Body) -> None:
+        """Take in a whole reply, or the next event of a stream."""
+
+    def only_usage(self, event: Body) -> bool:
+        """Whether this is the event that `Format.ask_for_usage` brings about."""
+        return False
+
+    def reasoning_state(self) -> Any:
+        """What the model wants back with its tool calls, for `Format.with_reasoning`."""
+        return None
+
+    def text(self, *, all_choices: bool = False) -> str:
+        return "".join([holder[key] for holder, key, choice in self.slots if all_choices or not choice])
+
+    def _add_text(self, holder: Any, key: str = "text", choice: Any = 0) -> None:
+        if isinstance(holder, dict) and isinstance(holder.get(key), str):
+            self.slots.append(TextSlot(holder, key, choice))
+
+    def _begin_call(self, call: Body, index: object = None) -> None:
+        self._places[str(index)] = len(self.calls)
+        self.calls.append(tool_request(call))
+
+    def _continue_call(self, index: object, arguments: Any, name: str = "") -> None:
+        if (place := self._places.get(str(index))) is not None:
+            begun = self.calls[place]
+            self.calls[place] = ToolRequest(begun.name or name, f"{begun.arguments or ''}{arguments or ''}")
+
+    def _stop(self, reason: Any) -> None:
+        """One of the answers has ended, if there is a reason."""
+        if reason:
+            self.unfinished -= 1
+            self.cut_off = self.cut_off or reason in AT_THE_LIMIT
+
+
+class Format(ABC):
+    """One API's way to write a model call. Paths are dotted, and lead into a request's body."""
+
+    title: ClassVar[str]
+    wire: ClassVar[Wire]
+    reader: ClassVar[type[ReplyReader]]
+    kind: ClassVar[Literal["chat", "embedding"]] = "chat"
+    limits: ClassVar[tuple[str, ...]] = ()
+    """The spellings of the limit on output tokens, the usual one first."""
+    may_add_limit: ClassVar[bool] = True
+    """Whether a request with no limit may write as much as its model can, so that one with ample room is the same."""
+    choices: ClassVar[str | None] = None
+    """Where a request asks for several answers."""
+    param_paths: ClassVar[Mapping[str, str]] = {}
+    """Where the common names in `Model.params` go, if not at the top under that name."""
+    optional: ClassVar[tuple[str, ...]] = ()
+    """Settings that a call can do without if its new model refuses them, in the order in which they are given up."""
+    reasoning: ClassVar[tuple[str, ...]] = ()
+    """Settings that change which others a model accepts."""
+    terms: ClassVar[Mapping[str, str]] = {"service_tier": "service_tier"}
+    """Settings that may have rates of their own: genai-prices' name, and the request's."""
+    turns: ClassVar[str] = "messages"
+    """Where the conversation is."""
+    system: ClassVar[str] = "system"
+    """Where the instructions are, in a format that has them apart."""
+    json_paths: ClassVar[tuple[str, ...]] = ()
+    """All that asks for an answer in JSON."""
+    schema_paths: ClassVar[tuple[str, ...]] = ()
+    strict_path: ClassVar[str | None] = None
+    """What makes a schema strict, where a provider may demand that."""
+    plain_json: ClassVar[Mapping[str, Any]] = {}
+    """What to set, to ask for JSON with no schema. Empty if the format can't."""
+    any_tool: ClassVar[Any] = "required"
+    """The `tool_choice` that demands a call of some tool."""
+    key_header: ClassVar[bytes | None] = None
+    """Where the key goes, if not as OpenAI takes it."""
+    signed_for: ClassVar[str | None] = None
+    """The one provider that has the format, if the agent's own client signs its calls and no key is sent."""
+    text_part: ClassVar[str] = "text"
+    """The type of a message's part that holds text."""
+    model_in_path: ClassVar[bool] = False
+    portable_query: ClassVar[tuple[str, ...]] = ()
+    """The names in a URL's query that go along to another endpoint."""
+    may_list_chunks: ClassVar[bool] = False
+    """A stream may come as one JSON list."""
+
+    def is_call(self, body: Body) -> bool:
+        """Whether a body posted to this format's path is a model call, and not some other service's request."""
+        return isinstance(body.get(self.turns), list)
+
+    def prompt(self, body: Body) -> Any:
+        return with_system(body.get(self.system), body.get(self.turns))
+
+    def api_root(self, base_url: str, own: str) -> str | None:
+        """What comes before the model and action at a `base_url`, for a call that was going to `own`.
+
+        None for OpenAI's formats, which each provider serves at a place of its choosing.
+        """
+        return None
+
+    def tool_names(self, body: Body) -> list[str]:
+        """A tool of the provider's own may have only a type."""
+        names = []
+        for tool in tools_of(body):
+            function = tool.get("function", tool)
+            if name := name_in(function, "name") or name_in(function, "type"):
+                names.append(name)
+        return names
+
+    def ask(self, prompt: str, system: str | None) -> Body:
+        """The body of a single question."""
+        raise NotImplementedError
+
+    def ask_for_json(self, schema: Body) -> Body:
+        """What to add to a question for its answer to fit a JSON Schema."""
+        raise NotImplementedError
+
+    def json_mode(self, body: Body) -> str | None:
+        """Either "json_schema" or "json_object", or None if the request asks for no JSON."""
+        kinds = (get(asked, "type") for asked in pick(body, self.json_paths).values())
+        return next((kind for kind in kinds if kind in ("json_schema", "json_object")), None)
+
+    def json_schema(self, body: Body) -> Any:
+        schema = next(filter(None, pick(body, self.schema_paths).values()), None)
+        return parse(schema.encode(errors="replace")) if isinstance(schema, str) else schema  # Converse has it as text.
+
+    def instruct(self, body: Body, words: str, unless: str) -> None:
+        """Add to the instructions, unless they already have the words `unless`."""
+        if unless not in str(system := body.get(self.system)):
+            body[self.system] = self._extended(system, words)
+
+    def _extended(self, system: Any, words: str) -> Any:
+        return joined(system, words)
+
+    def optional_in(self, body: Body) -> list[str]:
+        """The settings that this call has, and can do without."""
+        return list(pick(body, self.optional))
+
+    def calls_in(self, turn: Body) -> list[Body]:
+        """A turn's tool calls, in a format whose models want their reasoning state back with them."""
+        return []
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        """The turn with what `ReplyReader.reasoning_state` gave, unless it has its own."""
+        return turn
+
+    def with_stand_in(self, turn: Body, field: str) -> Body:
+        """The turn with a placeholder for reasoning state that nobody has."""
+        return turn | {field: turn.get(field) or " "} if turn.get("role") == "assistant" else turn
+
+    def ask_for_usage(self, body: Body) -> bool:
+        """Make a stream report its usage. True if that changed the body."""
+        return False
+
+    def cacheable(self, body: Body) -> bool:
+        return True
+
+    def has_hidden_input(self, body: Body) -> bool:
+        """Whether the provider adds billed input that the request doesn't show."""
+        return False
+
+    def limit_paths(self, body: Body) -> tuple[str, ...]:
+        """Where this body has its limit on output tokens, or would take one."""
+        return self.limits
+
+    def choices_in(self, body: Body) -> int:
+        choices = body.get(self.choices or "")
+        return choices if type(choices) is int and choices > 1 else 1
+
+    def settings(self, body: Body) -> str:
+        """What the request sets that changes how long its answer is."""
+        paths = (*self.reasoning, self.choices) if self.choices else self.reasoning
+        return repr([bool(tools_of(body)), *map(pick(body, paths).get, paths)])
+
+    def terms_in(self, body: Body) -> dict[str, str | None]:
+        asked = pick(body, self.terms.values())
+        return {name: name_in(body, path) for name, path in self.terms.items() if path in asked} if asked else {}
+
+    def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
+        """Write a model's own parameters over the call's, and return the paths that they took."""
+        pinned: list[str] = []
+        for name, value in params.items():
+            path = self.param_paths.get(name, name)
+            if name in LIMIT_NAMES:
+                path = name if name in self.limits else self.limits[0]
+                for spelling in self.limits:
+                    put(body, spelling, None)
+                pinned += self.limits
+            if name == "stop" and isinstance(value, str):
+                value = [value]
+            pinned += self._merge(body, path, value)
+        return frozenset(pinned)
+
+    def _merge(self, body: Body, path: str, value: Any) -> list[str]:
+        # An object with a `type` is one choice among several shapes, so the call's own keys may not belong in it.
+        if isinstance(value, dict) and value and "type" not in value and not any("." in str(key) for key in value):
+            return [leaf for key, inner in value.items() for leaf in self._merge(body, f"{path}.{key}", inner)]
+        put(body, path, value)
+        return [path]
+
+
+def tool_request(call: Body) -> ToolRequest:
+    """A tool call of any format, or a piece of one."""
+    for key in ("function", "custom", "functionCall"):
+        if isinstance(call.get(key), dict):
+            call = call[key]
+            break
+    return ToolRequest(str(call.get("name") or ""), call.get("arguments", call.get("input", call.get("args"))))
+
+
+def name_in(data: Any, path: str) -> str | None:
+    value = get(data, path)
+    return value if value and isinstance(value, str) else None
+
+
+def tools_of(body: Body) -> list[Body]:
+    if "tools" not in body and "toolConfig" not in body:
+        return []
+    tools = body.get("tools") or get(body, "toolConfig.tools")
+    return objects(tools) or objects([tools])  # Gemini takes a lone entry too.
+
+
+def text_of(content: Any, between: str = "") -> str:
+    """A message's content, which is text or a list of parts."""
+    if isinstance(content, str):
+        return content
+    return between.join([str(part.get("text") or "") for part in objects(content)])
+
+
+def joined(*contents: Any) -> Any:
+    """The contents of several messages as that of one."""
+    given = [content for content in contents if content]
+    if all(isinstance(content, str) for content in given):
+        return "\n\n".join(given)
+    return [part for each in given for part in (each if isinstance(each, list) else [{"type": "text", "text": each}])]
+
+
+def with_system(system: Any, messages: Any) -> Any:
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    return [{"role": "system", "content": system}, *messages] if system and isinstance(messages, list) else messages
+
+
+def media_tokens(reply: Body, price_id: str, flavor: str) -> dict[str, int]:
+    """Audio, image and video tokens, as genai-prices' extractor for this kind of reply reads and names them."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        _, usage = get_snapshot().find_provider(None, price_id, None).extract_usage(reply, api_flavor=flavor)
+    except (ValueError, AttributeError):  # A reply of another shape.
+        return {}
+    return {unit: int(n) for unit, n in vars(usage).items() if n and any(medium in unit for medium in _MEDIA)}
+
+
+def openai_usage(usage: Any, inputs: str, outputs: str, web_searches: int = 0) -> Usage | None:
+    """Chat Completions and Responses differ only in the names of the two main counts."""
+    tokens = counts(usage)
+    read, written = tokens[inputs], tokens[outputs]
+    if not (read or written):  # Servers that don't count send zeros.
+        return None
+    details = counts(usage.get(f"{inputs}_details"))
+    reasoning = counts(usage.get(f"{outputs}_details"))["reasoning_tokens"]
+    # xAI and Gemini bill reasoning as output, but show it only in the total.
+    unlisted = max(0, tokens["total_tokens"] - read - written)
+    return Usage(
+        input=read,
+        output=written + unlisted,
+        cache_read=details["cached_tokens"] or tokens["prompt_cache_hit_tokens"],
+        cache_write=details["cache_write_tokens"],
+        reasoning=reasoning or unlisted,
+        web_searches=web_searches,
+    )
+
+
+def openai_receipt(report: Any, items: tuple[Item, ...] = (), unpriced: tuple[str, ...] = ()) -> Receipt | None:
+    """`report` is the `usage` of Chat Completions or Responses, to which some providers add what they charged."""
+    report = report if isinstance(report, dict) else {}
+    if not (items or unpriced or "cost" in report or "cost_in_usd_ticks" in report):
+        return None
+    dollars, credits = None, _amount(report.get("cost"))
+    if (ticks := _amount(report.get("cost_in_usd_ticks"))) is not None:
+        dollars = ticks / _TICKS_TO_A_DOLLAR
+    elif credits is not None and isinstance(own_key := report.get("is_byok"), bool):
+        # Only OpenRouter says this. On the user's own key it states its fee, and the model's maker bills the rest.
+        upstream = _amount(get(report, "cost_details.upstream_inference_cost")) if own_key else 0.0
+        dollars, credits = None if upstream is None else credits + upstream, None
+    return Receipt(dollars, credits, items, unpriced=unpriced)
+
+
+def _amount(value: object) -> float | None:
+    return float(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else None

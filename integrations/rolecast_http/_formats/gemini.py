@@ -1,4 +1,4 @@
-"""Google's generateContent, on the Gemini API and on Vertex AI."""
+"""Google's generateContent, and embeddings, which are metered and never swapped."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from rolecast.plugin import Item, Receipt, Usage
-from rolecast_http._formats.base import Format, ReplyReader, name_in
-from rolecast_http._formats.chat import UNSIGNED
-from rolecast_http._formats.receipts import media_tokens
+from rolecast.plugin import Item, Receipt, Usage, Wire
+from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in
+from rolecast_http._formats.openai import UNSIGNED
 from rolecast_http._json import Body, counts, get, objects, put
 
 _CONFIG = "generationConfig"
@@ -176,3 +175,34 @@ class Gemini(Format):
             tool.keys() - {"functionDeclarations", "function_declarations"} for tool in objects(body.get("tools"))
         )
         return hosted or bool(body.get("cachedContent"))
+
+
+class EmbeddingsReader(ReplyReader):
+    def read(self, chunk: Body) -> None:
+        openai, gemini = counts(chunk.get("usage")), counts(chunk.get("usageMetadata"))
+        tokens = openai["prompt_tokens"] or openai["total_tokens"] or gemini["promptTokenCount"]
+        self.usage = Usage(input=tokens) if tokens else None
+        self.model, self.error = name_in(chunk, "model"), chunk.get("error")
+
+
+class Embeddings(Format):
+    title = "Embeddings"
+    wire: ClassVar[Wire] = "chat"
+    reader = EmbeddingsReader
+    kind = "embedding"
+    may_add_limit = False
+
+    def is_call(self, body: Body) -> bool:
+        return self.prompt(body) is not None
+
+    def prompt(self, body: Body) -> Any:
+        return body.get("input", body.get("content", body.get("requests")))
+
+
+class GeminiEmbeddings(Embeddings):
+    wire = "gemini"
+    key_header = Gemini.key_header
+    model_in_path = True
+
+    def api_root(self, base_url: str, own: str) -> str:
+        return Gemini().api_root(base_url, own)

@@ -1,31 +1,153 @@
-"""The gateway's ASGI application: it finds a request's trial by its token, and makes the call in that trial."""
+"""The gateway's server: it finds a request's trial, and sends the request down the call path."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import dataclasses
+import inspect
+import logging
+import re
+import secrets
+import socket
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 import httpx
+import uvicorn
 
-from rolecast import RolecastError, role
-from rolecast.plugin import aperform, default_role
-from rolecast_http._credentials import KEY_HEADERS
-from rolecast_http._exchange import read_call
-from rolecast_http._gateway import replies
-from rolecast_http._gateway.alias import FolderAlias, StreamRestorer
-from rolecast_http._gateway.roles import Roles
-from rolecast_http._gateway.upstream import ROLE_HEADER, GatewayExchange, locate
-from rolecast_http._json import Body, dump
+from rolecast import Model, RolecastError, UsageError, role
+from rolecast.plugin import PROVIDERS, Provider, Request, aperform, default_role, redact
+from rolecast_http import _requests, _routes
+from rolecast_http._aiming import Aim
+from rolecast_http._exchange import WireExchange, read_call
+from rolecast_http._gateway.arguments import Roles
+from rolecast_http._gateway.folders import FolderAlias, StreamRestorer
+from rolecast_http._json import Body, dump, parse
+from rolecast_http._routes import KEY_HEADERS, NOWHERE, ApiRoute, Sender, relocated, route_of
+
+_TOKEN_COUNT = re.compile(r".*(/messages/count_tokens|/responses/input_tokens|:countTokens)/?")
+_MODEL_LIST = re.compile(r"/\w+(/openai)?(/v1\w*)?(/openai)?/models/?")
+_BYTES_PER_TOKEN = 4
+_KINDS = {  # Anthropic's type of error, and Google's status.
+    401: ("authentication_error", "UNAUTHENTICATED"),
+    404: ("not_found_error", "NOT_FOUND"),
+    413: ("request_too_large", "INVALID_ARGUMENT"),
+    502: ("api_error", "UNAVAILABLE"),
+}
+
+ROLE_HEADER = "x-rolecast-role"
+_OF_THIS_HOP = {
+    *("host", "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "expect"),
+    *("content-length", "accept-encoding", "cookie", "proxy-authorization", "proxy-connection"),
+    *(ROLE_HEADER, *_routes.KEY_HEADERS),
+}
 
 LARGEST_BODY = 32 * 2**20
 _LONGEST_NAME = 200
 _RELAYED_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 _LOST = (httpx.RequestError, ssl.SSLError)
+
+_THREAD = "rolecast-gateway"
+_LOGGERS = ("uvicorn.error", "uvicorn.access")
+_IDLE_SECONDS = 3600  # Closing an idle connection could cross a request on its way.
+_STOP_SECONDS = 5.0
+
+
+def error_reply(path: str, status: int, message: str) -> Body:
+    kind, name = _KINDS.get(status, ("invalid_request_error", "INVALID_ARGUMENT"))
+    message, vendor = f"rolecast: {message}", _vendor(path)
+    if vendor == "anthropic":
+        return {"type": "error", "error": {"type": kind, "message": message}}
+    if vendor == "google":
+        return {"error": {"code": status, "message": message, "status": name}}
+    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+def counts_tokens(path: str) -> bool:
+    return _TOKEN_COUNT.fullmatch(path) is not None
+
+
+def token_count(path: str, content: bytes) -> Body | None:
+    """An estimate, as the role's model may be at a provider that can't count."""
+    if not isinstance(body := parse(content), dict):
+        return None
+    tokens = _requests.InputSize(body, content).bound() // _BYTES_PER_TOKEN
+    shapes: dict[str, Body] = {
+        "anthropic": {"input_tokens": tokens},
+        "google": {"totalTokens": tokens},
+        "openai": {"object": "response.input_tokens", "input_tokens": tokens},
+    }
+    return shapes[_vendor(path)]
+
+
+def lists_models(path: str) -> bool:
+    return _MODEL_LIST.fullmatch(path) is not None
+
+
+def model_list(path: str, names: Sequence[str]) -> Body:
+    vendor = _vendor(path)
+    if vendor == "google":
+        return {"models": [{"name": f"models/{name}", "displayName": name} for name in names]}
+    if vendor == "anthropic":
+        epoch = "1970-01-01T00:00:00Z"
+        listed = [{"type": "model", "id": name, "display_name": name, "created_at": epoch} for name in names]
+        return {"data": listed, "has_more": False, "first_id": None, "last_id": None}
+    models = [{"object": "model", "id": name, "created": 0, "owned_by": "rolecast"} for name in names]
+    return {"object": "list", "data": models}
+
+
+def _vendor(path: str) -> str:
+    if "/chat/completions" in path:
+        return "openai"
+    if path.startswith("/anthropic/") or "/v1/messages" in path:
+        return "anthropic"
+    return "google" if path.startswith("/google/") and "/openai/" not in path else "openai"
+
+
+def locate(target: str) -> tuple[Provider, ApiRoute] | None:
+    """The provider that a path such as `/openai/v1/responses` names, and the call, if that provider takes it."""
+    provider = PROVIDERS.get(target.split("/")[1]) if target.startswith("/") else None
+    if provider is None or (route := route_of(NOWHERE + target)) is None or route.action.endswith("awPredict"):
+        return None
+    return (provider, route) if route.format.wire in provider.wires else None
+
+
+class GatewayExchange(WireExchange):
+    """The URL is built anew from the provider's own, so nothing in a request can choose the host or the path."""
+
+    def __init__(
+        self, client: httpx.AsyncClient, provider: Provider, asked: Aim, headers: list[tuple[str, str]], content: bytes
+    ) -> None:
+        self._unconfigured: str | None = None
+        base, key = NOWHERE, None
+        try:
+            endpoint = Model(f"{provider.name}:any").endpoint()
+            assert endpoint is not None, "the provider has a wire"
+            base, key = endpoint.base_url, endpoint.api_key
+        except UsageError as error:  # No obstacle to a call that is swapped to another endpoint.
+            self._unconfigured = str(error).replace(f"{provider.name}:any", f"The command's call to {asked.model}", 1)
+        route = relocated(asked.route, provider.name, base, asked.model)
+        sent = [(name.encode(), value.encode("latin-1")) for name, value in headers if name not in _OF_THIS_HOP]
+        if key:
+            sent.append(_routes.key_header(route, provider.name, key))
+        request = client.build_request("POST", route.url, content=content, headers=sent)
+        sender = Sender(httpx, inspect.unwrap(httpx.AsyncClient.send), client, {})
+        super().__init__(sender, request, dataclasses.replace(asked, route=route, provider=route.provider))
+
+    def aim(self, model: Model | None) -> Request:
+        if self._unconfigured and (model is None or model.endpoint() is None):
+            raise UsageError(f"{self._unconfigured} Or swap that role to another provider, with baseline=False.")
+        return super().aim(model)
+
+    def without_keys(self, response: Any) -> bytes:
+        """Providers quote a key that they refuse."""
+        secrets = _routes.secrets_of(self._request, self._builder.aim.route)
+        return redact(response.text, secrets).encode()
 
 
 class Caller(NamedTuple):
@@ -98,14 +220,14 @@ class App:
         try:
             await self._serve(connection)
         except _Refusal as refusal:
-            await connection.answer(replies.error(connection.path, refusal.status, str(refusal)), refusal.status)
+            await connection.answer(error_reply(connection.path, refusal.status, str(refusal)), refusal.status)
 
     async def _serve(self, connection: _Connection) -> None:
         caller, method, path = self._caller(connection), connection.method, unquote(connection.path)
-        if method == "GET" and replies.lists_models(path):
-            return await connection.answer(replies.model_list(path, caller.roles.models))
-        if method == "POST" and replies.counts_tokens(path):
-            if (count := replies.token_count(path, await connection.read())) is None:
+        if method == "GET" and lists_models(path):
+            return await connection.answer(model_list(path, caller.roles.models))
+        if method == "POST" and counts_tokens(path):
+            if (count := token_count(path, await connection.read())) is None:
                 raise _Refusal(400, "The body is not a JSON object.")
             return await connection.answer(count)
         if method != "POST" or (located := locate(f"{connection.path}?{connection.query}")) is None:
@@ -173,6 +295,57 @@ async def _relay(connection: _Connection, response: httpx.Response, restorer: St
             await connection.write(restorer.feed(chunk) if restorer else chunk)
         end = restorer.rest() if restorer else b""
     except (*_LOST, RolecastError) as error:
-        failure = replies.error(connection.path, 502, f"The stream was cut short ({type(error).__name__}).")
+        failure = error_reply(connection.path, 502, f"The stream was cut short ({type(error).__name__}).")
         end = b"\n\nevent: error\ndata: %s\n\n" % dump(failure)
     await connection.write(end, last=True)
+
+
+class Gateway:
+    def __init__(self) -> None:
+        self._app = App()
+        config = uvicorn.Config(
+            self._app,
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+        # Without the protocol's number, asyncio leaves Nagle's delay on, which would hold up each streamed event.
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        self._socket.bind(("127.0.0.1", 0))
+        self._socket.listen(config.backlog)
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+        for name in _LOGGERS:
+            logging.getLogger(name).addFilter(_worth_logging)
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name=_THREAD, daemon=True)
+        contextvars.Context().run(self._thread.start)  # It outlives the trial that happens to start it.
+
+    @contextmanager
+    def admit(self, roles: Roles, alias: FolderAlias | None) -> Iterator[str]:
+        """A token, good until the block ends, whose calls are made as if from here."""
+        token = f"rolecast-{secrets.token_hex(24)}"
+        self._app.callers[token] = Caller(token, contextvars.copy_context(), roles, alias)
+        try:
+            yield token
+        finally:
+            del self._app.callers[token]
+
+    def stop(self) -> None:
+        self._server.should_exit = self._server.force_exit = True
+        self._thread.join(_STOP_SECONDS)
+        for name in _LOGGERS:
+            logging.getLogger(name).removeFilter(_worth_logging)
+
+    async def _serve(self) -> None:
+        with self._socket:
+            async with self._app.client:
+                await self._server.serve([self._socket])
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Uvicorn's own settings for its logs are global, and would silence a server of the user's too."""
+    return record.threadName != _THREAD or bool(record.exc_info and isinstance(record.exc_info[1], Exception))

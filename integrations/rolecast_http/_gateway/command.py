@@ -10,25 +10,57 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rolecast import RolecastError, Unavailable, UsageError, harness
 from rolecast.plugin import Agent, active, in_trial, missing_extra
-from rolecast_http._gateway import copying, environment, shared, words
+from rolecast_http._gateway import arguments, folders
+from rolecast_http._gateway.arguments import Roles
 from rolecast_http._gateway.folders import FreshFolder
-from rolecast_http._gateway.roles import Roles
 
 if TYPE_CHECKING:
-    from rolecast_http._gateway.alias import FolderAlias
+    from rolecast_http._gateway.app import Gateway
+    from rolecast_http._gateway.folders import FolderAlias
     from rolecast_http._gateway.process import ProcessResult
+
+_lock = threading.Lock()
+_running: Gateway | None = None
+_users = 0
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".go", ".java", ".php", ".pl")
 _MACHINE_IS_FULL = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LAST_WORDS = 1500
+
+
+@contextmanager
+def shared_gateway() -> Iterator[Gateway]:
+    from rolecast_http._gateway.app import Gateway
+
+    global _running, _users
+    with _lock:
+        _running = _running or Gateway()
+        _users += 1
+    try:
+        yield _running
+    finally:
+        with _lock:
+            _users -= 1
+
+
+def close() -> None:
+    """A deployment's command may still be running, and keeps its gateway and its folder."""
+    global _running
+    with _lock:
+        if _running and not _users:
+            _running.stop()
+            _running = None
+    folders.remove_those_of_trials()
 
 
 @dataclass(frozen=True)
@@ -71,12 +103,12 @@ class Command:
             raise UsageError(f"fresh_folder must be true, false or a folder to copy, not {fresh_folder!r}.")
         if not isinstance(cwd, (str, os.PathLike, type(None))) or not Path(cwd or ".").expanduser().is_dir():
             raise UsageError(f"The command's cwd must be a folder, and {cwd!r} is not.")
-        self._words = words.split(run)
+        self._words = arguments.split(run)
         self._roles = Roles(roles)
         self._copies_cwd = fresh_folder is None
         self._fresh = bool(fresh_folder)
         self._template = os.path.expanduser(fresh_folder) if isinstance(fresh_folder, (str, os.PathLike)) else None
-        self._env = environment.checked(env)
+        self._env = arguments.checked(env)
         self._cwd = Path(cwd or ".").expanduser().resolve()
 
     def __repr__(self) -> str:
@@ -104,26 +136,26 @@ class Command:
     def _prepare(self, fresh: FreshFolder, input: Any) -> tuple[Path, Path]:
         """Fills the folder, and gives what `{here}` and `{folder}` stand for."""
         if self._copies_cwd:
-            fresh.fill(copying.of_project(self._here))
-            copy = fresh.path / copying.place_of(self._here)
+            fresh.fill(folders.of_project(self._here))
+            copy = fresh.path / folders.place_of(self._here)
             return copy, copy
         if template := self._template_for(input):
-            fresh.fill(copying.of_template(template))
+            fresh.fill(folders.of_template(template))
         return self._here, fresh.path
 
     async def _run(self, input: Any, here: Path, folder: Path, alias: FolderAlias | None) -> CommandOutput:
         from rolecast_http._gateway import process
 
-        with shared.gateway() as gateway, gateway.admit(self._roles, alias) as token:
+        with shared_gateway() as gateway, gateway.admit(self._roles, alias) as token:
             values = {"gateway": gateway.url, "token": token, "folder": str(folder), "here": str(here)}
-            arguments = [words.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
-            own = {name: value and words.fill(value, input, values) for name, value in self._env.items()}
+            rest = [arguments.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
+            own = {name: value and arguments.fill(value, input, values) for name, value in self._env.items()}
             if here != self._here and _has_uv_environment(here):
                 own.setdefault("UV_NO_SYNC", "1")  # `uv run` would point the shared environment at this copy.
-            env = environment.for_child(gateway.url, token, folder, own)
-            stdin = b"" if any(map(words.takes_input, self._words)) else words.as_text(input).encode()
+            env = arguments.for_child(gateway.url, token, folder, own)
+            stdin = b"" if any(map(arguments.takes_input, self._words)) else arguments.as_text(input).encode()
             try:
-                ended = await process.run([self._program(here), *arguments], stdin, env, folder)
+                ended = await process.run([self._program(here), *rest], stdin, env, folder)
             except OSError as error:
                 kind = Unavailable if error.errno in _MACHINE_IS_FULL else CommandFailed
                 raise kind(f"{self._words[0]} could not be started: {error}.") from error
@@ -137,7 +169,7 @@ class Command:
         settings = repr((self._words, self._roles.patterns, self._template, self._env))
         named = [self._here / word.replace("{here}", ".") for word in self._words if word.endswith(_SCRIPTS)]
         scripts = [path.read_text(errors="replace") for path in named if os.path.isfile(path)]
-        check_size = functools.cache(copying.check_size)
+        check_size = functools.cache(folders.check_size)
 
         def check_input(input: Any) -> None:
             self._check_input(input)
@@ -181,12 +213,12 @@ class Command:
         raise UsageError(f"No program {name!r} {f'in {self._here}' if '/' in name else 'on the PATH'}. {fix}")
 
     def _check_input(self, input: Any) -> None:
-        words.check_input(input, self._words, [value for value in self._env.values() if value])
+        arguments.check_input(input, self._words, [value for value in self._env.values() if value])
         if (template := self._template_for(input)) and not os.path.isdir(template):
             raise UsageError(f"fresh_folder names {str(template)!r:.300}, which is not a folder.")
 
     def _template_for(self, input: Any) -> Path | None:
-        return None if self._template is None else self._here / words.fill(self._template, input, {"here": "."})
+        return None if self._template is None else self._here / arguments.fill(self._template, input, {"here": "."})
 
     def _describe(self, ended: ProcessResult, folder: Path) -> str:
         how = f"exited with status {ended.status}" if ended.status > 0 else f"was ended by signal {-ended.status}"

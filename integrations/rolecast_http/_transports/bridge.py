@@ -1,4 +1,4 @@
-"""Presents another library's call as httpx's, so that it takes the same exchange, formats and call path.
+"""Presents another library's call as httpx's, and notices the calls that can't be swapped or counted.
 
 A bridge turns the agent's request into httpx's, sends each attempt with the agent's own client, and turns the last
 response back. Errors stay the library's own.
@@ -6,23 +6,113 @@ response back. Errors stay the library's own.
 
 from __future__ import annotations
 
+import functools
+import io
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
+from urllib.parse import unquote, urlsplit
 
 import httpx
 
 from rolecast import Model
-from rolecast.plugin import Request, active, client_has_params
+from rolecast.plugin import Request, active, client_has_params, report_unseen_call, searching
 from rolecast_http._exchange import WireExchange, read_call
-from rolecast_http._routes import route_of
-from rolecast_http._sender import Loss
-from rolecast_http._transports.unseen import as_bytes
+from rolecast_http._json import parse
+from rolecast_http._routes import Loss, route_of, sending
+
+_INVOKE_MODEL = re.compile(r"/model/(?P<model>[^/]+)/invoke(-with-response-stream)?$")
+_OLLAMA = re.compile(r"/api/(chat|generate|embed)$")
+_CHAT_FIELDS = frozenset({"messages", "prompt", "message", "textGenerationConfig"})
 
 Pairs: TypeAlias = Iterable[tuple[Any, Any]]
 
 SIGNED = b"AWS4-"
 """Starts the Authorization of a request that can't be changed without signing it again."""
 _OF_THE_ENCODING = ("content-encoding", "content-length", "transfer-encoding")
+
+
+class RawBody(io.RawIOBase):
+    """In place of urllib3's response. A read returns what has arrived, and waits only if nothing has."""
+
+    def __init__(self, chunks: Iterator[bytes], close: Callable[[], object]) -> None:
+        self._chunks, self._close, self._rest = chunks, close, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
+
+    def read(self, amt: int | None = None, decode_content: object = None) -> bytes:
+        return super().read(-1 if amt is None else amt) or b""
+
+    def stream(self, amt: int | None = None, decode_content: object = None) -> Iterator[bytes]:
+        while chunk := self.read(amt or io.DEFAULT_BUFFER_SIZE):
+            yield chunk
+
+    def close(self) -> None:
+        self._close()
+        super().close()
+
+
+def concerns_us(method: object) -> bool:
+    return str(method).upper() == "POST" and (active() or searching()) and not sending.get()
+
+
+@functools.lru_cache(maxsize=1024)
+def may_be_call(url: str) -> bool:
+    path = urlsplit(url).path
+    return bool(route_of(url) or _INVOKE_MODEL.search(path) or _OLLAMA.search(path))
+
+
+def as_bytes(body: object) -> bytes | None:
+    """None for a file or a stream, which stays unread."""
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, (bytes, bytearray)) else None
+
+
+def notice(url: str, sent: object, transport: str) -> None:
+    """Report a POST if it is a model call."""
+    if not may_be_call(url) or (content := as_bytes(sent)) is None:
+        return
+    if route := route_of(url):
+        if call := read_call(route, content):
+            way = f"in the {route.format.title} format, through {transport}"
+            report_unseen_call(call.model, way, chat=route.format.kind == "chat")
+    elif isinstance(body := parse(content), dict):
+        chat = not _CHAT_FIELDS.isdisjoint(body)
+        if bedrock := _INVOKE_MODEL.search(urlsplit(url).path):
+            report_unseen_call(unquote(bedrock["model"]), f"on Bedrock's InvokeModel, through {transport}", chat=chat)
+        elif isinstance(body.get("model"), str) and (chat or "input" in body):
+            report_unseen_call(body["model"], f"on Ollama's own API, through {transport}", chat=chat)
+
+
+def hook_urllib3(_: object, original: Any) -> Any:
+    def urlopen(pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> Any:
+        if not (concerns_us(method) and may_be_call(url)):
+            return original(pool, method, url, body, *args, **options)
+        notice(url, body, "urllib3")
+        token = sending.set(True)  # It calls itself to retry.
+        try:
+            return original(pool, method, url, body, *args, **options)
+        finally:
+            sending.reset(token)
+
+    return urlopen
+
+
+def hook_urllib(_: object, original: Any) -> Any:
+    def do_open(handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
+        if concerns_us(req.get_method()):
+            notice(req.full_url, req.data, "urllib")
+        return original(handler, http_class, req, **options)
+
+    return do_open
 
 
 class Bridge:

@@ -12,9 +12,18 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from rolecast.plugin import aperform
-from rolecast_http._sender import Loss
-from rolecast_http._transports.bridge import AsyncBody, Bridge, exchange_for, headers_of, headers_to_send, received
-from rolecast_http._transports.unseen import concerns_us, may_be_call, notice
+from rolecast_http._routes import Loss
+from rolecast_http._transports.bridge import (
+    AsyncBody,
+    Bridge,
+    concerns_us,
+    exchange_for,
+    headers_of,
+    headers_to_send,
+    may_be_call,
+    notice,
+    received,
+)
 
 _IN_THE_REQUEST = ("params", "data", "json", "headers")
 _OF_THE_CONNECTION = (

@@ -1,30 +1,40 @@
-"""The bridge for Bedrock's Converse through botocore, which signs each attempt anew."""
+"""The bridge for Bedrock's Converse through botocore, which signs each attempt anew.
+
+An event's headers become its `event` field, and its data is `{type: payload}` or `{"error": payload}`.
+"""
 
 from __future__ import annotations
 
 import copy
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import httpx
 import urllib3.exceptions
 from botocore import exceptions
 from botocore.awsrequest import AWSResponse
-from botocore.eventstream import ParserError
+from botocore.eventstream import EventStreamBuffer, ParserError
 
 from rolecast.plugin import active, owns_retries, perform
-from rolecast_http._routes import bedrock_region
-from rolecast_http._sender import Loss, sending
-from rolecast_http._transports import aws_events
+from rolecast_http._json import EventSplitter, data_of, dump, parse
+from rolecast_http._routes import Loss, bedrock_region, sending
 from rolecast_http._transports.bridge import (
     SIGNED,
     Bridge,
+    RawBody,
     SyncBody,
     exchange_for,
     headers_of,
     headers_to_send,
     received,
 )
-from rolecast_http._transports.raw import RawBody
+
+CONTENT_TYPE = "application/vnd.amazon.eventstream"
+_FIELD = b"event: "
+_STRING = 7
+_FRAMING = 16  # Bytes: two lengths and two checksums.
 
 _OPERATIONS = ("Converse", "ConverseStream")
 _LOSSES: dict[Loss, Any] = {
@@ -33,6 +43,42 @@ _LOSSES: dict[Loss, Any] = {
     "broken": (exceptions.HTTPClientError, exceptions.ConnectionError, urllib3.exceptions.HTTPError, ParserError),
 }
 _SSE = "text/event-stream"
+
+
+def to_sse(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    messages = EventStreamBuffer()
+    for chunk in chunks:
+        messages.add_data(chunk)
+        for message in messages:
+            headers = {name: value for name, value in message.headers.items() if isinstance(value, str)}
+            payload = found if isinstance(found := parse(message.payload), dict) else {}
+            if code := headers.get(":exception-type") or headers.get(":error-code"):
+                data = {"error": {"message": headers.get(":error-message"), **payload, "code": code}}
+            else:
+                data = {headers.get(":event-type", ""): payload}
+            yield b"%s%s\ndata: %s\n\n" % (_FIELD, dump(headers), dump(data))
+
+
+def from_sse(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    splitter = EventSplitter()
+    for chunk in chunks:
+        for event in splitter.feed(chunk):
+            (payload,) = parse(data_of(event)).values()
+            yield _message(parse(event.partition(b"\n")[0].removeprefix(_FIELD)), dump(payload))
+
+
+def _message(headers: dict[str, str], payload: bytes) -> bytes:
+    head = b"".join(_header(name.encode(), value.encode()) for name, value in headers.items())
+    lengths = struct.pack("!II", len(head) + len(payload) + _FRAMING, len(head))
+    return _checked(_checked(lengths) + head + payload)
+
+
+def _header(name: bytes, value: bytes) -> bytes:
+    return struct.pack("!B", len(name)) + name + struct.pack("!BH", _STRING, len(value)) + value
+
+
+def _checked(data: bytes) -> bytes:
+    return data + struct.pack("!I", zlib.crc32(data))
 
 
 def hook(module: Any, original: Any) -> Any:
@@ -67,7 +113,7 @@ class _Bridge(Bridge):
         answer = perform(exchange)
         headers, chunks = dict(headers_of(answer)), answer.iter_bytes()
         if answer.headers.get("content-type") == _SSE:
-            headers["content-type"], chunks = aws_events.CONTENT_TYPE, aws_events.from_sse(chunks)
+            headers["content-type"], chunks = CONTENT_TYPE, from_sse(chunks)
         return AWSResponse(str(answer.url), answer.status_code, headers, RawBody(chunks, answer.close))
 
     def start(self, request: httpx.Request, *, rekeyed: bool) -> httpx.Response:
@@ -75,7 +121,7 @@ class _Bridge(Bridge):
         headers = httpx.Headers(list(response.headers.items()), encoding="latin-1")
         if response.status_code < 300 and self._operation.has_event_stream_output:
             headers["content-type"] = _SSE
-            body = SyncBody(aws_events.to_sse(response.raw.stream()), response.raw.close)
+            body = SyncBody(to_sse(response.raw.stream()), response.raw.close)
         else:
             body = SyncBody([response.content], response.raw.close)
         return received(request, response.status_code, headers.multi_items(), body)

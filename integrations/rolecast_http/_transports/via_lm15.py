@@ -14,12 +14,13 @@ from rolecast_http._transports.bridge import (
     AsyncBody,
     Bridge,
     SyncBody,
+    concerns_us,
     exchange_for,
     headers_of,
     headers_to_send,
+    notice,
     received,
 )
-from rolecast_http._transports.unseen import concerns_us, notice
 
 
 def hook(lm15: Any, original: Any) -> Any:

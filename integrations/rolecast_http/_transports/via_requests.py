@@ -15,10 +15,18 @@ from requests.utils import get_encoding_from_headers, get_environ_proxies
 from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
 from rolecast.plugin import perform
-from rolecast_http._sender import Loss
-from rolecast_http._transports.bridge import Bridge, SyncBody, exchange_for, headers_of, headers_to_send, received
-from rolecast_http._transports.raw import RawBody
-from rolecast_http._transports.unseen import concerns_us, may_be_call
+from rolecast_http._routes import Loss
+from rolecast_http._transports.bridge import (
+    Bridge,
+    RawBody,
+    SyncBody,
+    concerns_us,
+    exchange_for,
+    headers_of,
+    headers_to_send,
+    may_be_call,
+    received,
+)
 
 _UNCHUNKED_READ = 512
 """As in `iter_lines`. Where a stream isn't sent in chunks, a read waits until it has that many bytes."""

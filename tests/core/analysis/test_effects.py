@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from core.analysis.studies import Study
-from rolecast._analysis.effects import model_effects
+from rolecast._analysis.measurements import model_effects
 from rolecast._api.result import analysis_of
 
 

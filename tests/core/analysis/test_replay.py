@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolecast import Goal, RolecastError, UsageError
-from rolecast._analysis.replay.measure import replay
-from rolecast._engine.domain.recording import Cell, Recording
+from rolecast._analysis.replay import replay
+from rolecast._engine.domain.selector import Cell, Recording
 from rolecast.plugin import Proposal
-from rolecast.testing._simulated_search import make_space
+from rolecast.testing.selector_suite import make_space
 from rolecast_selectors import BruteForce
 
 

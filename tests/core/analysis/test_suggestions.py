@@ -7,7 +7,7 @@ import pytest
 
 from core.analysis.studies import Study
 from rolecast import Goal
-from rolecast._analysis.escalation.suggest import Paths, RoleTrial
+from rolecast._analysis.escalation import Paths, RoleTrial
 from rolecast._engine.domain.records import Call, Progress, Reading, Trial
 from rolecast.plugin import Usage
 

@@ -7,10 +7,10 @@ import pytest
 
 import rolecast
 from rolecast import Price
-from rolecast._engine.calls.catalogue import current_models
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.domain.providers import PROVIDERS
-from rolecast._engine.search import ladder
+from rolecast._extensions import proposals
+from rolecast._extensions.proposals import current_models
 from rolecast.testing import Provider
 
 CONFIG = (
@@ -37,7 +37,7 @@ def listed(project, monkeypatch):
     rates = ", ".join(f"{name} = {{input = {rate}, output = {2 * rate}}}" for name, rate in LISTED.items())
     Path("rolecast.toml").write_text(CONFIG.partition("prices")[0] + f"prices = {{{rates}}}")
     names = list(LISTED)
-    monkeypatch.setattr(ladder, "current_models", lambda provider: names)
+    monkeypatch.setattr(proposals, "current_models", lambda provider: names)
     return names
 
 
@@ -143,13 +143,13 @@ def test_only_the_provider_that_a_role_calls_gets_its_data(listed, provider, mon
     ],
 )
 def test_a_provider_is_known_by_the_very_endpoint(endpoint, model, expected):
-    assert ladder._provider_at(endpoint, model) == expected
+    assert proposals._provider_at(endpoint, model) == expected
 
 
 def test_behind_one_gateway_the_models_name_tells_the_provider(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
-    found = [ladder._provider_at("http://127.0.0.1:9/v1", name) for name in ("claude-sonnet-4-5", "gpt-4.1", "mine")]
+    found = [proposals._provider_at("http://127.0.0.1:9/v1", name) for name in ("claude-sonnet-4-5", "gpt-4.1", "mine")]
     assert found == ["anthropic", "openai", "openai"]
 
 

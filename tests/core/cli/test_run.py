@@ -8,8 +8,7 @@ import pytest
 
 import rolecast
 from rolecast._api.keywords import SearchKeywords
-from rolecast._cli.flags import given_settings
-from rolecast._cli.parser import parse
+from rolecast._cli.parser import given_settings, parse
 from rolecast._serving import combo_file
 
 DOCS = Path(__file__).parents[3] / "docs"

@@ -8,7 +8,7 @@ import rolecast
 from rolecast import Cascade, Conversation, Dataset, Price, UsageError
 from rolecast._engine.calls.inside import complete
 from rolecast._engine.search.supervisor import TrialSupervisor
-from rolecast._inputs.conversations.user import Script, read_script
+from rolecast._inputs.conversations import Script, read_script
 from rolecast.testing import Provider
 
 

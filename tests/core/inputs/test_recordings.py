@@ -1,7 +1,7 @@
 import pytest
 
 from rolecast import UsageError
-from rolecast._engine.domain.recording import Cell
+from rolecast._engine.domain.selector import Cell
 from rolecast._inputs.recordings import read_recording
 from rolecast.plugin import Candidate
 

@@ -9,7 +9,7 @@ from core.analysis.studies import Study, passes
 from rolecast import Goal
 from rolecast._engine.domain.records import Call, Datapoint, Excerpt, Usage
 from rolecast._engine.store.snapshot import PromptReuse
-from rolecast._report.charts import Axis
+from rolecast._report.page import Axis
 
 _INLINE = r"""</?(?:bdi|b|code)>|<span class="signed">(.*?)</span>"""
 

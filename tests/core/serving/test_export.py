@@ -10,7 +10,7 @@ import yaml
 import rolecast
 from core.serving.helpers import PRICES, search, solver, two_roles
 from rolecast import AS_WRITTEN, Goal, RolecastWarning, UsageError, use
-from rolecast._engine.domain.adaptation import Adaptation
+from rolecast._engine.domain.models import Adaptation
 from rolecast._serving import combo_file
 from rolecast.testing import Provider
 

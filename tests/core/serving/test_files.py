@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from core.serving.helpers import graph_of, search, solver
 from rolecast import Goal, Model, Price, UsageError, use
-from rolecast._serving import combo_file, yaml_text
+from rolecast._serving import combo_file
 from rolecast._util.files import decode, write_file
 
 FROZEN = Path(__file__).with_name("combo_v1.yaml")
@@ -187,8 +187,8 @@ values = st.recursive(
 
 @given(values)
 def test_what_is_written_is_read_back(value):
-    file = write_file("any.yaml", yaml_text.dump({"value": value}))
-    assert yaml_text.parse(decode(file, file.read_bytes())) == {"value": value}
+    file = write_file("any.yaml", combo_file.dump({"value": value}))
+    assert combo_file.parse(decode(file, file.read_bytes())) == {"value": value}
 
 
 @given(st.sampled_from(["model", "object", "params", "price", "label", "base_url", "endpoints", "fallbacks"]), values)

@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 import rolecast
 from rolecast import Dataset, UsageError
-from rolecast_autogen._running import as_task
+from rolecast_autogen._teams import as_task
 
 
 @pytest.fixture

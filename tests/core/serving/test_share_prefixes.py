@@ -7,7 +7,7 @@ import pytest
 
 import rolecast
 from rolecast import Price
-from rolecast._engine.calls.cold_prefixes import ColdPrefixes, long_prefixes
+from rolecast._engine.calls.prompt_text import ColdPrefixes, long_prefixes
 from rolecast.testing import Fault, Provider, Usage
 
 PRICES = {"m": Price(1, 2, cache_read=0.1)}

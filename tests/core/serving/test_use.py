@@ -23,7 +23,7 @@ from core.serving.helpers import (
 )
 from rolecast import CallRefused, Model, Price, RolecastWarning, UsageError, use
 from rolecast._engine.calls.scope import process_scopes
-from rolecast._serving import watch
+from rolecast._serving import runs
 from rolecast.plugin import Usage
 from rolecast.testing import Fault, Reply
 
@@ -138,10 +138,10 @@ def test_a_budget_caps_each_run_and_the_agent_sees_what_is_left(provider):
             seen.append(rolecast.budget_left())
             call(text)
 
-    for runs in (1, 2):
+    for count in (1, 2):
         with pytest.raises(CallRefused, match="budget"):
             deployment.run(spendthrift, "q", budget=0.01)
-        assert provider.billed == pytest.approx(runs * 4 * 0.0021)
+        assert provider.billed == pytest.approx(count * 4 * 0.0021)
     assert seen == pytest.approx([0.01 - n * 0.0021 for n in range(5)] * 2)
     assert deployment.run(lambda _: rolecast.budget_left(), "q").output is None
 
@@ -225,7 +225,7 @@ def test_a_role_that_no_longer_exists_is_reported_once(provider):
 
 
 def test_a_marked_role_on_a_rare_branch_is_reported_only_after_many_calls(provider, monkeypatch):
-    monkeypatch.setattr(watch, "PATIENCE", 3)
+    monkeypatch.setattr(runs, "PATIENCE", 3)
     rolecast.role("rare branch")
     agent, deployment = solver(provider), use({"rare branch": "weak", "solver": "strong"})
     with warnings.catch_warnings(action="error", category=RolecastWarning):

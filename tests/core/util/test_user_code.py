@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import rolecast
-from rolecast._util.code_changes import describe_code
+from rolecast._util.user_code import describe_code
 from rolecast.plugin import References, Variables, is_installed, walk
 
 GREETING = "Hello there."

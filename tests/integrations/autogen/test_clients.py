@@ -19,7 +19,7 @@ from integrations.autogen.helpers import INFO, agent, calls, client, last_text, 
 from rolecast import Model, Price, RolecastError, UsageError
 from rolecast.plugin import Patches
 from rolecast.testing import Fault
-from rolecast_autogen import _visits, integration
+from rolecast_autogen import _integration, integration
 
 BY_TOKEN = Price(1e6, 1e6)
 
@@ -270,7 +270,7 @@ def test_a_bare_client_follows_a_marked_role(provider):
 
 def test_hooks_leave_nothing_behind_and_a_moved_seam_is_named(monkeypatch):
     def hooked():
-        return "__getattribute__" in vars(ChatCompletionClient) or "__getattribute__" in vars(_visits.ChatAgent)
+        return "__getattribute__" in vars(ChatCompletionClient) or "__getattribute__" in vars(_integration.ChatAgent)
 
     fresh = type(integration)()
     fresh.patches = Patches("AutoGen")  # So that the hooks in place aren't undone.
@@ -279,7 +279,7 @@ def test_hooks_leave_nothing_behind_and_a_moved_seam_is_named(monkeypatch):
     assert hooked()
     fresh.uninstall()
     assert hooked() == before
-    for manager in _visits.SelectorGroupChatManager.__mro__[:2]:
+    for manager in _integration.SelectorGroupChatManager.__mro__[:2]:
         monkeypatch.delattr(manager, "select_speaker")
     with pytest.raises(RolecastError, match=r"SelectorGroupChatManager\.select_speaker has moved"):
         fresh.install()

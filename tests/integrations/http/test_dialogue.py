@@ -6,7 +6,7 @@ import rolecast
 from integrations.http.helpers import PRICES, ask, client_for, start, trial_of
 from rolecast import Escalate
 from rolecast.testing import Provider, Reply, ToolCall
-from rolecast_http._dialogue import prompt_of
+from rolecast_http._requests import prompt_of
 from rolecast_http._routes import route_of
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}

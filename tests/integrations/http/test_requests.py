@@ -13,8 +13,7 @@ from rolecast import Model
 from rolecast.plugin import Usage
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._replies import ReplyBody
-from rolecast_http._routes import route_of
-from rolecast_http._sender import Sender
+from rolecast_http._routes import Sender, route_of
 
 CHAT = {"model": "m", "messages": user("hi")}
 RESPONSES = {"model": "m", "input": "hi", "max_output_tokens": 10}

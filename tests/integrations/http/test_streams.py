@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from integrations.http.helpers import PRICES, VENDORS, asker, bare, client_for, mock_client, start, trial_of, user
 from rolecast.testing import Fault, Provider, Reply
 from rolecast_http._exchange import WireExchange, read_call
-from rolecast_http._routes import route_of
-from rolecast_http._sender import Sender
+from rolecast_http._routes import Sender, route_of
 
 STREAMING = ["chat", "responses", "messages", "gemini"]
 BODY = {"model": "written", "messages": user("hi"), "stream": True}

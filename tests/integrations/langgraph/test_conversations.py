@@ -57,7 +57,7 @@ def test_a_graph_that_waits_for_each_turn_at_an_interrupt_leaves_its_checkpointe
 
 
 def test_endless_interrupts_fail_the_trial(monkeypatch):
-    monkeypatch.setattr("rolecast._inputs.conversations.user._MOST_INTERRUPTS", 3)
+    monkeypatch.setattr("rolecast._inputs.conversations._MOST_INTERRUPTS", 3)
     assert converse(chat_loop(), "a", "clerk", on_interrupt="more").cause == "EndlessInterrupts"
 
 

@@ -30,7 +30,7 @@ from integrations.langgraph.helpers import (
 )
 from rolecast import Model
 from rolecast.testing import Fault, ToolCall
-from rolecast_langgraph._models.messages import ReplyConverter, with_thoughts
+from rolecast_langgraph._preparing import ReplyConverter, with_thoughts
 
 WIRES = ["chat", "responses", "messages", "gemini"]
 EACH_ITSELF = {"gpt": "gpt", "claude": "claude", "gem": "gem"}

@@ -33,7 +33,7 @@ from integrations.langgraph.helpers import (
     search,
 )
 from rolecast import Model
-from rolecast_langgraph._models.fingerprint import fingerprint
+from rolecast_langgraph._exchange import fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]treaming")
 HAIKU, NOVA = "anthropic.claude-3-haiku-20240307-v1:0", "amazon.nova-lite-v1:0"

@@ -11,15 +11,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rolecast._engine.calls.billing import Costing, cost_of, terms_of
 from rolecast._engine.calls.broker import Bill, CachedCall, Quote, Reservation
-from rolecast._engine.calls.choice import Choice
-from rolecast._engine.calls.cold_prefixes import ColdPrefixes
-from rolecast._engine.calls.exchange import Answer, Fault, FaultKind, Request
-from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.pricing import Tariff
-from rolecast._engine.calls.prompt_text import SentPrompt, prompt_text
+from rolecast._engine.calls.exchange import Answer, Choice, Fault, FaultKind, Request
+from rolecast._engine.calls.pricing import Costing, Tariff, cost_of, terms_of
+from rolecast._engine.calls.prompt_text import ColdPrefixes, SentPrompt, prompt_text
 from rolecast._engine.calls.redaction import short_line
+from rolecast._engine.calls.run import Timing
 from rolecast._engine.calls.scope import Scope
 from rolecast._engine.domain.records import Call, Usage, Verdict
 from rolecast._util.errors import CallRefused

@@ -1,4 +1,4 @@
-"""Choose, the first half of the call path: it names a call's role, picks the model, fails over and escalates.
+"""Choose, the first half of the call path: it names a call's role, checks the tools on offer and picks the model.
 
 A request on the wire then goes to Pay. A framework's call goes to a client, whose own request skips Choose.
 """
@@ -9,29 +9,189 @@ import asyncio
 import functools
 import threading
 import warnings
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from rolecast._engine.calls.attempt import Waiter
-from rolecast._engine.calls.choice import Choice
 from rolecast._engine.calls.client_exchange import ClientExchange, call_client
-from rolecast._engine.calls.exchange import Exchange, Fault
-from rolecast._engine.calls.hooks import refuse_unhooked
-from rolecast._engine.calls.inside import current_role
-from rolecast._engine.calls.naming import name_call
-from rolecast._engine.calls.path import Payment
+from rolecast._engine.calls.exchange import Choice, Exchange, Fault
+from rolecast._engine.calls.hooks import calling_integrations, installed_integrations, refuse_unhooked
+from rolecast._engine.calls.inside import current_role, stop_search
+from rolecast._engine.calls.pay import Payment
+from rolecast._engine.calls.permission import refusal, tools_in_memory, tools_named
 from rolecast._engine.calls.prompt_text import opening
-from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, current_scope
-from rolecast._engine.calls.steps import Step, Steps, adrive, drive
-from rolecast._engine.calls.tools.offers import offer_tools_of
+from rolecast._engine.calls.run import Meter, Run, Timing
+from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, Visit, current_scope
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import Verdict
+from rolecast._engine.domain.prompts import Caller, Instructions, Message
+from rolecast._engine.domain.records import Call, Verdict
+from rolecast._engine.domain.tools import Tool, ToolModes, sounds_like_an_action
+from rolecast._util.calling import Step, Steps, adrive, drive
 from rolecast._util.errors import CallRefused, MissingExtra, RolecastWarning, UsageError
+
+_PLAIN = Caller()
 
 R = TypeVar("R")
 _BLOCKING = (
     "The agent makes blocking model calls on the event loop, which runs its trials one at a time. "
     "Use an async client there, or make the function a plain def."
 )
+
+
+def name_call(exchange: Exchange[Any], scope: Scope, visit: Visit | None) -> tuple[str, Instructions | None]:
+    """A mark's name, else a pattern's, else the default. With the last come the call's instructions."""
+    name, unmarked = visit.role if visit else DEFAULT_ROLE, None
+    if not exchange.swappable:
+        return name, None
+    if (scope.patterns or scope.run.supervisor.unmarked is not None) and (visit is None or visit.is_default):
+        instructions = exchange.instructions()
+        if matched := instructions and scope.patterns.role_of(instructions):
+            name = matched
+        else:
+            unmarked = instructions
+    if scope.scoring:
+        return name, unmarked
+    if scope.measured and scope.swapping and not scope.every_role:
+        name = scope.measured.role_of(_caller(exchange, visit, name, unmarked))
+    elif scope.run.supervisor.is_trial and not scope.choice:
+        callers_in(scope.run)[_caller(exchange, visit, name, unmarked)] = None
+    return name, unmarked
+
+
+def callers_in(run: Run) -> dict[Caller, None]:
+    """Who has made a trial's calls, in order."""
+    callers: dict[Caller, None] = run.locals.setdefault(Caller, {})
+    return callers
+
+
+def _caller(exchange: Exchange[Any], visit: Visit | None, role: str, instructions: Instructions | None) -> Caller:
+    """`instructions` are the call's, if they have been read already."""
+    known = (visit and visit.caller) or _PLAIN
+    model, system, tools = known.model, known.system, known.tools
+    try:
+        model = exchange.written_model()
+        if told := instructions or exchange.instructions():
+            system, tools = told.system, frozenset(told.tools.split(", ") if told.tools else ())
+    except Exception:
+        pass  # A request that can't be read mustn't cost the agent its answer.
+    return Caller(role, known.graph, known.nodes, known.node, system, tools, model)
+
+
+class WriteWatch(Meter):
+    """Tells whether a run may have written. Modes play no part, so it says the same in a trial as in production."""
+
+    def __init__(self, read_only: Collection[str], looked_up: dict[str, Tool]) -> None:
+        """`looked_up` lasts from run to run, as looking for a tool by its name is slow."""
+        self._read_only, self._looked_up = read_only, looked_up
+        self._tools: dict[str, Tool] = {}
+        self._offered: set[str] = set()
+        self._requested: set[str] = set()
+        self._writers: set[str] = set()
+        self._lost_a_reply = False
+
+    def offered(self, tools: Iterable[Tool | str]) -> None:
+        for tool in tools:
+            if isinstance(tool, str):
+                self._offered.add(tool)
+            else:
+                self._tools[tool.name] = tool
+
+    def called(self, tool: Tool) -> None:
+        self._tools[tool.name] = tool
+        if self._may_write(tool):
+            self._writers.add(tool.name)
+
+    def replied(self, reply: Callable[[], Message]) -> None:
+        if self._offered or self._tools:
+            try:
+                self._requested.update(request.name for request in reply().tool_calls)
+            except Exception:  # A reply that can't be read mustn't cost the agent its answer.
+                self._lost_a_reply = True
+
+    def record(self, call: Call, timing: Timing | None) -> None:
+        # The agent may have acted on half a stream, and a provider may have run its tool before the call broke.
+        self._lost_a_reply |= bool(call.error and call.estimated)
+
+    def writer(self) -> str | None:
+        """A tool that may have written. One that a model asked for counts too, as it may have run unseen."""
+        if self._writers:
+            return min(self._writers)
+        named = (self._offered if self._lost_a_reply else self._offered & self._requested) - self._tools.keys()
+        unknown = named - self._looked_up.keys() - set(self._read_only)
+        self._looked_up.update({t.name: t for t in tools_named(unknown, installed_integrations(), ToolModes())})
+        tools = {name: self._looked_up[name] for name in named if name in self._looked_up} | self._tools
+        # A hosted server's tools go by names of their own, and a shell's calls by none.
+        unnamed = self._lost_a_reply or bool(self._requested - tools.keys() - self._offered)
+        ran = (tool for name, tool in tools.items() if name in self._requested or (unnamed and tool.out_of_reach))
+        return min((tool.name for tool in ran if self._may_write(tool)), default=None)
+
+    def _may_write(self, tool: Tool) -> bool:
+        return not tool.harmless and tool.name not in self._read_only
+
+
+def write_watches(scope: Scope) -> list[WriteWatch]:
+    return [meter for meter in scope.run.meters if isinstance(meter, WriteWatch)]
+
+
+def report_write(name: str) -> None:
+    """Say that the run writes to something that outlasts it and is no tool, so that a cascade doesn't repeat it."""
+    scope = current_scope()
+    for watch in write_watches(scope) if scope else ():
+        watch.called(Tool(name))
+
+
+def offer_tools(tools: Iterable[Tool]) -> None:
+    """Describe the tools that the next model call will offer. A search stops if one of them needs a mode."""
+    if scope := current_scope():
+        _offer(list(tools), scope)
+
+
+def offer_tools_of(exchange: Exchange[Any], scope: Scope) -> None:
+    if scope.run.supervisor.tools is None and not write_watches(scope):
+        return
+    try:
+        tools = exchange.tools()
+    except Exception:  # The client will say what is wrong with the call, and each tool is checked when it is called.
+        return
+    if scope.choice is not None:  # The framework has named its own, less those that only shape the answer.
+        tools = [tool for tool in tools if isinstance(tool, Tool)]
+    _offer(tools, scope)
+
+
+def refuse(modes: ToolModes, tools: Sequence[Tool]) -> NoReturn:
+    """Stop the search, even if the agent swallows the error. Other tools of the same package are named too."""
+    packages = {_package(tool) for tool in tools if tool.function is not None}
+    others = [tool for tool in tools_in_memory(installed_integrations()) if _package(tool) in packages]
+    stop_search(refusal(modes, [*others, *tools]) or "")
+
+
+def _may_act(tool: Tool) -> bool:
+    return not tool.out_of_reach or sounds_like_an_action(tool.name)
+
+
+def _package(tool: Tool) -> str:
+    return str(getattr(tool.function, "__module__", None)).partition(".")[0]
+
+
+def _offer(tools: Sequence[Tool | str], scope: Scope) -> None:
+    if not tools or scope.scoring:
+        return
+    for watch in write_watches(scope):
+        watch.offered(tools)
+    if (trial := scope.run.supervisor.tools) is None:
+        return
+    modes = trial.modes
+    described = [tool for tool in tools if isinstance(tool, Tool)]
+    names = {tool for tool in tools if isinstance(tool, str)} - modes.cleared
+    unclear = {name for name in names if modes.of(Tool(name)) != "live"}
+    if unclear:
+        found = tools_named(unclear, calling_integrations(), modes)
+        described += [tool for tool in found if tool.function or tool.name in modes.named or _may_act(tool)]
+    # The names come first, as they may show that a name in the settings is no slip.
+    modes.seen.update(names, (tool.name for tool in described))
+    if not all(map(modes.allows, described)):
+        refuse(modes, described)
+    modes.cleared.update(names, (tool.name for tool in described if not tool.out_of_reach))
 
 
 def perform(exchange: Exchange[R]) -> R:

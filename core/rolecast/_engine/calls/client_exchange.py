@@ -17,17 +17,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rolecast._engine.calls.attempt import Attempt, Waiter
 from rolecast._engine.calls.broker import Broker, CachedCall, Reservation
-from rolecast._engine.calls.choice import Choice
-from rolecast._engine.calls.client_faults import fault_of
-from rolecast._engine.calls.exchange import Answer, Exchange, Fault, OpenStream, Outcome, Reply, Request, Resend, Stream
-from rolecast._engine.calls.path import Payment
+from rolecast._engine.calls.exchange import (
+    Answer,
+    Choice,
+    Exchange,
+    Fault,
+    OpenStream,
+    Outcome,
+    Reply,
+    Request,
+    Resend,
+    Stream,
+)
+from rolecast._engine.calls.faults import fault_of
+from rolecast._engine.calls.pay import Payment
 from rolecast._engine.calls.scope import Scope, entered
-from rolecast._engine.calls.steps import Steps, send
-from rolecast._engine.domain.dialogue import Message
 from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.prompts import Message
 from rolecast._engine.domain.records import Verdict
+from rolecast._util.calling import Steps, send
 from rolecast._util.errors import UsageError
-from rolecast._util.object_settings import settings_of
+from rolecast._util.user_code import settings_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

@@ -14,16 +14,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from rolecast._engine.calls.permission import guards
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.calls.threads import ThreadHooks
-from rolecast._engine.calls.tools.permission import guards
 from rolecast._engine.domain.integration import Integration
 from rolecast._engine.domain.records import Verdict
-from rolecast._util.entry_points import load_plugin, registered
 from rolecast._util.errors import MissingExtra, RolecastError, TooOld, Unavailable, UsageError, did_you_mean
-from rolecast._util.import_watcher import ImportWatcher, on_stack
-from rolecast._util.patches import Patches
-from rolecast._util.versions import installed_version
+from rolecast._util.frameworks import ImportWatcher, Patches, installed_version, on_stack
+from rolecast._util.importing import load_plugin, registered
 
 _IMPORT_PATIENCE = 1.0  # Seconds. Whoever has the lock may be waiting for the very import that wants it.
 _DISABLED = "ROLECAST_DISABLED_INTEGRATIONS"

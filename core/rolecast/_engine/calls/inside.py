@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn, TypeVar
 
 from rolecast._engine.calls.broker import Bill
+from rolecast._engine.calls.run import Timing, UnseenCall
 from rolecast._engine.calls.scope import DEFAULT_ROLE, VISIT, Route, current_scope, entered, stray_listeners
-from rolecast._engine.calls.unseen import UnseenCall
 from rolecast._engine.domain.models import Model, as_model
+from rolecast._engine.domain.prompts import NO_PATTERNS
 from rolecast._engine.domain.records import Call, Usage, Verdict
-from rolecast._util.checks import check_number
-from rolecast._util.entry_points import load_plugin
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import UsageError, check_number
+from rolecast._util.importing import load_plugin
 
 T = TypeVar("T")
 
@@ -175,3 +175,26 @@ def complete(model: object, prompt: str, system: str | None = None, *, schema: d
     with entered(scope):
         answer: str = load_plugin("integration", "http").complete(asked, prompt, system, schema)
     return answer
+
+
+@contextmanager
+def harness() -> Iterator[None]:
+    """A `with` block whose calls belong to the test, such as a simulated user's.
+
+    They are never swapped, and count towards what a search spends but not towards a combo's cost. The block's time is
+    no part of its latency.
+    """
+    scope = current_scope()
+    if scope is None or scope.scoring:
+        yield
+        return
+    supervisor = scope.run.supervisor
+    started = supervisor.clock()
+    supervisor.waiting(1)
+    try:
+        with entered(scope._replace(swapping=False, scoring=True, choice=None, patterns=NO_PATTERNS)):
+            yield
+    finally:
+        supervisor.waiting(-1)
+        # As a call that took no time, so that what the agent did beside it still counts.
+        supervisor.timed(Timing(started, supervisor.clock(), 0.0, object()))

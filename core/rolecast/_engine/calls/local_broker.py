@@ -4,33 +4,61 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from rolecast._engine.calls.broker import (
     Admission,
     Ask,
     Bill,
+    Budget,
     Busy,
     CachedCall,
+    Hold,
     KeptResult,
     Pause,
+    RecentAnswers,
     Refusal,
     Reservation,
     ResultAsk,
 )
-from rolecast._engine.calls.budget import Budget, Hold
-from rolecast._engine.calls.lanes import Lane
-from rolecast._engine.calls.output_room import RecentAnswers
 from rolecast._util.errors import StoreError
+
+_BACK_OFF = 0.7
+_LEAST_GROWTH = 0.1
 
 _ENDED = Refusal("The trial that made this call has ended.")
 _Answers: TypeAlias = list[tuple[Future[Any], Any]]
 """Futures and their results, to set once the lock is released, as their callbacks may call the broker."""
+
+
+@dataclass(slots=True)
+class Lane:
+    label: str
+    in_flight: int = 0
+    limit: float = math.inf
+    quiet_until: float = 0.0
+    narrowed_at: float = -math.inf
+
+    @property
+    def full(self) -> bool:
+        return self.in_flight + 1 > self.limit
+
+    def slow_down(self, seconds: float, sent_at: float, now: float) -> None:
+        self.quiet_until = max(self.quiet_until, now + seconds)
+        # The 429s of one burst are one signal.
+        if sent_at > self.narrowed_at:
+            self.limit = max(min(self.limit, self.in_flight) * _BACK_OFF, 1.0)
+            self.narrowed_at = now
+
+    def speed_up(self) -> None:
+        self.limit += max(1 / self.limit, _LEAST_GROWTH)
 
 
 class CallLog(Protocol):

@@ -1,20 +1,22 @@
-"""What a call costs. Rates come from the user or from genai-prices' bundled list, never from the network."""
+"""What a call costs. Rates come from the user or from genai-prices."""
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import Model, Price
+from rolecast._engine.calls.exchange import Answer, Item, Receipt, Request
+from rolecast._engine.domain.models import Composite, Model, Price
 from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Usage
+from rolecast._util.user_code import SECRET_SETTING
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
@@ -33,6 +35,40 @@ _TIER_FACTORS = {
     ("google", "service_tier", "priority"): Decimal("1.8"),
 }
 """What a seller's terms do to the price of tokens, for models that the list has only usual rates for."""
+
+_CREDIT_IS_A_DOLLAR = ("openrouter",)  # openrouter.ai/docs/faq
+_ONE_SEARCH_FEE_A_CALL = re.compile(r"gemini-[12]")  # ai.google.dev/gemini-api/docs/pricing
+_USUAL_TERMS = ("default", "standard", "auto", "on_demand", "global", "not_available", "unspecified")
+_SOLD_APART = {
+    "web_searches": "web searches",
+    "storage_searches": "file searches",
+    "input_audio_tokens": "audio input",
+    "output_audio_tokens": "audio output",
+    "output_image_tokens": "image output",
+    "output_video_tokens": "video output",
+}
+"""What the price of text doesn't cover, by its name in genai-prices."""
+_NEAR_ENOUGH = 0.1
+_NO_RECEIPT = Receipt()
+
+_INERT_HEADER = re.compile(
+    r"""
+    # Credentials, which are rotated, and the account that is billed. Other keys may name a route.
+      .*(authorization|token|secret|cookie|signature|password|[-_]auth)
+    | .*(api|access|auth|secret|subscription|functions|idempotency)[-_]?key
+    | openai-(organization|project) | x-goog-user-project | anthropic-workspace-id | chatgpt-account-id
+    # Transport.
+    | accept(-encoding|-charset)? | content-.* | host | connection | keep-alive | te | transfer-encoding | expect
+    | (x-amz-)?date | x-amz-content-sha256 | amz-sdk-.* | .*timeout | sec-fetch-.* | accept-language
+    # Who is calling.
+    | .*user-?agent | x-stainless-.* | x-goog-api-client | (http-)?referer | x-(openrouter-)?title | x-app | originator
+    | version | anthropic-dangerous-direct-browser-access | x-(codex|langchain|rolecast)-.*
+    # Tracing, which differs from run to run.
+    | .*trace(parent|state)? | baggage | b3 | x-(b3|datadog)-.* | helicone-(property|session)-.*
+    | .*(request|trace|span|session|correlation|conversation|thread|run|invocation|user)[-_]?id
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,3 +293,119 @@ def load_list_prices() -> None:
     from genai_prices.data_snapshot import get_snapshot
 
     get_snapshot()
+
+
+class Costing(NamedTuple):
+    cost: float | None
+    spent: float
+    """It differs from `cost` where the user gave a price and the provider stated another."""
+    notes: tuple[str, ...] = ()
+
+
+def terms_of(**chosen: str | None) -> Terms:
+    """Those that may have rates of their own."""
+    return tuple([(name, value) for name, value in chosen.items() if value and value not in _USUAL_TERMS])
+
+
+def cost_of(answer: Answer, usage: Usage, request: Request, asked: Tariff | None, prices: PriceBook) -> Costing:
+    """`usage` is the answer's, or an estimate of it. `asked` is the tariff of the model that was asked for."""
+    receipt = answer.receipt or _NO_RECEIPT
+    stated = receipt.dollars
+    if stated is None and request.provider in _CREDIT_IS_A_DOLLAR:
+        stated = receipt.credits
+    if stated is not None and not (asked and asked.given):
+        return Costing(stated, stated)
+
+    cost, unpriced = _add_up(answer, usage, receipt, request, asked, prices)
+    if cost is None:
+        return Costing(None, 0.0)
+    if stated is None:
+        notes = (f"No price is known for {each}, so the cost of {request.model} may be wrong." for each in unpriced)
+        return Costing(cost, cost, tuple(notes) if unpriced else ())
+    if math.isclose(cost, stated, rel_tol=_NEAR_ENOUGH) or (asked and asked.nominal):
+        return Costing(cost, stated)
+    note = (
+        f"The provider's bills for {request.model} differ from the price that you gave. Costs follow your price, "
+        "and what was spent follows the bills."
+    )
+    return Costing(cost, stated, (note,))
+
+
+def _add_up(
+    answer: Answer, usage: Usage, receipt: Receipt, request: Request, asked: Tariff | None, prices: PriceBook
+) -> tuple[float | None, list[str]]:
+    """The cost of what has a price, and the names of what has none."""
+    unpriced = list(receipt.unpriced)
+    terms: Terms = ()
+    if receipt.terms or answer.service_tier not in (None, *_USUAL_TERMS):
+        terms = terms_of(service_tier=answer.service_tier, **receipt.terms)
+    main = asked
+    if asked is None or not asked.given:
+        # An alias or a deployment's name may stand for any model, and the one that answered is billed.
+        main = prices.find(None, answer.model or request.model, request.provider, terms=terms)
+        if main is None and asked is not None:
+            main = prices.find(None, request.model, request.provider, terms=terms)
+            if answer.model and not may_be_release_of(answer.model, request.model):
+                unpriced.append(f"{answer.model}, which answered")
+    if main is None:
+        return None, []
+    for name, value in main.unlisted_terms:
+        unpriced.append(f"{name}={value!r}")
+
+    cost = 0.0
+    for item in receipt.items or (Item(usage),):
+        tariff = main if item.model is None else prices.find(None, item.model, request.provider, terms=terms)
+        if tariff is None:
+            unpriced.append(f"{item.model}, which it consulted")
+            continue
+        counted = item.usage
+        if counted.web_searches > 1 and _ONE_SEARCH_FEE_A_CALL.match(tariff.name):
+            counted = counted._replace(web_searches=1)
+        try:
+            cost += tariff.cost(counted, item.units)
+        except ValueError:
+            cost += tariff.cost(counted)
+            unpriced.append("media whose counts don't add up")
+        if counted.web_searches or item.units:
+            units = {"web_searches": counted.web_searches, **item.units}
+            unpriced += (name for unit, name in _SOLD_APART.items() if units.get(unit) and not tariff.has_rate(unit))
+    return cost, unpriced
+
+
+def routing_headers(headers: Iterable[tuple[Any, Any]]) -> list[tuple[str, str]]:
+    """Those that belong in a cache key: all but the ones known not to change the answer."""
+    return sorted((name, str(value)) for given, value in headers if (name := _unless_inert(given)))
+
+
+@functools.lru_cache(maxsize=512)
+def _unless_inert(given: str | bytes) -> str | None:
+    name = (given.decode("latin-1") if isinstance(given, bytes) else given).lower()
+    return None if _INERT_HEADER.fullmatch(name) else name
+
+
+def key_variable(model: Model) -> str:
+    """The name of the variable with its key, unless that is the provider's usual one. A name outlives rotation."""
+    usual = PROVIDERS[model.provider].key_envs if model.provider else ()
+    return "" if model.api_key_env in usual else model.api_key_env or ""
+
+
+def twins_by_key(models: Collection[Model]) -> dict[str, str]:
+    """By label, what tells apart the model objects that have one name and different keys."""
+    keys = {model: sorted(_keys_in(model.instance, depth=2)) for model in models if model.instance is not None}
+    return {
+        # A label that rolecast made up passes to the twin when the two change places.
+        model.label: str(own) if model.label.startswith(model.name) else model.label
+        for model, own in keys.items()
+        if any(other.name == model.name and theirs != own for other, theirs in keys.items())
+    }
+
+
+def _keys_in(holder: object, depth: int) -> set[str]:
+    found = set()
+    for name, value in list((holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})).items()):
+        if SECRET_SETTING.search(str(name)):
+            key = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+            found |= {key} if isinstance(key, str) else set()
+        elif depth > 1:
+            found |= _keys_in(value, depth - 1)
+    return found

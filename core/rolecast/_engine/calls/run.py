@@ -1,28 +1,170 @@
-"""One run of an agent, as the call path sees it: a trial, a run in production, or a `with` block."""
+"""One run of an agent, as the call path sees it: a trial, or a run in production."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import json
+import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from rolecast._engine.calls.broker import Broker
-from rolecast._engine.calls.cold_prefixes import ColdPrefixes
 from rolecast._engine.calls.exchange import Answer, Request
-from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.listener import Listener
 from rolecast._engine.calls.pricing import PriceBook
-from rolecast._engine.calls.prompt_text import SentPrompt
-from rolecast._engine.calls.tool_log import TrialTools
-from rolecast._engine.calls.unseen import UnseenCall
-from rolecast._engine.domain.dialogue import Message, Prompt
+from rolecast._engine.calls.prompt_text import ColdPrefixes, SentPrompt
+from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import Call, Verdict
-from rolecast._engine.domain.role_patterns import Instructions
+from rolecast._engine.domain.prompts import DEFAULT_ROLE, Instructions, Message, Prompt
+from rolecast._engine.domain.records import Call, ToolUse, Trial, Usage, Verdict
+from rolecast._engine.domain.tools import ToolModes
+
+_SHORTEST_HOLD = 0.03
+_LOOK_BACK = 256  # Calls to consider as the one waited for. It keeps a trial of many calls linear.
+
+CallEnded: TypeAlias = Callable[[Call, Request, Answer | None, float, str | None], None]
+"""Hears of each attempt, with the seconds that the agent waited and the kind of any error."""
+
+_LONGEST_STORED_RESULT = 2000
+
+
+class Timing(NamedTuple):
+    """When a call began and ended on its run's clock."""
+
+    start: float
+    end: float
+    duration: float
+    """What the provider took, on the attempt that counted or when the answer was cached."""
+    caller: Hashable
+    """The thread or task that made the call."""
+
+
+def replay_hold(duration: float) -> float:
+    """How long a cache hit keeps its caller waiting.
+
+    Instant hits would make parallel calls look consecutive. A short hold that grows with the real duration lets
+    them overlap, and end in their true order.
+    """
+    return min(duration, _SHORTEST_HOLD + duration / 100)
+
+
+def true_latency(start: float, end: float, timings: Iterable[Timing]) -> float:
+    """Replays the calls at their true durations, each following the slowest of those that it waited for."""
+    replayed: list[tuple[Timing, float]] = []
+
+    def clock(moment: float, caller: Hashable) -> float:
+        before = [(call, ended) for call, ended in replayed[-_LOOK_BACK:] if call.end <= moment]
+        own = next((call for call, _ in reversed(before) if call.caller == caller), None)
+        if own is not None:
+            # What ran beside this caller's last call is another branch, not something that it waited for.
+            before = [pair for pair in before if pair[0] is own or pair[0].start >= own.end]
+        if not before:
+            return moment - start
+        return max(ended for _, ended in before) + moment - max(call.end for call, _ in before)
+
+    for call in sorted(timings, key=lambda timing: timing.start):
+        replayed.append((call, clock(call.start, call.caller) + call.duration))
+    return clock(end, caller=object())
+
+
+class UnseenCall(NamedTuple):
+    role: str
+    model: str
+    way: str
+    """How it was made, such as "through urllib"."""
+    chat: bool
+    scoring: bool
+    unswapped: bool
+    """Its role was to use another model."""
+
+    def as_call(self) -> Call:
+        kind = "chat" if self.chat else "embedding"
+        return Call(self.role, self.model, Usage(), None, 0.0, 0.0, kind=kind, scoring=self.scoring)  # type: ignore[arg-type]
+
+    def describe(self) -> str:
+        caller = "The scorer or harness" if self.scoring else f"Role {self.role!r}"
+        by_hand = "report its cost with rolecast.charge(dollars)"
+        if self.chat and not self.scoring:
+            by_hand = f"take the model from rolecast.model_for({self.role!r}) and {by_hand}"
+        return (
+            f"{caller} calls {self.model} {self.way}, where rolecast can neither swap the model nor count the cost. "
+            "Make the call in the agent's own process, with the OpenAI, Anthropic or Google SDK, boto3's converse or "
+            f"a framework that rolecast has an adapter for; or {by_hand}."
+        )
+
+
+def uncharged(unseen: Iterable[UnseenCall], calls: Iterable[Call]) -> list[UnseenCall]:
+    """Those whose cost the agent didn't report itself, in their role or outside any."""
+    charged = {(call.role, call.scoring) for call in calls if call.kind == "charge"}
+    return [call for call in unseen if charged.isdisjoint({(call.role, call.scoring), (DEFAULT_ROLE, call.scoring)})]
+
+
+class Activity(Protocol):
+    """A trial, or a stay in a role, that a listener follows."""
+
+    @property
+    def trace_id(self) -> str | None: ...
+
+    def attach(self) -> None:
+        """The code that runs in this context now belongs to it."""
+
+    def detach(self) -> None: ...
+
+    def end(self, error: BaseException | None = None) -> None: ...
+
+    def end_trial(self, trial: Trial | None, verdict: Verdict | None = None) -> None:
+        """`trial` is None for one that was cut off, or that stopped the search."""
+
+
+class Listener:
+    """It travels to other processes with a `Workload`. A method returns None to hear no more of that event."""
+
+    def searching(self, study: str) -> AbstractContextManager[Any]:
+        """A block around the search. What it yields can be pickled, and comes back to `trial_began`."""
+        return nullcontext()
+
+    def trial_began(self, attributes: Mapping[str, Any], search: Any) -> Activity | None:
+        return None
+
+    def role_entered(self, attributes: Mapping[str, Any], role: str) -> Activity | None:
+        return None
+
+    def call_began(self, attributes: Mapping[str, Any], *, in_trial: bool) -> CallEnded | None:
+        return None
+
+
+class TrialTools:
+    """The tools' modes in one trial, and the calls that it has made of them."""
+
+    def __init__(self, modes: ToolModes, datapoint: str, timings: list[Timing], *, cache: bool) -> None:
+        self.modes, self.datapoint, self.cache = modes, datapoint, cache
+        self.timings = timings
+        self.lock = threading.Lock()
+        self.pid = os.getpid()
+        self.claimed = False
+        """It has asked the broker for a result, and may hold a claim when it ends."""
+        self.slots: list[ToolUse | None] = []
+        """One for each call, in the order in which they began. None for a call that paused."""
+
+    @property
+    def uses(self) -> tuple[ToolUse, ...]:
+        return tuple(filter(None, self.slots))
+
+    def stored(self) -> tuple[ToolUse, ...]:
+        return tuple(
+            dataclasses.replace(use, arguments=as_stored(use.arguments), result=_brief(as_stored(use.result)))
+            for use in self.uses
+        )
+
+
+def _brief(data: Any) -> Any:
+    text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return data if len(text) <= _LONGEST_STORED_RESULT else text[: _LONGEST_STORED_RESULT - 1] + "…"
 
 
 class OpenAttempt(Protocol):

@@ -20,15 +20,12 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from rolecast._engine.calls.choice import Choice
-from rolecast._engine.calls.listener import Activity, Listener
-from rolecast._engine.calls.run import Meter, Run
-from rolecast._engine.domain.callers import Caller
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.models import Model
+from rolecast._engine.calls.exchange import Choice
+from rolecast._engine.calls.run import Activity, Listener, Meter, Run
+from rolecast._engine.domain.models import Composite, Model
+from rolecast._engine.domain.prompts import DEFAULT_ROLE as DEFAULT_ROLE
+from rolecast._engine.domain.prompts import NO_PATTERNS, Caller, RolePatterns
 from rolecast._engine.domain.records import Escalation
-from rolecast._engine.domain.role_patterns import DEFAULT_ROLE as DEFAULT_ROLE
-from rolecast._engine.domain.role_patterns import NO_PATTERNS, RolePatterns
 from rolecast._util.errors import RolecastWarning
 
 T = TypeVar("T")

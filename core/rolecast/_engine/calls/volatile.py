@@ -1,13 +1,20 @@
-"""Text that cache keys leave out, such as a timestamp in a prompt."""
+"""Text that cache keys leave out, such as a timestamp in a prompt.
+
+A cache key can leave them out: to share such an answer is to have run the trial a little earlier. The date stays in the
+key, and so does any time that might belong to the data.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import json
 import re
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rolecast._util.checks import compile_pattern
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import UsageError, compile_pattern
 from rolecast._util.plain_data import as_list
 
 PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
@@ -22,6 +29,22 @@ TIME_OR_UUID = re.compile(
     r"|\b(?:(?:Mon|Tues?|Wed|Wednes|Thu|Thurs|Fri|Sat|Satur|Sun)(?:day)?|[AP]M)\b"
     r"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 )
+
+KEY_ENDING = b" clock"
+"""Marks a cache key that leaves out a reading."""
+SHARED_SECONDS = 3600
+"""For how long the answer under such a key is reused."""
+
+_DAY_SECONDS, _HALF_HOUR = 86400, 1800
+_OLDEST = 600  # Seconds. However long the trial, an older time is not the present.
+_FEW_TIMES = 3
+_DATE_BEFORE, _DATE_AFTER = 40, 32  # Bytes, enough for "Wednesday, September 23, 2026 at ".
+_TIME = re.compile(rb"(?<![\d:])(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?(?: ?([AaPp])[Mm]\b)?")
+_TIME_OR_LONG_NUMBER = re.compile(rb":(?<=\d:)\d\d(?!\d\d)|1\d{9}|2\d{9}")
+"""The ":30" of "9:30" but not of a port, or a Unix time. Most requests have neither."""
+_MINUTES_AND_SECONDS = re.compile(rb":\d\d:\d\d")
+_NUMBER = re.compile(rb"\d+")
+_YEAR = re.compile(rb"(?<![\d.])(?:19|20)\d\d(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -64,3 +87,75 @@ def _compiled(pattern: object) -> re.Pattern[str]:
             f"The volatile pattern {compiled.pattern!r} matches even an empty text. Make it match only what varies."
         )
     return compiled
+
+
+def without_readings(request: bytes, since: float, is_data: Callable[[str], bool]) -> tuple[bytes, list[str]]:
+    """The request without the readings that were taken after `since`, and the start of each as it was written."""
+    if not _TIME_OR_LONG_NUMBER.search(request):
+        return request, []
+    now = int(time.time())
+    window = min(max(now - int(since), 0), _OLDEST)
+    pieces, readings, done = [], [], 0
+    for start, end, zone in sorted((*_times_of_day(request, now, window), *_unix_times(request, now, window))):
+        text = request[start:end].decode()
+        if start >= done and not is_data(text):
+            # The zone stays, or "14:00:00" and "15:00:00" would be the same text at noon.
+            pieces += [request[done:start], f"{PLACEHOLDER}{zone}".encode()]
+            readings.append(text[:5] if ":" in text else text[:10])
+            done = end
+    return (b"".join([*pieces, request[done:]]) if readings else request), readings
+
+
+def _times_of_day(request: bytes, now: int, window: int) -> Iterator[tuple[int, int, int]]:
+    """The start, end and zone of each. The less a time says, the likelier it is to match the clock by chance."""
+    home = (0, time.localtime(now).tm_gmtoff % _DAY_SECONDS)
+    for colon in _minutes(now // 60 % 15, now // 60 - (now - window) // 60).finditer(request):
+        start = colon.start() - (2 if request[colon.start() - 2 : colon.start()].isdigit() else 1)
+        if (found := _TIME.match(request, max(start, 0))) is None:
+            continue
+        hour, minute, second, half = found.groups()
+        hours = int(hour) % 12 + (12 if half in b"Pp" else 0) if half else int(hour)
+        shown = hours * 3600 + int(minute) * 60 + int(second or 0)
+        oldest = window if second else window + 59
+        zone = next((zone for zone in home if (now + zone - shown) % _DAY_SECONDS <= oldest), None)
+        if zone is None:
+            age = (now - shown) % _HALF_HOUR
+            if age > oldest:
+                continue
+            zone = (shown + age - now) % _DAY_SECONDS
+        around = request[max(start - _DATE_BEFORE, 0) : start] + b" " + request[found.end() : found.end() + _DATE_AFTER]
+        dated = _names_today(around, now, zone)
+        if dated is False:
+            continue
+        # Today's date with the machine's own zone is enough. Either alone needs seconds, and few other times about.
+        signs = (bool(dated), zone in home)
+        if all(signs) or (any(signs) and second and _has_few_times(request)):
+            yield found.start(), found.end(), zone
+
+
+def _unix_times(request: bytes, now: int, window: int) -> Iterator[tuple[int, int, int]]:
+    """In seconds, with any fraction, or in a smaller unit: 1798891200.25 or 1798891200250."""
+    for opening in {str(now - window)[:6], str(now)[:6]}:
+        for found in re.finditer(rb"(%b\d{4})(?:\.\d+|(?:\d{3}){0,3})(?!\d)" % opening.encode(), request):
+            if 0 <= now - int(found[1]) <= window and not request[found.start() - 1 : found.start()].isdigit():
+                yield found.start(), found.end(), 0
+
+
+@functools.cache
+def _minutes(latest: int, earlier: int) -> re.Pattern[bytes]:
+    """Matches only the minutes that some zone's clock has shown, so that a long log is passed over quickly."""
+    minutes = (latest - back + quarter for back in range(earlier + 1) for quarter in range(0, 60, 15))
+    return re.compile(b":(?:%b)" % b"|".join(b"%02d" % (minute % 60) for minute in minutes))
+
+
+def _names_today(text: bytes, now: int, zone: int) -> bool | None:
+    """None if it has no date. Formats vary, so it is enough that the year and the day are among its numbers."""
+    if not _YEAR.search(text):
+        return None
+    numbers = set(map(int, _NUMBER.findall(text)))
+    today = time.gmtime(now + (zone if zone < 14 * 3600 else zone - _DAY_SECONDS))
+    return {today.tm_year, today.tm_mday} <= numbers
+
+
+def _has_few_times(request: bytes) -> bool:
+    return next(itertools.islice(_MINUTES_AND_SECONDS.finditer(request), _FEW_TIMES, None), None) is None

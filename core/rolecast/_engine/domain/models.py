@@ -1,27 +1,107 @@
-"""Candidate models and their prices, as users write them."""
+"""Candidates: models with their prices and adaptations, and what is made of several."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import difflib
+import inspect
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from rolecast._engine.domain.adaptation import Adaptation
 from rolecast._engine.domain.providers import ALIASES, PROVIDERS, Endpoint, configured_url
-from rolecast._util.checks import check_number, shown
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import UsageError, check_number, located, shown
+from rolecast._util.validation import check_keys
+
+_BOUNDS = {"room_to_think": max, "least_output": max, "most_output": min}
 
 _SECRET_PARAM = re.compile(r"api[-_]?key|authorization|secret|password|headers", re.IGNORECASE)
 # After a colon these are tags of a local model (`mistral:7b`, `deepseek-r1:latest`), not a provider's model.
 _LOCAL_TAG = re.compile(r"(latest|instruct|text|v?\d[\d.]*|(\d+x|e)?\d[\d.]*[bm])([-_].*)?", re.IGNORECASE)
 _AS_WRITTEN = "as written"
 _key_variables = {name for provider in PROVIDERS.values() for name in provider.key_envs}
+
+AND, TO = " + ", " -> "
+"""They join its models in a label."""
+
+
+class _Change(NamedTuple):
+    words: str
+    value: type | None = None
+    """What its value must be, if it needs one."""
+
+
+CHANGES = {
+    "rename": _Change("{setting} is sent as {value}", str),
+    "set": _Change("{setting} is set to {value}", object),
+    "drop": _Change("{setting} is left out"),
+    "stop_afterwards": _Change("the answer is cut at the stop sequence, which the model doesn't take"),
+    "fit_thinking_budget": _Change("the thinking budget is added to the output limit"),
+    "room_to_think": _Change("the output limit is raised by {value} tokens, as room to think", int),
+    "least_output": _Change("the output limit is raised to {value} tokens", int),
+    "most_output": _Change("the output limit is lowered to {value} tokens", int),
+    "strict_schema": _Change("the JSON schema is made strict"),
+    "describe_json": _Change("the JSON is also asked for in words"),
+    "json_object": _Change("the JSON schema is given in words, in plain JSON mode"),
+    "json_in_words": _Change("the JSON is asked for in words alone"),
+    "only_chosen_tool": _Change("the chosen tool is the only one offered"),
+    "tool_in_words": _Change("the call of a tool is demanded in words"),
+    "drop_from_tools": _Change("{setting} is left out of the tools"),
+    "return_reasoning": _Change("the model's reasoning state is sent back with its tool calls"),
+    "stand_in_reasoning": _Change("turns that have no {setting} get a placeholder"),
+    "drop_from_messages": _Change("{setting} is left out of the messages"),
+    "short_call_ids": _Change("tool calls get ids of nine letters and digits"),
+    "developer_as_system": _Change("developer messages are sent as system messages"),
+    "system_as_user": _Change("system messages are sent as the user's"),
+    "one_system_message": _Change("system messages are joined into one, at the start"),
+    "text_content": _Change("messages are sent as plain text"),
+    "fill_empty_messages": _Change("empty messages get a placeholder"),
+    "alternate_roles": _Change("turns are made to alternate between user and assistant"),
+    "end_with_user": _Change("a user's turn is added where the assistant spoke last"),
+}
+"""In the order in which they are made. Combo files hold these names."""
+_ORDER = {name: place for place, name in enumerate(CHANGES)}
+
+
+class Adaptation(NamedTuple):
+    """One change to a request, so that a model can take a call that was written for another."""
+
+    change: str
+    """A key of `CHANGES`."""
+    setting: str = ""
+    """A dotted path into the request, or a field's name."""
+    value: Any = None
+    """For "drop", the one value that is refused, if others aren't."""
+    when: str = ""
+    """The kind of request that needs it, by its format and settings. Empty for all."""
+
+    def __hash__(self) -> int:
+        return hash((self.change, self.setting, self.when))  # The value may be a table.
+
+    def __str__(self) -> str:
+        value = f"{self.value:,}" if type(self.value) is int else self.value
+        return CHANGES[self.change].words.format(
+            setting=self.setting, value=value if isinstance(value, str) else json.dumps(value)
+        )
+
+
+def merge_adaptations(adaptations: Iterable[Adaptation]) -> tuple[Adaptation, ...]:
+    """Each once, in the order in which they are made. Of two bounds of one kind, the one that went further stays."""
+    kept: list[Adaptation] = []
+    for new in adaptations:
+        further = _BOUNDS.get(new.change)
+        rival = next((old for old in kept if further and (old.change, old.when) == (new.change, new.when)), None)
+        if further and rival:
+            kept[kept.index(rival)] = new._replace(value=further(rival.value, new.value))
+        elif new not in kept:
+            kept.append(new)
+    return tuple(sorted(kept, key=lambda each: _ORDER[each.change]))
 
 
 @dataclass(frozen=True)
@@ -242,3 +322,120 @@ def _variant(params: Mapping[str, Any]) -> str:
 
 AS_WRITTEN = Model(_AS_WRITTEN)
 """The candidate that leaves a role as its author wrote it. Files and flags spell it "as written"."""
+
+
+class Composite(Model, ABC):
+    """The call path hands it each call of its role. `Escalate` is the one kind."""
+
+    drafts: tuple[Model, ...]
+    to: Model
+    """The model that the role's route leads to."""
+    _recheck: float | None = None
+    """In a deployment, the seconds between tries of a draft that is down."""
+
+    @property
+    def _members(self) -> tuple[Model, ...]:
+        return tuple(model for model in (*self.drafts, self.to) if model._swaps)
+
+    def _at_each_replica(self) -> tuple[Model, ...]:
+        """Itself, then the strong model's other replicas."""
+        return (self, *self.to._at_each_replica()[1:])
+
+    def _with_models(self, change: Callable[[Model], Model]) -> Self:
+        changed = copy.copy(self)
+        changed.drafts, changed.to = tuple(map(change, self.drafts)), change(self.to)
+        return changed
+
+    @property
+    @abstractmethod
+    def _code(self) -> list[object]:
+        """The user's functions in it."""
+
+    @abstractmethod
+    def _options(self) -> dict[str, Any]:
+        """Its settings other than its models, as JSON data. A function is only named."""
+
+    @abstractmethod
+    def _steps(self, exchange: Any, scope: Any, role: str) -> Generator[Any, Any, Any]:
+        """Those of one call, as in `calls/steps.py`. They end in the response."""
+
+
+MODEL_OPTIONS = tuple(inspect.signature(Model).parameters)[1:]
+"""What a model's table may hold beside its name, wherever it is written."""
+
+
+def model_to_data(model: Model) -> dict[str, Any]:
+    """The arguments that were given. A framework's model object is only named: `object` is true."""
+    if isinstance(model, Composite):
+        members = {"drafts": list(map(model_to_data, model.drafts)), "to": model_to_data(model.to)}
+        return {"name": model.label, **members, **model._options()} | ({"object": True} if is_object(model) else {})
+    data = {"name": model.name, "object": model.instance is not None}
+    data |= {option: getattr(model, option) for option in MODEL_OPTIONS}
+    data["price"], data["replicas"] = model.price and price_to_data(model.price), list(model.replicas)
+    if model.label == model.name:
+        del data["label"]
+    return {key: value for key, value in data.items() if value}
+
+
+def is_object(model: Model) -> bool:
+    """Whether it is, or holds, something that can't be written as data."""
+    has_code = isinstance(model, Composite) and bool(model._code)
+    return has_code or any(each.instance is not None for each in model._members)
+
+
+def members_data(data: Mapping[str, Any]) -> list[Any]:
+    """The data of each model in a candidate's."""
+    return [*data["drafts"], data["to"]] if "drafts" in data else [data]
+
+
+def label_in(data: Mapping[str, Any]) -> str:
+    return str(data.get("label", data["name"]))
+
+
+def price_to_data(price: Price) -> dict[str, Any]:
+    return {key: value for key, value in dataclasses.asdict(price).items() if value is not None and value is not False}
+
+
+def model_from_data(data: object) -> Model:
+    if isinstance(data, str):
+        return Model(data)
+    if not isinstance(data, Mapping) or not isinstance(data.get("name"), str):
+        options = ", ".join(MODEL_OPTIONS)
+        raise UsageError(f"A model is a name or a table with a name and any of {options}; not {shown(data)}.")
+    with located(f"Model {data['name']}"):
+        check_keys(data, ("name", *MODEL_OPTIONS))
+        price = None if data.get("price") is None else price_from_data(data["price"])
+    return Model(**{**data, "price": price})
+
+
+def price_from_data(data: object) -> Price:
+    """`Price` checks the values."""
+    if isinstance(data, Price):
+        return data
+    names = [field.name for field in dataclasses.fields(Price)]
+    check_keys(data if isinstance(data, Mapping) else (), names)
+    if not isinstance(data, Mapping) or not {"input", "output"} <= data.keys():
+        others = ", ".join(names[2:])
+        raise UsageError(f"A price must be a table with input and output, and any of {others}; not {shown(data)}.")
+    return Price(**data)
+
+
+class Strategy(ABC):
+    """What a search needs to know of a `Cascade`, which is the one kind."""
+
+    _combos: Sequence[Mapping[str, Model]]
+    """Every combo that it may run, so that roles, keys and prices are checked first."""
+    _stage_labels: list[dict[str, str]]
+    """Each stage's role to label."""
+    _other_models: Sequence[Model]
+    """Models that it calls itself, such as judges."""
+    _sources: Sequence[object]
+    """Functions and strings that define it, beside its combos."""
+
+    @property
+    def _swapped_models(self) -> Sequence[Model]:
+        return [model for combo in self._combos for model in combo.values() if model._swaps]
+
+    @abstractmethod
+    def _wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """The agent under this strategy. It is called inside a run, and is `async def` if the agent is."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from rolecast._engine.domain.adaptation import Adaptation
+from rolecast._engine.domain.models import Adaptation
 
 Status: TypeAlias = Literal["ok", "failed", "unavailable"]
 Phase: TypeAlias = Literal["search", "holdout"]
@@ -13,6 +16,13 @@ Doubt: TypeAlias = Literal["unread", "unsure"]
 """`unread`: the scorer found no answer in the output. `unsure`: another reading would have had another score."""
 BASELINE = "baseline"
 """The name under which trials of the agent as written are kept. No contender may take it."""
+
+Writes: TypeAlias = list[dict[str, Any]]
+"""The `name` and `arguments` of each, in the order in which they began."""
+
+# A text with this many words is free text. So is a longer one, for scripts that have no spaces.
+_FREE_TEXT_WORDS = 3
+_FREE_TEXT_LENGTH = 30
 
 
 class Usage(NamedTuple):
@@ -200,3 +210,37 @@ class Verdict(NamedTuple):
     kind: Literal["failed", "unavailable", "cut_off", "fatal"]
     cause: str
     message: str
+
+
+def writes_of(uses: Sequence[ToolUse]) -> Writes:
+    """Those that ran, were skipped or had a stand-in. Left out are failed ones, and the inner steps of another."""
+    done = [use for use in uses if use.effect == "write" and use.error is None]
+    names = {use.name for use in done}
+    return [{"name": use.name, "arguments": use.arguments} for use in done if use.parent not in names]
+
+
+def same_writes(one: Writes, other: Writes, *, free_text: bool = True) -> bool:
+    """Whether both call the same tools as often, with the same arguments. Without `free_text`, any wording will do.
+
+    Order doesn't count, since calls that run side by side have none.
+    """
+
+    def counted(writes: Writes) -> Counter[str]:
+        return Counter(json.dumps([each["name"], _plain(each["arguments"], free_text)]) for each in writes)
+
+    return counted(one) == counted(other)
+
+
+def _plain(value: Any, free_text: bool) -> Any:
+    """One form for values that mean the same: 5 and 5.0, "Oslo" and " oslo", a field that is null and none."""
+    if isinstance(value, dict):
+        return {name: _plain(value[name], free_text) for name in sorted(value) if value[name] is not None}
+    if isinstance(value, list):
+        return [_plain(item, free_text) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, str):
+        words = value.casefold().split()
+        is_free_text = len(words) >= _FREE_TEXT_WORDS or len(value) > _FREE_TEXT_LENGTH
+        return "…" if is_free_text and not free_text else " ".join(words)
+    return value

@@ -16,22 +16,16 @@ from typing import Any
 
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.volatile import NAMED_DATE, TIME_OR_UUID
-from rolecast._engine.domain.composite import Composite
-from rolecast._engine.domain.integration import Agent
-from rolecast._engine.domain.model_data import is_object, members_data, model_to_data, price_to_data
-from rolecast._engine.domain.scorer import DETAILS
-from rolecast._engine.domain.selector import selector_name
-from rolecast._engine.domain.shared_roles import by_role
-from rolecast._engine.domain.strategy import Strategy
-from rolecast._engine.search.lineup import Lineup
-from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.target import Target
+from rolecast._engine.domain.integration import DETAILS, Agent
+from rolecast._engine.domain.models import Composite, Strategy, is_object, members_data, model_to_data, price_to_data
+from rolecast._engine.domain.selector import by_role, selector_name
+from rolecast._engine.search.executor import Target
+from rolecast._engine.search.settings import Lineup, Settings
 from rolecast._engine.store.database import Database
-from rolecast._engine.store.design import Design
-from rolecast._engine.store.study import DAY, Study
-from rolecast._util.code_changes import describe_code
+from rolecast._engine.store.study import DAY, Design, Study
 from rolecast._util.errors import UsageError
 from rolecast._util.plain_data import as_data
+from rolecast._util.user_code import describe_code
 
 _SCORING = 1
 """Raise it when a built-in scorer may give another score for the same answer."""

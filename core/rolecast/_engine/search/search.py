@@ -6,46 +6,99 @@ import dataclasses
 import math
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from rolecast._engine.calls.hooks import hooked
-from rolecast._engine.calls.listener import Listener
 from rolecast._engine.calls.local_broker import LocalBroker
+from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.redaction import as_stored
-from rolecast._engine.domain.goal import Goal, given_baseline
+from rolecast._engine.calls.run import Listener
 from rolecast._engine.domain.integration import Agent
-from rolecast._engine.domain.model_data import is_object
-from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import BASELINE, Trial
-from rolecast._engine.domain.selector import Observation, Problem
-from rolecast._engine.domain.space import Combo
-from rolecast._engine.search.asking import completer
-from rolecast._engine.search.baseline import FIRST_RUNS, describe_baseline
-from rolecast._engine.search.chooser import Chooser
+from rolecast._engine.domain.models import AS_WRITTEN, Model, is_object
+from rolecast._engine.domain.records import BASELINE, Call, Trial
+from rolecast._engine.domain.selector import Baseline, Combo, Goal, Observation, Problem, given_baseline
 from rolecast._engine.search.continuing import fresh_name, open_study
-from rolecast._engine.search.dispatch import Dispatcher, Stage, Work
-from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Workload
-from rolecast._engine.search.extension import Extension
+from rolecast._engine.search.dispatch import Dispatcher, Schedule, Stage, Work
+from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Target, Workload
 from rolecast._engine.search.local_executor import LocalExecutor
-from rolecast._engine.search.preflight import check_and_price
-from rolecast._engine.search.schedule import Schedule
-from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.stages import BASELINE_SHARE, Listed, Selecting
-from rolecast._engine.search.status import Status, StatusListener, in_brief
-from rolecast._engine.search.target import Target
-from rolecast._engine.search.trials import Trials
+from rolecast._engine.search.settings import Lineup, Settings, check_and_price
+from rolecast._engine.search.stages import BASELINE_SHARE, Chooser, Listed, Selecting, completer
+from rolecast._engine.search.trials import Extension, Trials
 from rolecast._engine.store.database import Database
-from rolecast._engine.store.reading import StoredTrials, read_snapshot
-from rolecast._engine.store.snapshot import StopReason, StudySnapshot, TrialRow
-from rolecast._engine.store.study import Study, sole_use
-from rolecast._util.entry_points import load_plugin
+from rolecast._engine.store.snapshot import StoredTrials, StudySnapshot, TrialRow, read_snapshot
+from rolecast._engine.store.study import StopReason, Study, sole_use
 from rolecast._util.errors import DiskFull, RolecastWarning, SearchError, StoreError, UsageError
+from rolecast._util.importing import load_plugin
+
+_MOST_ROLES = 3
+
+FIRST_RUNS = 3
 
 _BASELINE_STAGE = "measuring the baseline"
 _DISCOVERY_STAGE = "finding roles"
 BASELINE_SAMPLE = 20  # Runs, to price the combos by.
+
+
+class Status(NamedTuple):
+    stage: str
+    trials: int
+    running: int
+    spent: float
+    budget: float | None
+    nominal: bool
+    leader: str | None
+
+
+class StatusListener(Protocol):
+    enabled: bool
+    """Finding the leader takes time, so it is left out for a listener that shows nothing."""
+
+    def update(self, status: Status) -> None: ...
+
+    def close(self, status: Status) -> None: ...
+
+
+def in_brief(combo: str | dict[str, str]) -> str:
+    """Short enough for one line: with many roles, how many of them each model has."""
+    if isinstance(combo, str):
+        return combo
+    if len(combo) <= _MOST_ROLES:
+        return ", ".join(f"{role}={label}" for role, label in combo.items())
+    return ", ".join(f"{count} × {label}" for label, count in Counter(combo.values()).most_common())
+
+
+def describe_baseline(trials: Sequence[Trial], lineup: Lineup, prices: PriceBook) -> Baseline:
+    by_role: dict[str, list[Call]] = {role: [] for role in lineup.dimensions}
+    for call in (call for trial in trials for call in trial.calls):
+        if call.kind == "chat" and not call.scoring and call.error is None and (role := lineup.dimension_of(call.role)):
+            by_role[role].append(call)
+
+    def per_run(costs: Iterable[float | None]) -> float | None:
+        listed = list(costs)
+        return None if None in listed or not listed else sum(filter(None, listed)) / len(trials)
+
+    def with_model(model: Model, calls: list[Call]) -> float | None:
+        if model == AS_WRITTEN:
+            return per_run(call.cost for call in calls)
+        tariff = prices.for_model(model)
+        return per_run(tariff.cost(call.usage) if tariff else None for call in calls)
+
+    models = {role: [lineup.models[label] for label in labels] for role, labels in lineup.dimensions.items()}
+    return Baseline(
+        tuple(_own_candidate(models[role], calls) for role, calls in by_role.items()),
+        tuple(per_run(call.cost for call in calls) for calls in by_role.values()),
+        tuple(tuple(with_model(model, calls) for model in models[role]) for role, calls in by_role.items()),
+    )
+
+
+def _own_candidate(models: Sequence[Model], calls: Sequence[Call]) -> int | None:
+    if AS_WRITTEN in models:
+        return models.index(AS_WRITTEN)
+    called = {call.model for call in calls}
+    return next((i for i, model in enumerate(models) if called == {model.id} and not model.params), None)
 
 
 class Search:

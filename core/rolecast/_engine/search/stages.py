@@ -1,19 +1,83 @@
-"""Where the dispatcher's work comes from: a fixed list, or the selector with the baseline beside it."""
+"""Where the dispatcher's work comes from: a fixed list, or the selector."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextvars
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from rolecast._engine.domain.records import BASELINE
-from rolecast._engine.search.chooser import Chooser
-from rolecast._engine.search.dispatch import Reserve, Work
-from rolecast._engine.search.schedule import Schedule
+from rolecast._engine.calls.broker import Broker
+from rolecast._engine.calls.inside import complete
+from rolecast._engine.calls.scope import Scope, entered
+from rolecast._engine.domain.records import BASELINE, Datapoint
+from rolecast._engine.domain.selector import Combo, Limits, Observation, Problem, Proposal, Selector
+from rolecast._engine.search.continuing import digest
+from rolecast._engine.search.dispatch import Reserve, Schedule, Work
+from rolecast._engine.search.executor import Job, Workload
 from rolecast._engine.search.settings import Settings
-from rolecast._util.errors import SearchError
+from rolecast._engine.search.supervisor import TrialSupervisor
+from rolecast._engine.search.workers import Step, Workers
+from rolecast._engine.store.study import Study
+from rolecast._util.errors import RolecastError, SearchError, Unavailable
 
 BASELINE_SHARE = 0.2  # Of a budget, while the selector still wants trials.
 _HOLDOUT_SHARE = 0.5
 _HOLDOUT_MARGIN = 1.15
+
+
+class Chooser:
+    """Asks the selector for proposals, tells it the trials, and records its winner."""
+
+    def __init__(self, selector: Selector, problem: Problem, study: Study, datapoints: list[str]) -> None:
+        self.space = problem.space
+        self.leader: Combo | None = None
+        """As of the last look."""
+        self._selector, self._problem, self._study, self._datapoints = selector, problem, study, datapoints
+        self._told = 0
+        self._asking = False  # Stays true if the search is interrupted then, as the selector's thread runs on.
+        selector.start(problem)
+
+    async def ask(self) -> Proposal | None:
+        if not self._selector.blocking:
+            return self._selector.ask()
+        step, workers = Step(contextvars.copy_context()), Workers()
+        step.on_thread(self._selector.ask, workers)
+        workers.close()
+        self._asking = True
+        await step.wait()
+        self._asking = False
+        if step.error is not None:
+            raise step.error
+        proposal: Proposal | None = step.value
+        return proposal
+
+    def tell(self, observation: Observation) -> None:
+        if not self._asking:
+            self._selector.tell(observation)
+            self._told += 1
+
+    def look(self) -> None:
+        self.leader = self._selector.best()
+
+    def decide(self) -> Combo | None:
+        """Put the winner and the findings in the study's outcome."""
+        design, outcome = self._study.design, self._study.outcome
+        if not self._asking:
+            # A selector's pick in a close race depends on the way that it came. With nothing new, the last one stands.
+            question = (design.goal, design.roles, design.contenders, design.selector, design.repeats)
+            basis = digest([repr((question, self._problem.seed, self._datapoints, self._told))])
+            if outcome.last_choice.get("basis") != basis:
+                best = self._selector.best()
+                outcome.last_choice = {"basis": basis, "winner": None if best is None else self.name(best)}
+            self.leader = design.locate(outcome.last_choice["winner"])
+            findings = self._selector.findings()
+            outcome.findings = {title: list(map(self.name, combos)) for title, combos in findings.items()}
+        outcome.recommended = None if self.leader is None else self.name(self.leader)
+        return self.leader
+
+    def name(self, combo: Combo) -> str | dict[str, str]:
+        return combo if isinstance(combo, str) else self.space.labels(combo)
 
 
 class Listed:
@@ -90,3 +154,22 @@ class Selecting:
         in_flight = max(self._baseline_next - totals.datapoints, 0)
         bill = self._spending["baseline"] + (in_flight + 1) * totals.mean_outlay
         return bill <= BASELINE_SHARE * settings.budget
+
+
+def completer(workload: Workload, broker: Broker) -> Callable[[str, object], str]:
+    unlimited, rounds = dataclasses.replace(workload, limits=Limits()), itertools.count()
+
+    def ask(prompt: str, model: object) -> str:
+        round = next(rounds)
+        job = Job(Datapoint("", None), {}, "selector", repeat=round, purpose="selector", number=-1 - round)
+        supervisor = TrialSupervisor(unlimited, job, broker, stop=lambda: None)
+        try:
+            with entered(Scope(supervisor.run, {})):
+                return complete(workload.models.get(model, model) if isinstance(model, str) else model, prompt)
+        except Exception as error:
+            if supervisor.verdict is None:
+                raise
+            kind: type[RolecastError] = SearchError if supervisor.verdict.kind == "fatal" else Unavailable
+            raise kind(supervisor.verdict.message) from error
+
+    return ask

@@ -1,34 +1,245 @@
-"""A trial, as the call path sees it: its records, limits and verdict."""
+"""A trial, as the call path sees it: its cache keys, records, limits and verdict."""
 
 from __future__ import annotations
 
 import asyncio
+import hashlib
+import json
 import math
 import os
+import re
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any, NamedTuple
 
+from rolecast._engine.calls import volatile
 from rolecast._engine.calls.broker import Broker
+from rolecast._engine.calls.choose import callers_in
 from rolecast._engine.calls.exchange import Answer, Request
-from rolecast._engine.calls.latency import Timing
-from rolecast._engine.calls.naming import callers_in
-from rolecast._engine.calls.prompt_text import LONG_PREFIX, Blocks, SentPrompt, TextPool
-from rolecast._engine.calls.run import Meter, Run, Supervisor
-from rolecast._engine.calls.scope import POOL_JOB
-from rolecast._engine.calls.tool_log import TrialTools
-from rolecast._engine.calls.unseen import UnseenCall, uncharged
-from rolecast._engine.domain.dialogue import Message, Prompt
+from rolecast._engine.calls.inside import current_role
+from rolecast._engine.calls.pricing import key_variable
+from rolecast._engine.calls.prompt_text import LONG_PREFIX, Blocks, SentPrompt, TextPool, messages_of
+from rolecast._engine.calls.redaction import without_keys
+from rolecast._engine.calls.run import Meter, Run, Supervisor, Timing, TrialTools, UnseenCall, uncharged
+from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.records import Call, Trial, Verdict
-from rolecast._engine.search.cache_keys import CacheKeys
-from rolecast._engine.search.excerpts import Excerpts
-from rolecast._engine.search.executor import Job, Report, Workload, with_endpoints
+from rolecast._engine.domain.prompts import Message, Prompt
+from rolecast._engine.domain.records import Call, Excerpt, ToolUse, Trial, Verdict
+from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report, Workload, with_endpoints
 from rolecast._util.errors import CallRefused, UsageError
+from rolecast._util.plain_data import as_data
+from rolecast._util.text import shorten
+
+_OUT_OF_ANSWERS = Verdict("unavailable", "out of answers", "The run was only to see the agent's requests.")
+_PROMPTS_WATCHED = 40
+_TOOL_RESULT = re.compile(rb'"(?:tool_call_id|tool_result|function_call_output|functionResponse|toolResult)"')
+"""How each wire format shows one, also of a command's tool or an unmarked function."""
+
+LONGEST_TEXT = 1000
+CHARS_PER_TRIAL = 16_000
+_SHORTEST_TEXT = 20
+_MOST_TOOL_CALLS = 8
+_HELD = 20_000
+"""Of a prompt, until its trial ends. This cut lies far from the part that is kept, so it can't split a key there."""
 
 _PATIENCE = 20  # Refusals before a loop that swallows them is broken out of.
 _PAUSE = 0.05
+
+
+class CacheKeys:
+    """Gives each of a trial's requests its key. `calls` is the list in which the trial records its calls."""
+
+    def __init__(self, workload: Workload, job: Job, trial: Supervisor, calls: list[Call]) -> None:
+        self.prompts: list[KeyedPrompt] = []
+        """The first requests of a job that is watched."""
+        self._workload, self._job, self._trial, self._calls = workload, job, trial, calls
+        self._texts = TextPool()
+        self._started = time.time()
+        self._lock = threading.RLock()
+        self._occurrences: defaultdict[bytes, int] = defaultdict(int)
+        self._so_far: bytes | None = b""
+        """Stands for the keys until now. None after a call with no key, whose answer is this trial's alone."""
+        self._readings: dict[bytes, tuple[str, list[str]]] = {}
+        """By key, the role and the readings of the clock that were left out."""
+        self._results: dict[int, str] = {}
+        self._has_unseen_tools = False
+
+    def of(self, request: Request, model: Model | None, *, scoring: bool) -> bytes | None:
+        key, prompt = self._key(request, model, scoring=scoring)
+        if self._job.answers is None:
+            return key
+        # A sample is run again for free, so the run ends at the first request that has no stored answer.
+        with self._lock:
+            key = self._job.answers(prompt) if prompt else None
+        if key is None:
+            self._trial.judge(_OUT_OF_ANSWERS)
+        return key
+
+    def _key(self, request: Request, model: Model | None, *, scoring: bool) -> tuple[bytes | None, KeyedPrompt | None]:
+        """The request's key if calls are cached, and its record if it is watched."""
+        workload, job = self._workload, self._job
+        watched = job.watched and not self._trial.agent_done and len(self.prompts) < _PROMPTS_WATCHED
+        if not (workload.cache or watched) or (written := request.fingerprint()) is None:
+            self._so_far = None
+            return None, None
+        role = HARNESS if scoring else current_role() or DEFAULT_ROLE
+        steady, readings = workload.volatile.leave_out(written), list[str]()
+        if role not in workload.roles_that_echo:
+            steady, readings = volatile.without_readings(steady, self._started, self._is_data)
+        facts = steady
+        if steady != written:  # A pattern for dates may match part of a model's name too.
+            facts += f" {request.model} {request.endpoint}".encode()
+        if request.digested:
+            facts = hashlib.sha256(facts).digest()
+        if model is not None and model.label in workload.twins:
+            facts += workload.twins[model.label].encode()
+        side = job.purpose if job.purpose in ("reference", "selector") else "scorer" if scoring else "agent"
+        place = f"{side} {job.datapoint.id} {job.repeat} ".encode()
+        key, prompt = hashlib.sha256(place + facts).digest(), None
+        with self._lock:
+            self._occurrences[key] += 1
+            key += self._occurrences[key].to_bytes(4) + (key_variable(model).encode() if model else b"")
+            if readings:
+                key += volatile.KEY_ENDING
+                self._readings[key] = role, readings
+            if watched and self._so_far is not None and not self._texts.is_full:
+                caller = f"{role} {model and model.label} {request.model} ".encode()
+                prompt = KeyedPrompt(
+                    role=role,
+                    place=place + role.encode(),
+                    cause=hashlib.sha256(place + caller + self._so_far).digest(),
+                    request_blocks=self._texts.keep(steady),
+                    written_blocks=self._texts.keep(written),
+                    model=request.model,
+                    setup_blocks=self._texts.keep(_setup_of(request).encode()),
+                    key=key if workload.cache else None,
+                    results=self._results_so_far(written),
+                    calls_before=len(self._calls),
+                )
+                self.prompts.append(prompt)
+                self._so_far = hashlib.sha256(self._so_far + key).digest()
+        return (key if workload.cache else None), prompt
+
+    def take_prompts(self) -> list[KeyedPrompt]:
+        prompts, self.prompts, self._texts = self.prompts, [], TextPool()
+        return prompts
+
+    def may_cache(self, key: bytes, answer: Answer) -> bool:
+        """An answer that repeats the time that its key left out would be wrong for any other trial."""
+        if key not in self._readings:
+            return True
+        role, readings = self._readings[key]
+        said = repr(answer.reply() if answer.reply else answer.payload and answer.payload())
+        if any(reading in said for reading in readings):
+            # For the whole role, as sharing only the answers that omit the time would favour those.
+            self._workload.roles_that_echo.add(role)
+        return role not in self._workload.roles_that_echo
+
+    def _is_data(self, text: str) -> bool:
+        """Whether it comes from what every trial on the datapoint gets: the input, or a replayed tool's result."""
+        modes = self._workload.tools
+        replayed = (use for use in self._tool_uses() if modes.named.get(use.name, modes.others) == "replay")
+        return text in repr(self._job.datapoint.input) or any(text in repr(use.result) for use in replayed)
+
+    def _tool_uses(self) -> tuple[ToolUse, ...]:
+        return self._trial.tools.uses if self._trial.tools else ()
+
+    def _results_so_far(self, request: bytes) -> tuple[str, ...]:
+        """What we don't know of is written as a random text, so that it never passes for the same as before."""
+        uses = self._tool_uses()
+        self._has_unseen_tools = self._has_unseen_tools or (not uses and _TOOL_RESULT.search(request) is not None)
+        if self._has_unseen_tools and not uses:
+            return (uuid.uuid4().hex,)
+        # A tool that is still running has an error too.
+        return tuple(uuid.uuid4().hex if use.error else self._digest(at, use) for at, use in enumerate(uses))
+
+    def _digest(self, at: int, use: ToolUse) -> str:
+        if at not in self._results:
+            self._results[at] = hashlib.sha256(ascii(use.result).encode()).hexdigest()
+        return self._results[at]
+
+
+def _setup_of(request: Request) -> str:
+    """A request's tools and system prompt."""
+    said = (message for message in messages_of(request) if isinstance(message, dict))
+    return repr([request.tools, [message for message in said if message.get("role") in ("system", "developer")]])
+
+
+class _Heard(NamedTuple):
+    call: Call
+    asked: str
+    reply: str
+    requests: list[tuple[str, Any]]
+    tool_slots: int
+
+
+class Excerpts:
+    """Holds a trial's texts until it ends. The more there are by then, the shorter each is cut."""
+
+    def __init__(self, tool_slots: Sequence[ToolUse | None]) -> None:
+        self._heard: list[_Heard] = []
+        self._tool_slots = tool_slots
+
+    def hear(self, call: Call, messages: Sequence[Message], reply: Message) -> None:
+        asked = shorten(_last_asked(messages), _HELD)
+        self._heard.append(_Heard(call, asked, reply.text, _requests(reply), len(self._tool_slots)))
+
+    def stored(self, calls: Sequence[Call]) -> tuple[Excerpt, ...]:
+        places = {id(call): place for place, call in enumerate(calls)} if self._heard else {}
+        if not (heard := [each for each in list(self._heard) if id(each.call) in places]):
+            return ()
+        # Keys go before the cut, which could leave half of one that nothing recognises.
+        whole = without_keys([[each.asked, each.reply, each.requests] for each in heard])
+        texts = sum(bool(asked) + bool(reply) + len(made[:_MOST_TOOL_CALLS]) for asked, reply, made in whole)
+        room = min(max(CHARS_PER_TRIAL // max(texts, 1), _SHORTEST_TEXT), LONGEST_TEXT)
+        tools_before = [0, *accumulate(use is not None for use in self._tool_slots)]
+        excerpts = []
+        for each, (asked, reply, made) in zip(heard, whole, strict=True):
+            requests = [(name, _as_text(arguments)) for name, arguments in made]
+            excerpt = Excerpt(
+                places[id(each.call)],
+                shorten(asked, room),
+                shorten(reply, room),
+                tuple((shorten(name, LONGEST_TEXT), shorten(text, room)) for name, text in requests[:_MOST_TOOL_CALLS]),
+                _digest([" ".join(reply.split()), *sorted(map(" ".join, requests))]),
+                int(tools_before[each.tool_slots]),
+            )
+            excerpts.append(excerpt)
+        return tuple(excerpts)
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.blake2b("\0".join(texts).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _last_asked(messages: Sequence[Message]) -> str:
+    """What follows the model's last turn. Where nothing does, the last message, which may be the system's."""
+    latest: list[str] = []
+    for message in reversed(messages):
+        if message.role == "assistant":
+            break
+        if message.role != "system":
+            latest.append(message.text)
+    return "\n\n".join(reversed(latest)) if latest or not messages else messages[-1].text
+
+
+def _requests(reply: Message) -> list[tuple[str, Any]]:
+    """Arguments as data where they parse, so that their layout doesn't count."""
+    requests = []
+    for name, arguments in reply.tool_calls:
+        with suppress(ValueError, TypeError, RecursionError):
+            arguments = json.loads(arguments)
+        requests.append((str(name), as_data(arguments)))
+    return requests
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, sort_keys=True, ensure_ascii=False)
 
 
 class TrialOver(BaseException):

@@ -1,4 +1,4 @@
-"""One study's rows in the store."""
+"""One study's rows in the store: its design, trials and cached calls."""
 
 from __future__ import annotations
 
@@ -7,36 +7,245 @@ import functools
 import hashlib
 import json
 import math
+import operator
 import random
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from filelock import FileLock, Timeout
 
-from rolecast._engine.calls import clock
+from rolecast._engine.calls import volatile
 from rolecast._engine.calls.broker import Bill, CachedCall
-from rolecast._engine.calls.redaction import as_stored
-from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
-from rolecast._engine.store.codec import (
-    TRIAL_COLUMNS,
-    decoding,
-    encode,
-    entry_from_row,
-    entry_to_row,
-    trial_from_row,
-    trial_to_row,
+from rolecast._engine.calls.redaction import as_stored, holds_key
+from rolecast._engine.domain.models import Adaptation
+from rolecast._engine.domain.prompts import PatternsData
+from rolecast._engine.domain.records import (
+    BASELINE,
+    Call,
+    Datapoint,
+    Escalation,
+    Excerpt,
+    Progress,
+    Reading,
+    ToolUse,
+    Trial,
+    Usage,
 )
-from rolecast._engine.store.database import Database
-from rolecast._engine.store.design import Design, Outcome
-from rolecast._engine.store.schema import ANY_KEY_VARIABLE
-from rolecast._util.errors import UsageError
+from rolecast._engine.domain.selector import Candidate, Combo, Space, by_role, roles_in
+from rolecast._engine.store.database import ANY_KEY_VARIABLE, Database
+from rolecast._util.errors import StoreError, UsageError
+
+TRIAL_COLUMNS = (
+    "name, combo, datapoint, repeat, phase, status, score, cost, latency, spent, saved, role_costs, cause, "
+    "error, trace_id, calls, output, tool_calls, doubt, raised_in, excerpts"
+)
+_ALWAYS_STORED = Call.__slots__.index("answered_by")
+_call_fields = operator.attrgetter(*Call.__slots__)
+_CALL_PARTS: dict[str, Callable[[Any], Any]] = {
+    "usage": lambda counts: Usage(*counts),
+    "adaptations": lambda listed: tuple(Adaptation(*each) for each in listed),
+    "escalation": lambda part: part and Escalation(*part),
+    "reading": lambda read: read and Reading(read[0], read[1], Progress(*read[2])),
+}
+"""How to read back the fields that JSON has made into lists."""
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+StopReason: TypeAlias = Literal["finished", "budget", "trials", "interrupted", "disk_full", "no_signal", "error"]
 
 DAY = 86400
 _KEY_WITHOUT_VARIABLE = 36  # Bytes.
 _SAVE = "UPDATE studies SET updated = ?, design = ?, outcome = ? WHERE id = ?"
 _ADD_TRIAL = f"INSERT INTO trials (study, {TRIAL_COLUMNS}) VALUES (?{', ?' * len(TRIAL_COLUMNS.split(','))})"
+
+_NO_STUDY = 0  # Studies are numbered from 1.
+
+
+def trial_to_row(trial: Trial) -> tuple[Any, ...]:
+    return (
+        trial.name,
+        encode(trial.combo),
+        trial.datapoint,
+        trial.repeat,
+        trial.phase,
+        trial.status,
+        trial.score,
+        trial.cost,
+        trial.latency,
+        trial.spent,
+        sum(call.cost or 0.0 for call in trial.calls if call.cached),
+        encode(trial.role_costs),
+        trial.cause,
+        trial.error and trial.error.encode(errors="replace").decode(),
+        trial.trace_id,
+        encode(list(map(_call_to_row, trial.calls))),
+        encode(trial.output),
+        encode([[getattr(use, name) for name in ToolUse.__slots__] for use in trial.tool_calls]),
+        trial.doubt,
+        trial.raised_in and trial.raised_in.encode(errors="replace").decode(),
+        zlib.compress(encode(trial.excerpts).encode(), level=1) if trial.excerpts else None,
+    )
+
+
+def trial_from_row(row: Sequence[Any], failure_score: float) -> Trial:
+    fields = dict(zip(TRIAL_COLUMNS.split(", "), row, strict=True))
+    del fields["saved"]  # It is only there to be summed.
+    for name in ("combo", "role_costs", "output"):
+        fields[name] = json.loads(fields[name])
+    fields["calls"] = tuple(map(_call_from_row, json.loads(fields["calls"])))
+    fields["tool_calls"] = tuple(ToolUse(*use) for use in json.loads(fields["tool_calls"]))
+    excerpts = json.loads(zlib.decompress(fields["excerpts"])) if fields["excerpts"] else ()
+    fields["excerpts"] = tuple(map(_excerpt_from_row, excerpts))
+    if fields["status"] == "failed":
+        fields["score"] = failure_score
+    return Trial(**fields)
+
+
+def _excerpt_from_row(row: list[Any]) -> Excerpt:
+    excerpt = Excerpt(*row)
+    return excerpt._replace(tool_calls=tuple((name, arguments) for name, arguments in excerpt.tool_calls))
+
+
+def _call_to_row(call: Call) -> list[Any]:
+    row = list(_call_fields(call))
+    while len(row) > _ALWAYS_STORED and not row[-1]:
+        row.pop()
+    return row
+
+
+def _call_from_row(row: list[Any]) -> Call:
+    named = zip(Call.__slots__, row, strict=False)
+    return Call(*(_CALL_PARTS[name](value) if name in _CALL_PARTS else value for name, value in named))
+
+
+def entry_to_row(key: bytes | None, entry: CachedCall | None) -> tuple[Any, ...]:
+    """The key, facts and payload. An answer that repeats a secret isn't kept: redacted, it could score differently."""
+    if entry is None or holds_key(entry.payload):
+        return None, None, None
+    facts = (entry.model, entry.usage, entry.cost, entry.latency, entry.estimated)
+    return key, encode([*facts, zlib.crc32(entry.payload)]), entry.payload
+
+
+def entry_from_row(facts: str, payload: bytes) -> CachedCall | None:
+    """None if it is damaged, so that the call is bought again."""
+    with suppress(ValueError, TypeError, RecursionError):
+        model, usage, cost, latency, estimated, checksum = json.loads(facts)
+        if checksum == zlib.crc32(payload):
+            return CachedCall(payload, model, Usage(*usage), cost, latency, estimated)
+    return None
+
+
+@contextmanager
+def decoding(study: str) -> Iterator[None]:
+    """Around code that turns a study's rows into objects."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error) as error:
+        raise StoreError(
+            f"Study {study!r} is damaged in the store ({type(error).__name__}: {error}). Restore the store from a "
+            "backup, or search under a new study name, which reuses the cached calls."
+        ) from error
+
+
+@dataclass
+class Design:
+    """What a study asks."""
+
+    goal: dict[str, Any]
+    roles: dict[str, list[str]]
+    """Role, or group of roles, to its candidates' labels. Empty until a plain list's roles are found."""
+    models: dict[str, dict[str, Any]]
+    contenders: dict[str, dict[str, str] | None]
+    sources: dict[str, str]
+    """A hash of each part whose change would make old scores incomparable."""
+    selector: str
+    repeats: int
+    holdout: float
+    budget: float | None
+    baseline: bool
+    unlabelled: bool
+    launch: dict[str, Any] = field(default_factory=dict)
+    """How the command line started it, for `resume`."""
+    stand_ins: list[str] = field(default_factory=list)
+    """The tools that never ran."""
+    cascades: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    """By contender, the labels of each stage."""
+    patterns: PatternsData = field(default_factory=dict)
+    """What `roles=` gave."""
+    scoring: int = 0
+    """The version of the built-in rules of scoring that its trials were scored by."""
+
+    def space(self) -> Space:
+        candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())
+        return Space(tuple(self.roles), candidates, tuple(self.contenders))
+
+    def locate(self, named: str | dict[str, str] | None) -> Combo | None:
+        """The combo that a name or a role-to-label mapping stands for, if the study still has it."""
+        if named is None or isinstance(named, str):
+            return named if named in self.contenders else None
+        named, combo = by_role(named), []
+        for group, labels in self.roles.items():
+            label, *others = {named.pop(role, "") for role in roles_in(group)}
+            if others or label not in labels:
+                return None
+            combo.append(labels.index(label))
+        return None if named else tuple(combo)
+
+
+class SampledRequest(TypedDict):
+    """One request of a `Sample`, as digests."""
+
+    role: str
+    digests: list[str]
+    """Of the whole request. Any of them may match."""
+    setup: str
+    """Of its model, tools and system prompt."""
+    results: str
+    """Of what the trial's tools had returned by then."""
+    key: str | None
+    """The cache key of its answer, in hex. None if a second run has to stop here."""
+
+
+class Sample(TypedDict):
+    """A trial whose requests a continued study compares with those that the agent sends now."""
+
+    datapoint: str
+    name: str | None
+    labels: dict[str, str]
+    repeat: int
+    taken: float
+    requests: list[SampledRequest]
+
+
+@dataclass
+class Outcome:
+    """What a study has found besides its trials, and how it last ended."""
+
+    stop_reason: StopReason = "interrupted"
+    recommended: str | dict[str, str] | None = None
+    findings: dict[str, list[str | dict[str, str]]] = field(default_factory=dict)
+    baseline_models: dict[str, str] = field(default_factory=dict)
+    baseline_endpoints: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    lasting_notes: list[str] = field(default_factory=list)
+    """Those that describe stored trials, and so outlive the run that made them."""
+    blind_spots: list[str] = field(default_factory=list)
+    """Why the measurement can't be trusted: sentences that each name a role and a fix."""
+    nominal_prices: bool = False
+    dearest_charge: float = 0.0
+    """It keeps a continued study from trying what the last run knew not to fit."""
+    prompt_reuse: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    """By role and label, the fields of `PromptReuse`."""
+    conduct: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By label, the fields of a `Conduct`."""
+    last_choice: dict[str, Any] = field(default_factory=dict)
+    """The last `winner` named, and the `basis` that it was named on."""
+    callers: list[dict[str, Any]] = field(default_factory=list)
+    """What tells the agent's calls from those of another agent with the same roles: each `Caller` as JSON data."""
+    samples: list[Sample] = field(default_factory=list)
 
 
 class Study:
@@ -185,8 +394,8 @@ class Study:
         times = (self.cached_since, math.inf)
         if self._as_of is not None:
             times = (-math.inf, self._as_of)
-        elif key.endswith(clock.KEY_ENDING):
-            times = (max(self.cached_since, time.time() - clock.SHARED_SECONDS), math.inf)
+        elif key.endswith(volatile.KEY_ENDING):
+            times = (max(self.cached_since, time.time() - volatile.SHARED_SECONDS), math.inf)
         # Version 1's entries serve unless only the key's variable tells two models apart.
         is_ambiguous = len(key) > _KEY_WITHOUT_VARIABLE and self._has_twins
         old_key = key if is_ambiguous else key[:_KEY_WITHOUT_VARIABLE] + ANY_KEY_VARIABLE
@@ -255,3 +464,22 @@ def sole_use(database: Database, name: str) -> Iterator[None]:
 
 def _document(value: Design | Outcome) -> str:
     return encode(dataclasses.asdict(value))
+
+
+class ToolResults:
+    """A broker's log that keeps cache entries, and no account of money."""
+
+    def __init__(self, database: Database, cache_days: float = math.inf) -> None:
+        self._database, self.lock = database, database.lock
+        self._cached_since = time.time() - cache_days * DAY
+
+    def find_call(self, key: bytes) -> CachedCall | None:
+        return find_entry(self._database, (key, key), self._cached_since, math.inf)
+
+    def add_reservation(self, purpose: str, dollars: float) -> None:
+        return None
+
+    def add_bill(self, bill: Bill, unconfirmed: float, row: int | None) -> None:
+        if bill.entry:
+            sql = "INSERT INTO calls VALUES (NULL, ?, ?, 0, ?, ?, ?, ?, 0)"
+            self._database.query(sql, (_NO_STUDY, bill.purpose, time.time(), *entry_to_row(bill.key, bill.entry)))

@@ -1,24 +1,37 @@
-"""Tables as spreadsheets and people save them. Every cell stays text."""
+"""Reads a user's file within the limits: as text, as JSON values, or as a table in which every cell stays text."""
 
 from __future__ import annotations
 
 import csv
+import datetime
 import io
 import itertools
+import json
+import math
 import os
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rolecast._inputs.datasets.files import (
-    MAX_BYTES,
-    check_rows,
-    read_text,
-)
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import RolecastWarning, UsageError, did_you_mean, missing_extra
+from rolecast._util.files import decode, read_bytes
+from rolecast._util.plain_data import nests_deeper
+
+MAX_BYTES = 500_000_000
+MAX_ROWS = 1_000_000
+_FENCE = re.compile(r"```\w*(?=\n)")
+
+_MAX_DEPTH = 400
+_SPACE = re.compile(r"[\s\ufeff]*")
+_SEPARATOR = re.compile(r"[\s,]*")
+_decode = json.JSONDecoder().raw_decode
 
 UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula whose result was never saved."""
@@ -30,6 +43,132 @@ _TITLE_ROWS = 30
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _RULE = re.compile(r":?-{3,}:?|={3,}")  # Under a typed header: :---: or ===.
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')  # How exports keep a spreadsheet from turning 007 into 7.
+
+MAX_UNPACKED = 50_000_000  # openpyxl holds an object for each cell.
+MAX_CELLS = 2_000_000
+_AS_CSV = "Save the sheet as 'CSV UTF-8'."
+_RESAVE = "Open it, and save it as an Excel workbook with no password."
+
+# What a format has beside the number: "kg", \x, _) or *- for padding, [Red] or [$€-407], or a bare sign such as %.
+_LITERAL = r'"[^"]*"|\\.|[_*].|\[[^\]<>=]*\]|[^\w#?.,"\\\[/@]'
+# $#,##0.0# "net" has a prefix ($), whole digits (#,##0), fixed decimals (0), optional ones (#) and a suffix.
+_FORMAT = re.compile(rf"((?:{_LITERAL})*+)([#0,]*[#0])(?:\.(0*)(#*))?((?:{_LITERAL})*+)")
+# 0.00;(0.00) has a section for positive numbers, and one for negative ones.
+_SECTION = re.compile(r'(?:"[^"]*"|\\.|[^;])+')
+_EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows that know where they came from."""
+
+    name: str
+    rows: Sequence[Any]
+    lines: Sequence[int] | None = None
+    header: list[str] | None = None
+    """Only a delimited file or a sheet has one."""
+    in_memory: bool = False
+    unit: str = "line"
+    """What `lines` count."""
+    unnamed: Sequence[int] = ()
+    """The places, from 1, of columns that have values and no header."""
+
+    def place(self, index: int) -> str:
+        return f"{self.name}, {self.position(index)}"
+
+    def position(self, index: int) -> str:
+        return f"{self.unit} {self.lines[index]}" if self.lines else f"row {index + 1}"
+
+
+def read_content(path: Path) -> bytes:
+    return read_bytes(path, MAX_BYTES, too_large="Use a sample.")
+
+
+def read_text(path: Path) -> str:
+    text = decode(path, read_content(path))
+    if opening := _FENCE.match(text):  # Pasted from a chat. Its line stays, so that the others keep their numbers.
+        body, _, closing = text.rstrip().rpartition("\n")
+        return body[opening.end() :] if closing == "```" else text
+    return text
+
+
+@contextmanager
+def read_as(path: Path, kind: str, advice: str) -> Iterator[None]:
+    """A library may raise anything for a file that is damaged, or not what its name says."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{path} can't be read as {kind} ({str(error).rstrip('.'):.200}). {advice}") from error
+
+
+def check_rows(source: object, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise UsageError(f"{source} has over {MAX_ROWS:,} rows, which is the limit. Use a sample.")
+
+
+def check_distinct(source: object, columns: Sequence[Any]) -> None:
+    if len(set(columns)) < len(columns):
+        raise UsageError(f"{source} has several columns named {max(columns, key=columns.count)!r}. Rename all but one.")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RolecastWarning, stacklevel=2)
+
+
+def read_json(path: Path) -> tuple[str, list[tuple[int, Any]]]:
+    """The text, and each value at its top level. A JSON file has one, and a JSON Lines file many."""
+    text = read_text(path)
+    values = []
+    for value in _values(path, text, 0, _SPACE):
+        values.append(value)
+        check_rows(path, len(values))
+    return text, values
+
+
+def item_lines(path: Path, text: str, key: str | None, items: list[Any]) -> list[int] | None:
+    """The line of each item of the file's array: the one at its top, or the one under `key`."""
+    lead = rf"{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*" if key else ""
+    if opening := re.search(rf"{lead}\[", text):
+        lines = [line for line, _ in _values(path, text, opening.end(), _SEPARATOR, closing="]")]
+        if len(lines) == len(items) == len(set(lines)):
+            return lines
+    return None
+
+
+def _values(path: Path, text: str, at: int, gap: re.Pattern[str], closing: str = "") -> Iterator[tuple[int, Any]]:
+    line, counted = 1, 0
+    while (skipped := gap.match(text, at)) and (at := skipped.end()) < len(text) and text[at] != closing:
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = _decode(text, at)
+        except json.JSONDecodeError as error:
+            start = f", in the value that starts on line {line}" if error.lineno != line else ""
+            raise UsageError(
+                f"{path}, line {error.lineno}: not valid JSON ({error.msg.removesuffix(' at')}, column {error.colno}"
+                f"{start}). JSON needs double quotes, and allows no comments or trailing commas."
+            ) from None
+        except (RecursionError, ValueError):
+            raise UsageError(f"{path}, line {line}: a value is nested too deeply, or a number is too long.") from None
+        if nests_deeper(value, _MAX_DEPTH):
+            raise UsageError(f"{path}, line {line}: a value is nested too deeply. The limit is {_MAX_DEPTH} levels.")
+        yield line, value
+
+
+def read_parquet(path: Path) -> list[dict[str, Any]]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Reading Parquet", "parquet") from None
+    content = read_content(path)
+    with read_as(path, "Parquet", "Download or export it again. If it came through Git LFS, run `git lfs pull`."):
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        check_rows(path, file.metadata.num_rows)
+        if sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)) > MAX_BYTES:
+            raise UsageError(f"{path} unpacks to over {MAX_BYTES / 1e6:g} MB, which is the limit. Use a sample.")
+        check_distinct(path, file.schema_arrow.names)
+        return list(file.read(use_threads=False).to_pylist(maps_as_pydicts="strict"))
 
 
 class Row(NamedTuple):
@@ -210,3 +349,105 @@ def _too_wide(path: Path, row: Row, layout: _Layout, width: int) -> UsageError:
 
 def _as_typed(cell: str) -> str:
     return match[1] if cell.startswith('="') and (match := _TEXT_FORMULA.fullmatch(cell)) else cell
+
+
+def read_sheet(path: Path, title: str | None, names: Iterable[str]) -> tuple[str, Table]:
+    """The sheet's title and its table. With no `title`, it is the only visible one that has any of these columns."""
+    content = read_content(path)
+    book = _open(path, content, calculated=False)
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if title is None:
+        candidates = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
+    elif not (candidates := [sheet for name, sheet in sheets.items() if name.casefold() == title.casefold()]):
+        raise UsageError(f"{path} has no sheet {title!r}.{did_you_mean(title, sheets)} It has: {_listed(sheets)}.")
+    if sum(sheet.max_row * sheet.max_column for sheet in candidates) > MAX_CELLS:
+        raise UsageError(f"{path} spans over {MAX_CELLS:,} cells, which is the limit for a workbook. {_AS_CSV}")
+    has_formulas = any(cell.data_type == "f" for sheet in candidates for row in sheet.iter_rows() for cell in row)
+    results = _open(path, content, calculated=True) if has_formulas else book
+    known = set(map(column_key, names))
+    tables = {
+        sheet.title: table_of(path, rows, known)
+        for sheet in candidates
+        if (rows := list(_sheet_rows(sheet, results[sheet.title])))
+    }
+    fitting = [name for name, table in tables.items() if table.rows and known & set(map(column_key, table.header))]
+    if not tables:
+        raise UsageError(f"{path} is empty. It needs a header row, and a row for each example.")
+    first, *others = fitting or tables
+    if others:
+        example = f"{path}#{first}"
+        raise UsageError(f"{path}: any of the sheets {_listed([first, *others])} may be meant. Name one: {example!r}.")
+    return first, tables[first]
+
+
+def _open(path: Path, content: bytes, *, calculated: bool) -> Any:
+    try:
+        import openpyxl
+    except ImportError:
+        raise missing_extra("Reading a workbook", "excel") from None
+    with read_as(path, "an .xlsx workbook", _RESAVE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # Of features that it would lose on saving.
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        if sum(part.file_size for part in parts if part.filename.endswith(".xml")) > MAX_UNPACKED:
+            raise UsageError(f"{path} unpacks to over {MAX_UNPACKED / 1e6:g} MB, which is the limit. {_AS_CSV}")
+        return openpyxl.load_workbook(io.BytesIO(content), data_only=calculated, keep_links=False)
+
+
+def _sheet_rows(written: Any, calculated: Any) -> Iterator[Row]:
+    texts = [list(map(_text, *cells)) for cells in zip(written.iter_rows(), calculated.iter_rows(), strict=True)]
+    for merged in written.merged_cells.ranges:  # One passage beside several questions belongs to them all.
+        for cells in texts[merged.min_row : merged.max_row]:
+            cells[merged.min_col - 1] = texts[merged.min_row - 1][merged.min_col - 1]
+    return (Row(line, cells) for line, cells in enumerate(texts, 1) if any(cells))
+
+
+def _text(written: Any, cell: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    match cell.value:
+        case None:
+            return UNCALCULATED if written.data_type == "f" and cell.data_type == "n" else ""
+        case bool(truth):
+            return str(truth).upper()
+        case int() | float() as number:
+            return as_shown(number, cell.number_format)
+        case datetime.datetime() as moment if moment.time() == datetime.time():
+            return str(moment.date())
+        case datetime.datetime() | datetime.time() as moment if "s" not in cell.number_format.lower():
+            return moment.isoformat(timespec="minutes").replace("T", " ")
+        case value:
+            return unescape(str(value)).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").strip()
+
+
+def _listed(titles: Iterable[str]) -> str:
+    return ", ".join(map(repr, titles))
+
+
+def as_shown(number: float, format: str) -> str:
+    """A number as a spreadsheet shows it. The value alone would turn `15%` into `0.15`, and `007` into `7`.
+
+    Formats with digits, a percent sign and text around them are applied. Others give the number in full.
+    """
+    value = Decimal(f"{number:.15g}" if isinstance(number, float) else number)  # Excel's precision.
+    positive, *others = _SECTION.findall(format) or [""]
+    has_own_sign = value < 0 and bool(others)
+    if not math.isfinite(value) or not (parts := _FORMAT.fullmatch(others[0] if has_own_sign else positive)):
+        return f"{value:f}"
+    before, whole, zeros, optional, after = parts.groups("")
+    value = value.scaleb(2 * re.findall(_LITERAL, before + after).count("%"))
+    rounded = _EXACT.quantize(abs(value), Decimal(1).scaleb(-len(zeros + optional)))
+    integer, _, decimals = f"{rounded:f}".partition(".")
+    integer = f"{int(integer):,}" if "," in whole else integer.zfill(whole.count("0"))
+    decimals = decimals.rstrip("0").ljust(len(zeros), "0")
+    prefix, suffix = (re.sub(_LITERAL, _shown_literal, text) for text in (before, after))
+    # A colour may be all that marks a negative number, and text has none.
+    is_marked = has_own_sign and not {"-", "("}.isdisjoint(prefix + suffix)
+    sign = "-" if value < 0 and rounded and not is_marked else ""
+    return f"{sign}{prefix}{integer}{decimals and '.'}{decimals}{suffix}".strip()
+
+
+def _shown_literal(match: re.Match[str]) -> str:
+    literal = match[0]
+    if literal.startswith("[$"):  # A currency, and then its locale.
+        return literal[2:-1].partition("-")[0]
+    return {'"': literal[1:-1], "\\": literal[1:], "_": "", "*": "", "[": ""}.get(literal[0], literal)

@@ -1,4 +1,4 @@
-"""Finds the final answer in what a framework or an SDK returns, without importing any.
+"""Finds the final answer in an agent's output, and brings it and the expected one to forms that can be compared.
 
 The search is done on an output's JSON form, so a stored output gives the same answer as a live one.
 """
@@ -7,11 +7,38 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
 
-from rolecast._inputs.scoring.text import without_reasoning
+from rolecast._engine.domain.integration import doubtful
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.plain_data import ANSWER_KEYS, OPAQUE, as_whole_data
+
+_THOUGHTS = r"(?:\w+:)?(?:think|thinking|thought|thoughts|reasoning|reflection|scratchpad)"
+_OPENS = rf"<{_THOUGHTS}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
+_CLOSES = rf"</{_THOUGHTS}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+# <think> and </think>, as each family of models spells them.
+_THOUGHT_TAG = re.compile(rf"(?P<opens>{_OPENS})|{_CLOSES}", re.IGNORECASE)
+_TAG_START = re.compile(r"[<\[◁]")
+_WRAPPER = re.compile(r"<\|(?:(?:begin|end)_of_(?:solution|box)|return|end|im_end|eot_id)\|>")
+_ALL_IN_TAGS = re.compile(r"<(answer|final_answer|output)>(.*)</\1>", re.DOTALL | re.IGNORECASE)
+
+_TYPOGRAPHY = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u201e\u2212\u2013\u2011\u2044\u066b\u066c\u060c",
+    '\'\'"""---/.,,',
+    "\u200b\u200e\u200f\ufeff",
+)
+# NFKC alone would run these into the digits before them: ten squared would be 102.
+_POWER = re.compile("(?<=\\d)[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
+_FRACTION_SIGN = re.compile("(?<=\\d)(?=[\u00bc-\u00be\u2150-\u215e])")
+# Chinese text's comma, unless it groups a number's thousands.
+_WIDE_COMMA = re.compile("\uff0c(?!\\d{3}(?!\\d))")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_AROUND = "\"'`* «»「」『』"
 
 _NOT_FOUND: Any = object()
 INPUT_KEYS = frozenset({"input", "question", "query", "prompt", "task", "messages"})
@@ -19,6 +46,53 @@ _ASKERS = ("user", "human", "system", "developer")
 _MESSAGE_TYPES = ("ai", "human", "system", "tool", "function", "chat", "message", "AIMessageChunk")
 _STOP_WORD = re.compile(r"Text '(.+)' mentioned")  # AutoGen's TextMentionTermination.
 _JSON_START = re.compile(r"[{\[]")
+
+Ending: TypeAlias = Literal["script", "user", "agent", "max_turns"]
+
+
+def as_text(answer: Any) -> str:
+    if isinstance(answer, str):
+        if not _TAG_START.search(answer):
+            return answer.strip()
+        text = _WRAPPER.sub("", without_reasoning(answer)).strip()
+        return whole[2].strip() if (whole := _ALL_IN_TAGS.fullmatch(text)) else text
+    if isinstance(answer, float) and answer.is_integer():
+        return str(int(answer))
+    return "" if answer is None else json.dumps(answer, ensure_ascii=False, sort_keys=True)
+
+
+def without_reasoning(text: str) -> str:
+    """A chat template may supply the opening tag, and an answer that was cut off lacks the closing one."""
+    kept: list[str] = []
+    at, opened = 0, None
+    for tag in _THOUGHT_TAG.finditer(text):
+        if tag["opens"]:
+            opened = tag.start() if opened is None else opened
+        else:
+            kept = [] if opened is None else [*kept, text[at:opened]]
+            at, opened = tag.end(), None
+    # In the middle of a line, a lone tag is being talked about.
+    is_cut_off = opened is not None and not text[at:opened].rpartition("\n")[2].strip()
+    return "".join(kept) + text[at : opened if is_cut_off else None]
+
+
+def typed(answer: Any) -> str:
+    """The text with one form of each letter, digit, quote and dash."""
+    text = as_text(answer)
+    if text.isascii():
+        return text
+    text = _WIDE_COMMA.sub(", ", _FRACTION_SIGN.sub(" ", _POWER.sub(r"^\g<0>", text)))
+    text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+
+
+def normal(answer: Any, *, case_sensitive: bool = False) -> str:
+    """The text, less what doesn't change an answer: spacing, quotes or emphasis around it, and a closing full stop."""
+    text = " ".join(typed(answer).split())
+    text = text.strip(_AROUND).rstrip(".!。।").strip(_AROUND) or text
+    if whole := _WHOLE_NUMBER.fullmatch(text):  # As spreadsheets and DataFrames write 4.
+        return whole[1]
+    return text if case_sensitive else text.casefold()
 
 
 class Ambiguous(UsageError):
@@ -244,3 +318,133 @@ def _at(data: Any, key: str) -> Any:
         else:
             return _NOT_FOUND
     return data
+
+
+def reference(expected: object, key: str | None) -> Any:
+    """The answer in a label, which may itself be an output: the baseline's."""
+    data = as_whole_data(expected)
+    try:
+        if key is not None and (found := answer_of(data, key)) is not None:
+            return found
+    except Ambiguous:
+        pass
+    try:
+        return answer_of(data)
+    except Ambiguous:
+        if not isinstance(data, dict):
+            raise
+        return data
+
+
+def plain_pair(expected: object, output: object, key: str | None, *, whole: bool = False) -> tuple[list[Any], Any]:
+    """The answers that count as right, and the one given. With `whole`, two dicts may be compared as they are."""
+    label, data = as_whole_data(expected), as_whole_data(output)
+    right = plain_answer(reference(label, key))
+    if key is None and isinstance(label, dict) and len(label) == 1 and _has(data, name := next(iter(label))):
+        key = name  # The label {"city": …} says which field it is about.
+    # A dict that holds the question too is a state, whose working notes would never agree.
+    if whole and isinstance(right, dict) and (right != label or not INPUT_KEYS & right.keys()):
+        given = reference(data, None) if key is None else answer_of(data, key)
+        return [right], json_in(given) if isinstance(given, str) else plain_answer(given)
+    given = plain_answer(answer_of(data, key))
+    for value in (given, right):
+        if isinstance(value, dict):
+            raise ambiguous(value)
+    return right if isinstance(right, list) and right and not isinstance(given, list) else [right], given
+
+
+def _has(data: Any, key: str) -> bool:
+    try:
+        return key not in INPUT_KEYS and answer_of(data, key) is not None
+    except Ambiguous:
+        return False
+
+
+def same(right: Any, given: Any, *, case_sensitive: bool = False) -> bool:
+    if isinstance(right, dict) and isinstance(given, dict):
+        return right.keys() == given.keys() and all(
+            same(right[name], given[name], case_sensitive=case_sensitive) for name in right
+        )
+    if isinstance(right, list) and isinstance(given, list):
+        return len(right) == len(given) and all(
+            same(*pair, case_sensitive=case_sensitive) for pair in zip(right, given, strict=True)
+        )
+    texts = [normal(value, case_sensitive=case_sensitive) for value in (right, given)]
+    # 3.5 is "3.50", but between two texts, "007" is not "7".
+    if any(type(value) in (int, float) for value in (right, given)) and all(map(_is_numeral, texts)):
+        return Decimal(texts[0]) == Decimal(texts[1])
+    return texts[0] == texts[1]
+
+
+def _is_numeral(text: str) -> bool:
+    return text.removeprefix("-").replace(".", "", 1).isdecimal()
+
+
+def share_of_fields(
+    expected: object, output: object, key: str | None, fields: Sequence[str] | None, case_sensitive: bool
+) -> float:
+    data = as_whole_data(output) if key is None else answer_of(as_whole_data(output), key)
+    wanted = wanted_fields(expected, key, fields)
+    if not wanted:
+        return float(same(reference(expected, key), reference(data, None), case_sensitive=case_sensitive))
+    given = max(map(_leaves, _records(data)), key=lambda found: len(found.keys() & wanted.keys()), default={})
+    right = [name in given and same(wanted[name], given[name], case_sensitive=case_sensitive) for name in wanted]
+    return doubtful(sum(right) / len(right), None if given.keys() & wanted.keys() else "unread")
+
+
+def wanted_fields(expected: object, key: str | None, fields: Sequence[str] | None) -> dict[str, Any]:
+    """The expected values, by dotted name."""
+    data = as_whole_data(expected)
+    data = json_in(data) if isinstance(data, str) else data
+    if key is not None and isinstance(inner := reference(data, key), (dict, str)):
+        data = next(_records(inner), data)
+    record = unwrapped(data)
+    record = json_in(record) if isinstance(record, str) else record
+    if isinstance(record, dict) and fields is None:
+        own = [name for name in record if name not in INPUT_KEYS]
+        if len(own) == 1 and any(own[0] in group for group in ANSWER_KEYS):  # A state, with the object as its answer.
+            record = next(_records(record[own[0]]), record)
+    found = _leaves(record) if isinstance(record, dict) else {}
+    if fields is None:
+        return found
+    return {name: value for name, value in found.items() if any(f"{name}.".startswith(f"{one}.") for one in fields)}
+
+
+def _records(data: Any) -> Iterator[dict[str, Any]]:
+    """Each dict on the way from an output to its answer, JSON in a text included."""
+    while True:
+        if isinstance(data, str):
+            data = json_in(data)
+        if isinstance(data, dict):
+            yield data
+        try:
+            inner = answer_of(data)
+        except Ambiguous:
+            return
+        if inner is data:
+            return
+        data = inner
+
+
+def _leaves(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in record.items():
+        found |= _leaves(value, f"{prefix}{name}.") if isinstance(value, dict) and value else {prefix + name: value}
+    return found
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What was said in a conversation, and how it ended."""
+
+    messages: list[dict[str, Any]]
+    """What each side said, as `role` and `content`. Where the agent stopped to ask, `interrupt` has its question."""
+    result: Any
+    """What the agent returned last, as its framework returns it."""
+    ended: Ending
+
+
+def messages_of(output: Any) -> list[dict[str, Any]] | None:
+    """Those of a transcript, also of one that was stored. None for any other output."""
+    fields = vars(output) if isinstance(output, Transcript) else output
+    return fields["messages"] if isinstance(fields, dict) and fields.keys() == {"messages", "result", "ended"} else None

@@ -1,12 +1,9 @@
 """The wire formats, from the server's side. They share no code with the client side that they are there to check."""
 
 from rolecast.testing._wires.base import Wire
-from rolecast.testing._wires.chat import Chat
-from rolecast.testing._wires.converse import Converse
-from rolecast.testing._wires.embeddings import Embeddings, GeminiEmbeddings
-from rolecast.testing._wires.gemini import Gemini
-from rolecast.testing._wires.messages import Messages
-from rolecast.testing._wires.responses import Responses
+from rolecast.testing._wires.gemini import Embeddings, Gemini, GeminiEmbeddings
+from rolecast.testing._wires.messages import Converse, Messages
+from rolecast.testing._wires.openai import Chat, Responses
 
 __all__ = ["Wire", "all_wires"]
 

@@ -10,9 +10,7 @@ from typing import Any, ClassVar
 from urllib.parse import unquote
 
 from rolecast._engine.domain.records import Usage
-from rolecast.testing._answer import Answer
-from rolecast.testing._faults import Fault, Refused, Vendor, error_response
-from rolecast.testing._script import Message, Request, ToolResult
+from rolecast.testing._script import Answer, Fault, Message, Refused, Request, ToolResult, Vendor, error_response
 
 _OPENAI = "model stream stream_options temperature top_p tools tool_choice parallel_tool_calls metadata store user"
 # Only a parameter that belongs to another format is refused, so that one which an SDK gains tomorrow still passes.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rolecast._engine.calls.broker import Ask, Bill, Quote, Refusal, Reservation
 from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.store.database import Database
-from rolecast._engine.store.tool_results import ToolResults
+from rolecast._engine.store.study import ToolResults
 
 
 def ask(number, worst, *, rank=1, lane="lane", thread=None):

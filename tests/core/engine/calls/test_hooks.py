@@ -25,7 +25,7 @@ from langgraph.graph import START, StateGraph
 import rolecast
 from rolecast import Limits, Price, RolecastError, Unavailable, use
 from rolecast._engine.calls import hooks
-from rolecast._util.entry_points import registered
+from rolecast._util.importing import registered
 from rolecast.plugin import Integration
 from rolecast.testing import Provider
 

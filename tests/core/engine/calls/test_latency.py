@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rolecast._engine.calls.latency import Timing, replay_hold, true_latency
+from rolecast._engine.calls.run import Timing, replay_hold, true_latency
 
 calls = st.tuples(st.floats(0.1, 30), st.sampled_from(["live", "cached", "queued"]))
 branches = st.lists(st.lists(calls, min_size=1, max_size=3), min_size=1, max_size=4)

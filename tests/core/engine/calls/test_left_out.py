@@ -8,7 +8,7 @@ import pytest
 import rolecast
 from core.engine.calls.test_hooks import FRAMEWORKS, plain, search
 from rolecast import Price, RolecastError, UsageError, use
-from rolecast._util import versions
+from rolecast._util import frameworks
 from rolecast.testing import Provider
 
 pytestmark = pytest.mark.filterwarnings("ignore::rolecast.RolecastWarning", "ignore:Resolved model")
@@ -31,9 +31,11 @@ def left_out(request, monkeypatch, provider, unhook):
     name, way = request.param
     distribution, version, oldest = OLD[name]
     if way == "old":
-        real = versions.installed_version
-        monkeypatch.setattr(versions, "installed_version", lambda each: version if each == distribution else real(each))
-        monkeypatch.setattr(versions, "at_least", versions.at_least.__wrapped__)
+        real = frameworks.installed_version
+        monkeypatch.setattr(
+            frameworks, "installed_version", lambda each: version if each == distribution else real(each)
+        )
+        monkeypatch.setattr(frameworks, "at_least", frameworks.at_least.__wrapped__)
         monkeypatch.delitem(sys.modules, f"rolecast_{name}", raising=False)
         cause = f'{distribution} {version}.*pip install "{distribution}>={oldest}"'
     else:

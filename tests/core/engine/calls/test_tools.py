@@ -14,10 +14,10 @@ import pytest
 
 import rolecast
 from rolecast import CallRefused, Limits, Price, RolecastWarning, UsageError
-from rolecast._engine.calls.tools.results import pack, unpack
-from rolecast._engine.calls.tools.stand_ins import bind
 from rolecast._engine.calls.volatile import Volatile
 from rolecast._engine.domain.tools import Tool
+from rolecast._extensions.tool_replay import pack, unpack
+from rolecast._extensions.tools import bind
 
 sent, log = [], []
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolecast import Goal, Limits, Model, Price, UsageError
-from rolecast._engine.domain.model_data import model_from_data, model_to_data
+from rolecast._engine.domain.models import model_from_data, model_to_data
 from rolecast.plugin import Candidate, Means, Space
 
 

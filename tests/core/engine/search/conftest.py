@@ -1,8 +1,8 @@
 import pytest
 
-from rolecast._engine.calls import path
+from rolecast._engine.calls import pay
 
 
 @pytest.fixture(autouse=True)
 def quick_backoff(monkeypatch):
-    monkeypatch.setattr(path, "FIRST_BACKOFF", 0.002)
+    monkeypatch.setattr(pay, "FIRST_BACKOFF", 0.002)

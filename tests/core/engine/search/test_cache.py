@@ -9,7 +9,7 @@ import pytest
 
 from core.engine.search.helpers import ask, async_asker, both, search, serve, two_roles
 from rolecast import Model, Price
-from rolecast._engine.calls import latency
+from rolecast._engine.calls import run
 from rolecast.testing import Fault, Reply
 
 
@@ -68,7 +68,7 @@ def test_a_hit_takes_a_corrected_price():
 
 @pytest.mark.parametrize("kind", ["threads", "tasks"])
 def test_cached_calls_are_put_back_into_latency_with_overlaps_counted_once(kind, monkeypatch):
-    monkeypatch.setattr(latency, "_SHORTEST_HOLD", 0.8)  # So that the hits overlap on a busy machine too.
+    monkeypatch.setattr(run, "_SHORTEST_HOLD", 0.8)  # So that the hits overlap on a busy machine too.
 
     def threads(question):
         with ThreadPoolExecutor(3) as pool:

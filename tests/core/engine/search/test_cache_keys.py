@@ -16,7 +16,7 @@ import pytest
 
 from core.engine.search.helpers import PRICES, ask, by_model, search, serve
 from rolecast import Model
-from rolecast._util.object_settings import settings_of
+from rolecast._util.user_code import settings_of
 from rolecast.testing import Provider
 
 
@@ -154,7 +154,7 @@ def test_a_custom_clients_settings_are_part_of_the_key():
 def test_headers_count_where_the_wire_is_not_seen():
     from langchain_core.language_models import FakeListChatModel
 
-    from rolecast_langgraph._models.fingerprint import fingerprint
+    from rolecast_langgraph._exchange import fingerprint
 
     class Unseen(FakeListChatModel):
         client_kwargs: dict

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("quick_retries")
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("rolecast._engine.calls.path.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("rolecast._engine.calls.pay.FIRST_BACKOFF", 0.001)
 
 
 def thought(**options):

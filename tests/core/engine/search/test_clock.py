@@ -11,7 +11,7 @@ import pytest
 
 import rolecast
 from core.engine.search.helpers import ask, billed_as, both, search, serve
-from rolecast._engine.calls.clock import without_readings
+from rolecast._engine.calls.volatile import without_readings
 
 NOW = datetime(2026, 9, 23, 13, 7, 41, 250000, UTC)
 DELHI, HONOLULU = timezone(timedelta(hours=5.5)), timezone(timedelta(hours=-10))
@@ -85,7 +85,7 @@ def test_calls_are_shared_for_an_hour():
         assert len(provider.ledger) == 2 * (1 + 3)
         assert re.match(r"\[\d{4}-.*:\d\d", provider.ledger[0].prompt)
         assert run(provider, datetime.now).spent == 0
-        with mock.patch("rolecast._engine.calls.clock.SHARED_SECONDS", 0):
+        with mock.patch("rolecast._engine.calls.volatile.SHARED_SECONDS", 0):
             assert run(provider, datetime.now).spent > 0
 
 

@@ -3,7 +3,7 @@ import pytest
 import rolecast
 from core.serving.helpers import PRICES, ask, client_of, search, solver
 from rolecast import UsageError
-from rolecast._engine.search.excerpts import CHARS_PER_TRIAL, LONGEST_TEXT
+from rolecast._engine.search.supervisor import CHARS_PER_TRIAL, LONGEST_TEXT
 from rolecast.testing import Fault, Provider, ToolCall
 
 KEY = "sk-proj-" + "a1B2" * 10

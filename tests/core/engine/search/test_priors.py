@@ -7,7 +7,7 @@ import pytest
 import rolecast
 from core.engine.search.helpers import ask, search, serve
 from rolecast import AS_WRITTEN, Cascade, UsageError, role
-from rolecast._api import priors
+from rolecast._api import config
 from rolecast_selectors import Auto, BruteForce
 
 WORTH = {"weak": 0.0, "base": 0.25, "strong": 0.5, "judge": 0.125}
@@ -87,7 +87,7 @@ def test_the_holdout_and_what_is_past_the_bound_guide_nothing(provider, monkeypa
     earlier, selector = run(provider, {"a": PAIR}, count=10), Listening()
     run(provider, {"a": PAIR}, count=10, prior=earlier, holdout=0.5, selector=selector)
     assert len(selector.problem.priors[0]) == 2 * selector.problem.datapoints < 20
-    monkeypatch.setattr(priors, "MOST_TRIALS", 14)
+    monkeypatch.setattr(config, "MOST_TRIALS", 14)
     for prior in (earlier, earlier.to_recording("old.csv")):
         run(provider, {"a": PAIR}, prior=prior, selector=selector)
         assert len(selector.problem.priors[0]) == 14

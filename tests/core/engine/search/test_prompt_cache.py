@@ -18,9 +18,8 @@ import rolecast
 from core.engine.search.helpers import client
 from rolecast import Model, Price
 from rolecast._engine.calls import prompt_text
-from rolecast._engine.search.prompt_cache import ledger
-from rolecast._engine.search.prompt_cache.hits import Lookup, OwnPrefix, RoleCache
-from rolecast._engine.search.prompt_cache.tree import Prefix, common_length
+from rolecast._extensions import prompt_cache
+from rolecast._extensions.prompt_cache import Lookup, OwnPrefix, Prefix, RoleCache, common_length
 from rolecast.testing import Provider, Reply, Usage
 
 PRICES = dict.fromkeys(("m", "other"), Price(3, 15, cache_read=0.3, cache_write=3.75))
@@ -155,7 +154,7 @@ def test_a_continued_study_pays_for_one_cold_start():
 
 
 def test_costs_hold_when_the_ledger_must_forget(monkeypatch):
-    monkeypatch.setattr(ledger, "_MOST_BYTES", 25_000)
+    monkeypatch.setattr(prompt_cache, "_MOST_BYTES", 25_000)
     system, questions, turns = SHAPES["conversations"]
     with serve("automatic") as provider:
         agent, models = talker(provider, "automatic", system, turns), [label(provider, "automatic", "a")]

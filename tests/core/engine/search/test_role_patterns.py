@@ -11,7 +11,7 @@ import rolecast
 from core.engine.search.helpers import both, client, keywords, serve
 from core.testing.clients import WIRES, Clients
 from rolecast import Cascade, RolecastWarning, Router, UsageError
-from rolecast._engine.domain.role_patterns import Instructions, RolePatterns
+from rolecast._engine.domain.prompts import Instructions, RolePatterns
 
 ROLES = {"solver": "You solve", "planner": r"You plan\b"}
 
@@ -163,7 +163,7 @@ def test_other_patterns_are_another_question_but_buy_no_call_again(provider):
     ],
 )
 def test_bad_patterns_are_refused_before_any_call(provider, roles, message, monkeypatch):
-    monkeypatch.setattr("rolecast._engine.search.roles_seen.declared_roles", set())
+    monkeypatch.setattr("rolecast._engine.search.settings.declared_roles", set())
     with pytest.raises(UsageError, match=message):
         search(provider, roles=roles, models={"planner": both(provider)})
     assert not provider.ledger

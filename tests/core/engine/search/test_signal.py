@@ -9,8 +9,8 @@ import pytest
 import rolecast
 from core.engine.search.helpers import ask, billed_as, both, search, serve
 from rolecast import Goal
+from rolecast._analysis.doubts import Signal
 from rolecast._engine.domain.records import Datapoint
-from rolecast._engine.domain.signal import Signal
 
 SELECTORS = ["auto", "brute_force", "matrix_ucb", "random"]
 NUMBERS = [(f"Say {n}", str(n)) for n in range(400)]
@@ -195,7 +195,7 @@ def test_inputs_that_differ_only_by_an_id_are_copies():
 
 
 def test_the_date_in_a_prompt_is_no_part_of_who_calls():
-    from rolecast._engine.domain.callers import Caller, KnownCaller
+    from rolecast._engine.domain.prompts import Caller, KnownCaller
 
     known = KnownCaller.of(Caller(system="You are a helpful assistant. Today is Saturday, January 2, 2027."))
     assert known.difference(Caller(system="You are a helpful assistant. Today is Monday, March 15, 2027.")) is None

@@ -8,7 +8,7 @@ import pytest
 from core.engine.search.helpers import ask, billed_as, both, by_model, questions, search, serve, two_roles
 from rolecast import Goal, Model, Price, RolecastWarning, SearchError, Store, UsageError, charge
 from rolecast._engine.domain.selector import load_selector
-from rolecast._util.code_changes import describe_code
+from rolecast._util.user_code import describe_code
 from rolecast.testing import Fault
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 import rolecast
-from rolecast._engine.store.schema import MIGRATIONS
+from rolecast._engine.store.database import MIGRATIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -16,7 +16,7 @@ from core.engine.search.helpers import ask, search, serve
 from released.write_fixtures import FIXTURES
 from rolecast import Dataset, Store, StoreError, UsageError
 from rolecast._api.config import load_config
-from rolecast._engine.store.codec import entry_from_row
+from rolecast._engine.store.study import entry_from_row
 
 RELEASED = gzip.decompress((FIXTURES / "f2af286" / "store.sqlite.gz").read_bytes())
 

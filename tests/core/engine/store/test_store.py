@@ -12,7 +12,7 @@ import pytest
 from core.engine.store.frozen import FIXTURES, search
 from rolecast import Store, StoreError, UsageError
 from rolecast._engine.store import database
-from rolecast._engine.store.schema import MIGRATIONS
+from rolecast._engine.store.database import MIGRATIONS
 
 FILE = Path("store", "store.sqlite")
 

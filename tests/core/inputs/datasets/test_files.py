@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rolecast import Dataset, RolecastWarning, UsageError
-from rolecast._inputs.datasets import files
+from rolecast._inputs.datasets import tables
 from rolecast._inputs.datasets.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
@@ -194,11 +194,11 @@ def test_a_row_of_totals_is_no_datapoint():
 
 def test_limits(monkeypatch):
     with open("huge.csv", "wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(tables.MAX_BYTES + 1)
     with pytest.raises(UsageError, match="over the limit of 500 MB"):
         Dataset.load("huge.csv")
     Path("huge.csv").unlink()
-    monkeypatch.setattr(files, "MAX_ROWS", 1)
+    monkeypatch.setattr(tables, "MAX_ROWS", 1)
     for text, name in ((CLEAN, "a.csv"), ('"a"\n"b"', "a.jsonl")):
         with pytest.raises(UsageError, match="rows, which is the limit"):
             load(text, name)

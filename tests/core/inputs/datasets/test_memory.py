@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rolecast import Dataset, RolecastWarning, UsageError
-from rolecast._inputs.datasets import files
+from rolecast._inputs.datasets import tables
 from rolecast._inputs.datasets.dataset import as_dataset
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
@@ -98,7 +98,7 @@ def test_errors(rows, message):
 
 
 def test_an_endless_generator_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_ROWS", 100)
+    monkeypatch.setattr(tables, "MAX_ROWS", 100)
     with pytest.raises(UsageError, match="which is the limit"):
         Dataset(itertools.count())
 

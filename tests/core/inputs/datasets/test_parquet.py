@@ -5,7 +5,7 @@ import pytest
 
 from core.inputs.datasets.test_files import CLEAN, ROWS, load, pairs
 from rolecast import Dataset, UsageError
-from rolecast._inputs.datasets import files
+from rolecast._inputs.datasets import tables
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
 
@@ -28,6 +28,6 @@ def test_refusals(monkeypatch):
     pq.write_table(pa.table({"input": ["a", "b"], "answer": [1.0, float("nan")]}), "evals.parquet")
     with pytest.raises(UsageError, match="row 2: the expected answer is missing"):
         Dataset.load("evals.parquet")
-    monkeypatch.setattr(files, "MAX_ROWS", 1)
+    monkeypatch.setattr(tables, "MAX_ROWS", 1)
     with pytest.raises(UsageError, match="rows, which is the limit"):
         Dataset.load("evals.parquet")

@@ -9,8 +9,8 @@ import pytest
 
 from core.inputs.datasets.test_files import load, pairs
 from rolecast import Dataset, MissingExtra, UsageError
-from rolecast._inputs.datasets import workbooks
-from rolecast._inputs.datasets.workbooks import as_shown
+from rolecast._inputs.datasets import tables
+from rolecast._inputs.datasets.tables import as_shown
 
 pytestmark = pytest.mark.filterwarnings("error::rolecast.RolecastWarning")
 
@@ -120,7 +120,7 @@ def test_limits_and_the_extra(monkeypatch):
     made["Evals"]["XFD9000"] = "stray"
     with pytest.raises(UsageError, match="over 2,000,000 cells"):
         read(made)
-    monkeypatch.setattr(workbooks, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(tables, "MAX_UNPACKED", 1000)
     with pytest.raises(UsageError, match="unpacks to over"):
         Dataset(Path("evals.xlsx"))
     monkeypatch.setitem(sys.modules, "openpyxl", None)

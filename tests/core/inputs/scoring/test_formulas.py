@@ -1,7 +1,7 @@
 import pytest
 
 from rolecast import Dataset
-from rolecast._inputs.scoring import formulas
+from rolecast._inputs.scoring import quantities
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast._util.errors import MissingExtra
 from rolecast.scorers import numeric
@@ -37,13 +37,13 @@ def test_a_tolerance_applies_to_a_formula_s_value():
 
 def test_a_formula_that_never_ends_is_unread_and_the_next_is_compared(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(formulas, "SECONDS", 0.2)
+        patch.setattr(quantities, "SECONDS", 0.2)
         assert numeric(1, r"\boxed{9^{9^{9^{9}}}}").doubt == "unread"
     assert numeric(3, r"\boxed{\sqrt{9}}") == 1
 
 
 def test_without_the_extra(monkeypatch):
-    monkeypatch.setattr(formulas, "can_compare", lambda: False)
+    monkeypatch.setattr(quantities, "can_compare", lambda: False)
     assert numeric(2, r"\boxed{2\sqrt{3}}").doubt == "unread"
     as_scorer(numeric).check_labels(Dataset([("q", r"\frac{1}{2}")]))
     with pytest.raises(MissingExtra, match="'math' extra"):

@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 from rolecast import Model, Unavailable, scorers
-from rolecast._inputs.scoring.judge import read_verdict
+from rolecast._inputs.scoring.scorers import read_verdict
 from rolecast.testing import Provider
-from rolecast_http import _complete
+from rolecast_http import _integration
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_judge_that_refuses_schemas_is_asked_in_plain_text_from_then_on(monkey
             return httpx.Response(400, json={"error": {"message": "Not for this model."}})
         return httpx.Response(200, json={"choices": [{"message": {"content": "SCORE: 5"}}]})
 
-    monkeypatch.setattr(_complete, "_client", lambda: httpx.Client(transport=httpx.MockTransport(handle)))
-    monkeypatch.setattr(_complete, "_refuse_schemas", set())
+    monkeypatch.setattr(_integration, "_client", lambda: httpx.Client(transport=httpx.MockTransport(handle)))
+    monkeypatch.setattr(_integration, "_refuse_schemas", set())
     judge = scorers.judge(Model("old", base_url="http://own.test/v1"))
     assert judge("a", "b") == judge("a", "c") == 0.5
     assert sent == [True, False, False]

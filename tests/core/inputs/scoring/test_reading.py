@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolecast import scorers
-from rolecast._inputs.scoring.choices import choice_in
+from rolecast._inputs.scoring.phrases import choice_in
 from rolecast._inputs.scoring.quantities import quantity_in
 from rolecast.scorers import contains, exact, json_fields, multiple_choice, numeric, token_f1
 

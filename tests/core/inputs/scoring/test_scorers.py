@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rolecast import Dataset, Model, UsageError, scorers
-from rolecast._engine.domain.scorer import check_score
+from rolecast._engine.domain.integration import check_score
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast.scorers import contains, exact, json_fields, multiple_choice, numeric, token_f1
 

@@ -4,7 +4,7 @@ import pytest
 
 import rolecast
 from core.engine.search.helpers import both, by_model, search, serve
-from rolecast._engine.domain.scorer import SCORING, Scoring
+from rolecast._engine.domain.integration import SCORING, Scoring
 from rolecast.scorers import contains, multiple_choice, numeric, token_f1
 
 REMEDIES = ["refund", "voucher", "apology"]

@@ -11,7 +11,7 @@ import rolecast
 from core.serving.escalation.helpers import agent_of, answering, measured, tool_step, two_drafts
 from rolecast import Escalate, RolecastWarning, Trial, UsageError
 from rolecast._engine.domain.records import Call, Progress, Reading
-from rolecast._serving.escalation.rules import RunSoFar
+from rolecast._serving.doubt import RunSoFar
 from rolecast.plugin import Usage
 
 
@@ -65,7 +65,7 @@ def test_one_failure_is_too_little_to_learn_from():
 
 
 def test_learning_names_the_library_that_it_lacks(monkeypatch):
-    monkeypatch.delitem(sys.modules, "rolecast._serving.escalation.learning", raising=False)
+    monkeypatch.delitem(sys.modules, "rolecast._serving.learning", raising=False)
     monkeypatch.setitem(sys.modules, "sklearn.linear_model", None)
     with pytest.raises(rolecast.MissingExtra, match="scikit-learn"):
         Escalate.learn(study(0.2, 0.8))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import rolecast
 from core.serving.feedback.helpers import agent, combo_file, serve
 from rolecast import Feedback
-from rolecast._serving.feedback.drift import find_fall
+from rolecast._serving.feedback_log import find_fall
 
 
 def test_a_fall_alerts_once_and_a_steady_stream_does_not(caplog):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rolecast
 from core.serving.routing.helpers import COSTS, THRIFTY, agent_of, picks, skilled, study, tasks
 from rolecast import Goal, Router, UsageError
-from rolecast._serving.routing.regression import TrialTable
+from rolecast._serving.router_fit import TrialTable
 
 EASY, HARD = "greet me now please this one today", "prove me now please this one today"
 

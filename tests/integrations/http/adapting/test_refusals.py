@@ -7,12 +7,12 @@ import pytest
 import rolecast
 from integrations.http.helpers import PRICES, VENDORS, asker, search, trial_of, user
 from rolecast import UsageError
-from rolecast._engine.domain.adaptation import CHANGES
+from rolecast._engine.domain.models import CHANGES
 from rolecast.plugin import Adaptation, ErrorResponse
 from rolecast.testing import Fault, Provider
-from rolecast_http._adapting.adapter import Adapter
-from rolecast_http._adapting.changes import MAKERS, adapt
+from rolecast_http._adapting import Adapter
 from rolecast_http._aiming import Aim
+from rolecast_http._changes import MAKERS, adapt
 from rolecast_http._routes import route_of
 
 SETTINGS = {"temperature": 0.5, "top_p": 0.9, "max_tokens": 64000, "user": "u", "store": True, "min_p": 0.1}

@@ -9,7 +9,7 @@ import pytest
 import rolecast
 from integrations.http.helpers import PRICES, VENDORS, ask, asker, client_for, search, start, trial_of
 from rolecast.testing import Fault, Provider, Reply, ToolCall
-from rolecast_http._adapting import adapter
+from rolecast_http import _adapting
 
 LIMITS = {
     "chat": {"max_tokens": 99},
@@ -55,7 +55,7 @@ def test_production_has_the_room_even_if_the_search_was_all_cached(stream, monke
         agent = asker("chat", provider, stream=stream, max_tokens=99)
         for _ in range(2):
             result = search(agent, provider.model("large"), store="store")
-            monkeypatch.setattr(adapter, "_learnt", {})
+            monkeypatch.setattr(_adapting, "_learnt", {})
         assert result.spent == 0
         provider.ledger.clear()
         with warnings.catch_warnings(action="ignore"):

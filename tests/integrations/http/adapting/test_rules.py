@@ -13,7 +13,7 @@ from integrations.http.helpers import TLS, VENDORS, asker, client_for, search, u
 from rolecast import Model, Price
 from rolecast.testing import Provider, ToolCall
 from rolecast.testing._rules import RULES
-from rolecast_http._adapting import adapter
+from rolecast_http import _adapting
 
 SCHEMA = {"type": "object", "properties": {"sum": {"type": "integer", "minimum": 0}}}
 LOOSE = {"type": "json_schema", "json_schema": {"name": "Sum", "schema": SCHEMA}}
@@ -103,7 +103,7 @@ def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, m
         assert said in " ".join(result.adaptations[name]) and said in " ".join(str(result).split())
 
         measured, calls = provider.ledger[-1].body, len(provider.ledger)
-        monkeypatch.setattr(adapter, "_learnt", {})
+        monkeypatch.setattr(_adapting, "_learnt", {})
         with warnings.catch_warnings(action="ignore"), rolecast.use(result.export("combo.yaml")):
             agent(None)
         assert [entry.body for entry in provider.ledger[calls:]] == [measured]

@@ -13,8 +13,8 @@ import rolecast
 from rolecast import Price
 from rolecast_http import Command
 from rolecast_http._exchange import sending
-from rolecast_http._gateway import shared
-from rolecast_http._gateway.roles import Roles
+from rolecast_http._gateway import command
+from rolecast_http._gateway.arguments import Roles
 
 PRICES = {"small": Price(1, 2), "large": Price(10, 20), "other": Price(3, 6)}
 KEY = "the-real-key-0123456789abcdef"
@@ -74,7 +74,7 @@ def as_program(visit, roles=None, alias=None, **keywords):
         return visit(url, token)
 
     def agent(input):
-        with shared.gateway() as gateway, gateway.admit(Roles(roles), alias) as token:
+        with command.shared_gateway() as gateway, gateway.admit(Roles(roles), alias) as token:
             try:
                 found.append(contextvars.Context().run(outside, gateway.url, token))
             except BaseException as error:

@@ -12,7 +12,7 @@ import rolecast
 from integrations.http.gateway.helpers import PRICES, outputs, program, search
 from rolecast import UsageError
 from rolecast_http import Command
-from rolecast_http._gateway import copying
+from rolecast_http._gateway import folders
 
 pytestmark = pytest.mark.filterwarnings("ignore:Role .large. never called")
 
@@ -88,7 +88,7 @@ def test_too_much_to_copy_is_refused_before_any_call_with_fixes_that_work(provid
     bulky = ["corpus/index", ".git/objects/pack", "node_modules/a/b", "env/lib/c", ".rolecast/store.sqlite"]
     write(dict.fromkeys([*bulky, ".git/HEAD", "env/pyvenv.cfg"], ""))
     for name in bulky:
-        os.truncate(name, 2 * copying.MOST_MEGABYTES * 10**6)
+        os.truncate(name, 2 * folders.MOST_MEGABYTES * 10**6)
     code = 'ask("large", "hi"); print(os.path.exists("corpus/index"))'
     with pytest.raises(UsageError, match=r"200 MB, much of it in 'corpus'.*fresh_folder to false"):
         search(program(code))
@@ -99,7 +99,7 @@ def test_too_much_to_copy_is_refused_before_any_call_with_fixes_that_work(provid
 
 
 def test_too_many_files_are_refused_but_not_in_production_where_nothing_is_copied(provider, monkeypatch):
-    monkeypatch.setattr(copying, "MOST_FILES", 3)
+    monkeypatch.setattr(folders, "MOST_FILES", 3)
     write({f"logs/{number}": "" for number in range(4)})
     command = program("open('made', 'w')")
     with pytest.raises(UsageError, match="much of it in 'logs'"):

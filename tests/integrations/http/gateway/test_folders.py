@@ -14,7 +14,7 @@ from integrations.http.gateway.helpers import as_program, eventually, program, s
 from rolecast import Dataset
 from rolecast.testing import ToolCall
 from rolecast_http import Command
-from rolecast_http._gateway.alias import FolderAlias, StreamRestorer
+from rolecast_http._gateway.folders import FolderAlias, StreamRestorer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Role .large. never called")
 ALIAS = FolderAlias("rolecast-trial-k3x90qzt")

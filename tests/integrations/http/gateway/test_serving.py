@@ -181,7 +181,7 @@ def test_a_rejection_reaches_the_program_once_and_without_the_key(provider):
 
 @pytest.mark.parametrize("fault", [Fault.server_error(), Fault.reset()], ids=["500", "reset"])
 def test_an_outage_is_retried_by_us_alone(provider, monkeypatch, fault):
-    monkeypatch.setattr("rolecast._engine.calls.path.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("rolecast._engine.calls.pay.FIRST_BACKOFF", 0.001)
     provider.script = lambda request: fault
     sent, errors = [], []
 

@@ -1,0 +1,399 @@
+"""How often escalations asked their strong model, and which ones would pay."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from rolecast._analysis.measurements import Floats, Ints, Scale, covering, model_effects
+from rolecast._analysis.phase import PhaseAnalysis
+from rolecast._analysis.records import ComboResult, Difference
+from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
+from rolecast._engine.domain.records import BASELINE, Call, Trial
+from rolecast._engine.domain.selector import Combo, roles_in
+from rolecast._engine.store.snapshot import StudySnapshot
+
+Reasons: TypeAlias = dict[tuple[str, str], Counter[str | None]]
+"""By role and label, how many calls escalated for each reason, and under None how many didn't."""
+
+_MOST_MODELS = 12
+_MOST_STEPS = 32
+_ENDED, _FLAWED = 0, -1
+
+_ROLES = 3
+_FEWEST_DATAPOINTS = 20
+_MOST_DATAPOINTS = 2000
+_MOST_TRIALS = 20_000
+_RESAMPLES = 200
+_WORTH_OF_THE_BILL = 0.05
+"""Where the goal doesn't weigh cost: the share of the scores' range that the role's whole bill is worth."""
+
+
+@dataclass(frozen=True)
+class EscalationRate:
+    """One `Escalate` in one role, over all the trials that had it there."""
+
+    role: str
+    """The role that it played."""
+    label: str
+    """The `Escalate`'s own."""
+    drafts: tuple[str, ...]
+    """The drafts' labels."""
+    to: str
+    """The strong model's label."""
+    calls: int
+    """The agent's own, each of which may have been several to models."""
+    escalated: int
+    """How many of `calls` went to the strong model."""
+    reasons: dict[str, int]
+    """How many did so for each reason, the commonest first."""
+
+
+def counts_by_combo(snapshot: StudySnapshot) -> dict[Combo, Reasons]:
+    labels = {label for label, data in snapshot.models.items() if "drafts" in data}
+    counts: dict[Combo, Reasons] = {}
+    for row in snapshot.rows() if labels else ():
+        combo = snapshot.contenders.get(row.combo) if isinstance(row.combo, str) else snapshot.space.labels(row.combo)
+        if combo is None or labels.isdisjoint(combo.values()):
+            continue
+        trial, steps = snapshot.trials[row.index], dict[tuple[str, int], str | None]()
+        for call in trial.calls:
+            if call.escalation and trial.combo.get(call.role) in labels:
+                step = call.role, call.escalation.step
+                steps[step] = call.escalation.reason or steps.get(step)
+        for (role, _), reason in steps.items():
+            counts.setdefault(row.combo, {}).setdefault((role, trial.combo[role]), Counter())[reason] += 1
+    return counts
+
+
+def tally(snapshot: StudySnapshot, combos: Iterable[Reasons]) -> list[EscalationRate]:
+    """Over these combos together."""
+    total: Reasons = defaultdict(Counter)
+    for counts in combos:
+        for place, seen in counts.items():
+            total[place] += seen
+    rates = []
+    for (role, label), seen in sorted(total.items()):
+        *drafts, to = map(label_in, members_data(snapshot.models[label]))
+        reasons = {reason: times for reason, times in seen.most_common() if reason}
+        rates.append(EscalationRate(role, label, tuple(drafts), to, seen.total(), sum(reasons.values()), reasons))
+    return rates
+
+
+class RoleTrial(NamedTuple):
+    """A trial, as one role's."""
+
+    label: str
+    trial: Trial
+    added: Mapping[str, float]
+    """By other role, what its model is known to add to the score."""
+    leads: bool = False
+    """It is of the combo that an escalation would be part of."""
+
+
+class _Run(NamedTuple):
+    score: float
+    steps: list[Call]
+    leads: bool
+    alone: bool
+    """No other role made a call, so the score is all this one's."""
+
+    @property
+    def actions(self) -> list[str | None]:
+        return [call.reading and call.reading.action for call in self.steps]
+
+
+_Cells: TypeAlias = dict[str, list[_Run]]
+"""By model, its runs on one datapoint after the same actions of the other roles."""
+
+
+class Projection(NamedTuple):
+    """What a model or an escalation would score and cost, by datapoint. NaN where one of the models has no trial."""
+
+    scores: Floats
+    costs: Floats
+    escalated: float = 0.0
+    """The share of calls."""
+
+
+@dataclass(frozen=True)
+class Paths:
+    """What each model did in one role. The arrays go by model, datapoint and step."""
+
+    labels: list[str]
+    scores: Floats
+    costs: Floats
+    actions: Ints
+    borrowed: Ints
+    """1 where the model's trial came after other actions of the earlier roles."""
+
+    @classmethod
+    def of(cls, played: Iterable[RoleTrial], roles: Sequence[str]) -> Paths:
+        """Replies compare best where the role was asked the same. A model with no such trial borrows another."""
+        met: dict[str, dict[object, _Cells]] = defaultdict(dict)
+        for each in played:
+            calls = [call for call in each.trial.calls if call.kind == "chat" and not call.scoring]
+            if any(call.cost is None or not (call.reading or call.error or call.escalation) for call in calls):
+                continue
+            own = [at for at, call in enumerate(calls) if covering(roles, call.role)]
+            # An attempt that was retried is no step, and one that ended the trial is.
+            steps = [calls[at] for at in own if calls[at].reading or at == len(calls) - 1]
+            earlier = calls[: min(own, default=len(calls))]
+            # The earlier roles' part in the score shows in this role's replies, so it mustn't be taken off again.
+            began = [call.role for call in earlier]
+            later = (
+                gain for other, gain in each.added.items() if not any(covering(roles_in(other), role) for role in began)
+            )
+            run = _Run((each.trial.score or 0.0) - sum(later), steps, each.leads, len(own) == len(calls))
+            before = frozenset((call.role, call.reading.action) for call in earlier if call.reading)
+            met[each.trial.datapoint].setdefault(before, {}).setdefault(each.label, []).append(run)
+        return cls._from_cells([_levelled(sorted(contexts.values(), key=_rank)) for contexts in met.values()])
+
+    @classmethod
+    def _from_cells(cls, ranked: Sequence[Sequence[_Cells]]) -> Paths:
+        columns = [ChainMap(first, *filter(_was_reached, others)) for first, *others in ranked]
+        labels = sorted(
+            label for label, _ in Counter(each for cells in columns for each in cells).most_common(_MOST_MODELS)
+        )
+        longest = max((len(runs[0].steps) for cells in columns for runs in cells.values()), default=0)
+        shape = (len(labels), len(columns), min(max(longest, 1), _MOST_STEPS))
+        scores, costs, actions = np.full(shape[:2], np.nan), np.zeros(shape), np.full(shape, _ENDED)
+        numbers: dict[str, int] = {}
+        borrowed = np.zeros(shape[:2], dtype=int)
+        for column, (cells, (first, *_)) in enumerate(zip(columns, ranked, strict=True)):
+            if not _was_reached(first):  # Then its model makes no difference.
+                scores[:, column] = next(iter(first.values()))[0].score
+                continue
+            for row, label in enumerate(labels):
+                if runs := cells.get(label):
+                    borrowed[row, column] = label not in first
+                    scores[row, column] = sum(run.score for run in runs) / len(runs)
+                    for step, call in enumerate(runs[0].steps):
+                        place, read = (row, column, min(step, shape[2] - 1)), call.reading
+                        costs[place] += call.cost or 0.0
+                        sound = read and not (read.flaw or call.cut_off)
+                        actions[place] = (
+                            numbers.setdefault(read.action, len(numbers) + 1) if read and sound else _FLAWED
+                        )
+        return cls(labels, scores, costs, actions, borrowed)
+
+    def alone(self, model: int) -> Projection:
+        return Projection(self.scores[model], np.where(np.isnan(self.scores[model]), np.nan, self.costs[model].sum(1)))
+
+    def escalating(self, drafts: Sequence[int], to: int) -> Projection:
+        """Exact for a role that makes one call.
+
+        In a longer run, the drafts' trials hold until the first doubt. From there the run is taken to go as the strong
+        model's did, with each later step drafted, and escalated as often as the steps that are known.
+        """
+        first, rows = self.actions[drafts[0]], list(drafts)
+        known = ~np.isnan(self.scores[[*rows, to]]).any(axis=0)
+        doubts = ((self.actions[rows] != first) | (self.actions[rows] == _FLAWED)).any(axis=0)
+        doubted, steps = doubts.any(axis=1), np.arange(first.shape[1])
+        drafted = np.where(doubted, doubts.argmax(axis=1) + 1, (first != _ENDED).sum(axis=1))
+        rate = float(doubted[known].sum() / max(drafted[known].sum(), 1))
+        drafts_cost = (self.costs[rows].sum(axis=0) * (steps < drafted[:, None])).sum(axis=1)
+        strong_steps = (self.actions[to] != _ENDED).sum(axis=1)
+        at_doubt = self.costs[to][np.arange(len(first)), np.maximum(np.minimum(drafted, strong_steps) - 1, 0)]
+        later = (self.costs[to] * (steps >= drafted[:, None])).sum(axis=1)
+        # Later steps have longer prompts, which make a draft dearer as they do the strong model.
+        until_doubt = self.costs[to].sum(axis=1) - later
+        relative = np.divide(drafts_cost, until_doubt, out=np.zeros(len(first)), where=until_doubt > 0)
+        costs = drafts_cost + doubted * (at_doubt + later * (rate + relative))
+        scores = np.where(doubted, self.scores[to], self.scores[drafts[0]])
+        return Projection(np.where(known, scores, np.nan), np.where(known, costs, np.nan), rate)
+
+
+def _was_reached(cells: _Cells) -> bool:
+    return any(run.steps for runs in cells.values() for run in runs)
+
+
+def _levelled(ranked: list[_Cells]) -> list[_Cells]:
+    """A run that did all that the leader's did gets its score, as any difference came from the other roles."""
+    leader = next((run for runs in ranked[0].values() for run in runs if run.leads), None)
+    if leader is None or not all(leader.actions):  # Words in place of a tool call weren't compared.
+        return ranked
+
+    def level(run: _Run) -> _Run:
+        return run._replace(score=leader.score) if run.actions == leader.actions and not run.alone else run
+
+    return [{label: list(map(level, runs)) for label, runs in cells.items()} for cells in ranked]
+
+
+def _rank(cells: _Cells) -> tuple[bool, int]:
+    """The leader's first, or a lucky start to another trial would pass for the drafts' merit. Then the fullest."""
+    return not any(run.leads for runs in cells.values() for run in runs), -len(cells)
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An unmeasured escalation. Its figures are against `versus`, and allow for its having been picked."""
+
+    role: str
+    """The role that it is for."""
+    drafts: tuple[str, ...]
+    """The drafts' labels."""
+    to: str
+    """The strong model's label."""
+    versus: str
+    """The role's model in the combo that the verdict leaves."""
+    score: Difference
+    """Its score less that of `versus`."""
+    cost_ratio: float
+    """What the role would cost, as a share of its cost with `versus`."""
+    escalated: float
+    """The share of calls that would go to the strong model."""
+    datapoints: int
+    """Those that all of its models and `versus` were tried on."""
+    rough: bool
+    """Some of the replies that it compares came after different work by earlier roles."""
+    add_as_written: tuple[str, ...] = ()
+    """Other roles that the figures leave as written, and that need `AS_WRITTEN` among their models to measure it."""
+
+
+class _Option(NamedTuple):
+    drafts: tuple[int, ...]
+    """None at all for a model alone."""
+    to: int
+    projection: Projection
+
+
+def suggest(snapshot: StudySnapshot, search: PhaseAnalysis, leader: ComboResult) -> list[Suggestion]:
+    """The escalations that the stored calls speak for, in the dearest roles of `leader`.
+
+    A pick is the best of hundreds, so its own figures flatter it. The estimate is therefore that of the picking: it is
+    done again on resamples of the datapoints, and each pick is measured on those that its resample left out
+    (Tsamardinos, Greasidou and Borboudakis, "Bootstrapping the out-of-sample predictions", 2018).
+    """
+    space, max_loss, lost = snapshot.space, snapshot.goal.max_loss, search.standings.losses.get(leader._key, 0.0)
+    # What is left of the goal's `max_loss`, once the leader has had its share.
+    allowance = None if max_loss is None else max(max_loss - max(lost, 0.0), 0.0)
+    tried = {each.label for candidates in space.candidates for each in candidates}
+    plain = {label for label in tried if "drafts" not in snapshot.models.get(label, {})} | {AS_WRITTEN.label}
+    chosen = _labels(snapshot, leader._key)
+    if chosen is None or len(snapshot.datapoints) < _FEWEST_DATAPOINTS:
+        return []
+
+    def cost(group: str) -> float:
+        return sum(spent or 0.0 for called, spent in leader.role_costs.items() if covering(roles_in(group), called))
+
+    dearest = [role for role in sorted(space.roles, key=cost, reverse=True)[:_ROLES] if chosen[role] in plain]
+    most = min(_MOST_DATAPOINTS, len(snapshot.datapoints) * _MOST_TRIALS // max(len(snapshot.trials), 1))
+    wanted = {point.id for point in snapshot.datapoints[: max(most, _FEWEST_DATAPOINTS)]}
+    rows = [
+        (row, labels)
+        for row in snapshot.rows()
+        if row.datapoint in wanted and not row.repeat and row.score is not None
+        if (labels := _labels(snapshot, row.combo))
+    ][:_MOST_TRIALS]
+    trials = [snapshot.trials[row.index] for row, _ in rows]
+    effects = model_effects(space, search.measurements) if len(space.roles) > 1 else {}
+    found = []
+    for role in dearest:
+        played = (
+            RoleTrial(labels[role], trial, _added(effects, labels, but=role), row.combo == leader._key)
+            for trial, (row, labels) in zip(trials, rows, strict=True)
+            if labels[role] in plain
+        )
+        paths = Paths.of(played, roles_in(role))
+        if chosen[role] in paths.labels:
+            versus = paths.labels.index(chosen[role])
+            found.append(_best(role, paths, versus, search.scale, snapshot.goal.cost_weight, allowance))
+    lacking = [
+        role
+        for role, candidates in zip(space.roles, space.candidates, strict=True)
+        if chosen[role] not in {each.label for each in candidates}
+    ]
+    return [
+        replace(each, add_as_written=tuple(role for role in lacking if role != each.role))
+        for each in found
+        if each and not _is_among(each, snapshot)
+    ]
+
+
+def _labels(snapshot: StudySnapshot, combo: Combo) -> dict[str, str] | None:
+    """By role of the space. None for a contender."""
+    if combo == BASELINE:
+        return dict.fromkeys(snapshot.space.roles, AS_WRITTEN.label)
+    return None if isinstance(combo, str) else snapshot.space.labels(combo)
+
+
+def _added(effects: Mapping[str, Mapping[str, float]], labels: Mapping[str, str], but: str) -> dict[str, float]:
+    return {role: effects.get(role, {}).get(label, 0.0) for role, label in labels.items() if role != but}
+
+
+def _is_among(suggestion: Suggestion, snapshot: StudySnapshot) -> bool:
+    labels = (each.label for each in snapshot.space.candidates[snapshot.space.roles.index(suggestion.role)])
+    escalations = (data for each in labels if "drafts" in (data := snapshot.models.get(each, {})))
+    members = ((set(map(label_in, data["drafts"])), label_in(data["to"])) for data in escalations)
+    return (set(suggestion.drafts), suggestion.to) in members
+
+
+def _options(paths: Paths) -> Iterator[_Option]:
+    """Each model alone, and then each with one or two cheaper ones as its drafts, the better draft first."""
+    alone = [paths.alone(model) for model in range(len(paths.labels))]
+    yield from (_Option((), model, projection) for model, projection in enumerate(alone))
+    costs, scores = ([np.nanmean(projection[figure]) for projection in alone] for figure in (1, 0))
+    for to in range(len(alone)):
+        cheaper = sorted((model for model in range(len(alone)) if costs[model] < costs[to]), key=lambda m: -scores[m])
+        for drafts in (*itertools.combinations(cheaper, 1), *itertools.combinations(cheaper, 2)):
+            if (projection := paths.escalating(drafts, to)).escalated:
+                yield _Option(drafts, to, projection)
+
+
+def _best(
+    role: str, paths: Paths, versus: int, scale: Scale, cost_weight: float, allowance: float | None
+) -> Suggestion | None:
+    base = paths.alone(versus)
+    called = base.costs > 0
+    options = [
+        each for each in _options(paths) if np.isfinite(each.projection.scores[called]).sum() >= _FEWEST_DATAPOINTS
+    ]
+    if not options or not (bill := float(np.nanmean(base.costs))):
+        return None
+    gaps = np.array([each.projection.scores for each in options]) - base.scores
+    known = np.isfinite(gaps)
+    gaps, costs = np.where(known, gaps, 0.0), np.where(known, [each.projection.costs for each in options], 0.0)
+    bills = np.where(known, base.costs, 0.0)
+    gains = gaps + (cost_weight or max(_WORTH_OF_THE_BILL * scale.span, allowance or 0.0) / bill) * (bills - costs)
+    lowest = -np.inf if allowance is None else -allowance - 1e-9 * scale.span
+    # An option that is known on few datapoints must lead by more.
+    spread = np.array([scale.error(gap[seen]) for gap, seen in zip(gaps, known, strict=True)])
+
+    def picks(weights: Floats) -> np.ndarray:
+        sizes = np.maximum(weights @ known.T, 1)
+        merits = np.where(weights @ gaps.T / sizes < lowest, -np.inf, weights @ gains.T / sizes - spread)
+        return np.argmax(merits, axis=1)  # type: ignore[no-any-return]
+
+    size = gaps.shape[1]
+    best = int(picks(np.ones((1, size)))[0])
+    drafts, to, projection = options[best]
+    if not drafts:
+        return None
+    draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
+    picked, left_out = picks(draws), draws == 0
+
+    def unseen(values: Floats) -> float:
+        return float((values[picked] * left_out).sum() / max((known[picked] * left_out).sum(), 1))
+
+    own = scale.difference(gaps[best][known[best]])
+    luck = max(own.mean - unseen(gaps), 0.0)
+    ratio = max(unseen(costs) / (unseen(bills) or bill), float(costs[best].sum() / (bills[best].sum() or bill)))
+    if unseen(gains) <= 0 or own.mean - luck < lowest or (ratio >= 1 and not cost_weight):
+        return None
+    return Suggestion(
+        role,
+        tuple(paths.labels[draft] for draft in drafts),
+        paths.labels[to],
+        paths.labels[versus],
+        Difference(own.mean - luck, (own.interval[0] - luck, own.interval[1] - luck)),
+        ratio,
+        projection.escalated,
+        int(known[best].sum()),
+        bool(paths.borrowed[[*drafts, to, versus]][:, known[best]].any()),
+    )

@@ -1,1 +1,0 @@
-"""Runs selectors over recorded trials, at no cost."""

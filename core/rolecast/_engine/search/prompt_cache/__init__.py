@@ -1,1 +1,0 @@
-"""What providers' prompt caches would give production, as opposed to a search."""

@@ -1,1 +1,0 @@
-"""Datapoints of several turns: their scripts, the users who play them, and their transcripts."""

@@ -1,0 +1,457 @@
+"""Exports of LangSmith, Langfuse and OpenTelemetry, read as one row for each run of the agent."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from rolecast._inputs.datasets.tables import Source, column_key, warn
+from rolecast._util.errors import UsageError
+from rolecast._util.text import count
+
+Row: TypeAlias = Mapping[str, Any]
+Kind: TypeAlias = Literal["step", "model", "tool"]
+
+_INSTRUCTIONS = ("system", "developer")
+# A LangChain message as `str` gives it: content='Hello' additional_kwargs={} …
+_PRINTED_MESSAGE = re.compile(r"""content=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") additional_kwargs=""")
+
+_LANGFUSE_KINDS: dict[str, Kind] = {"GENERATION": "model", "SPAN": "step", "AGENT": "step", "CHAIN": "step"}
+
+_RESOURCES = ("resourceSpans", "batches")  # Tempo writes the second.
+_SCOPES = ("scopeSpans", "instrumentationLibrarySpans")  # The second is the name from before OTLP 0.15.
+_REMOTE_PARENT = 0x200
+_CONTENT = {  # Input and output.
+    "gen_ai.input.messages": "gen_ai.output.messages",
+    "input.value": "output.value",
+    "traceloop.entity.input": "traceloop.entity.output",
+    "langfuse.trace.input": "langfuse.trace.output",
+    "langfuse.observation.input": "langfuse.observation.output",
+    "mlflow.spanInputs": "mlflow.spanOutputs",
+    "gen_ai.prompt": "gen_ai.completion",
+}
+_KIND_ATTRIBUTES = (
+    "openinference.span.kind",
+    "gen_ai.operation.name",
+    "traceloop.span.kind",
+    "langfuse.observation.type",
+    "mlflow.spanType",
+    "llm.request.type",
+)
+_OTLP_KINDS: dict[Kind, set[str]] = {
+    "model": {"llm", "chat", "chat_model", "completion", "text_completion", "generate_content", "generation"},
+    "tool": {"tool", "execute_tool", "retriever", "retrieval", "reranker", "embedding", "embeddings"},
+}
+
+_NO_INPUT = "with no input"
+# A trace can't be run again to tell a block from a crash, so its error's first line has to say.
+_BLOCK = re.compile(r".*(guardrail|tripwire|refusal|blocked|content.?(filter|policy)|PIIDetection)", re.IGNORECASE)
+
+
+@dataclass
+class Span:
+    """A LangSmith run, a Langfuse trace or observation, or an OpenTelemetry span."""
+
+    id: object
+    parent: object
+    """None for a root."""
+    name: str
+    input: Any
+    output: Any
+    fields: Row
+    """All that was exported, for a user who names a column."""
+    kind: Kind = "step"
+    """A retriever or an embedding counts as a tool: its input is never the agent's."""
+    start: Any = ""
+    failed: bool = False
+    error: str = ""
+    unfinished: bool = False
+    remote_parent: bool = False
+    """Its parent is in another service, which the export may leave out."""
+
+
+class Format(NamedTuple):
+    """How to tell one tracer's export, and read its rows."""
+
+    name: str
+    recognises: Callable[[Row], bool]
+    spans: Callable[[Row], Iterable[Span]]
+    columns: tuple[str, str] = ("input", "output")
+    tidy: Callable[[Any], Any] = lambda value: value
+    """From a value as it was recorded to the value that the agent took or gave."""
+
+
+def decoded(value: Any) -> Any:
+    """Exports write JSON as text, some of them twice over. Text that would decode to a number stays text."""
+    with suppress(ValueError, RecursionError):
+        while isinstance(value, str) and value.startswith(("{", "[", '"')):
+            value = json.loads(value)
+    return value
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(is_empty, value.values()))
+    return not value.strip() if isinstance(value, str) else value is None or (isinstance(value, list) and not value)
+
+
+def unwrapped(value: Any) -> Any:
+    """A decorated function's one argument, or chat messages as `role` and `content`. A lone message is its text."""
+    match value:
+        case {"args": [argument], "kwargs": dict() as named, **rest} if not named and not rest:
+            return argument
+        case {"args": [], "kwargs": dict() as named, **rest} if not rest:
+            return next(iter(named.values())) if len(named) == 1 else named
+        case {"messages": [str() as printed]} if found := _PRINTED_MESSAGE.match(printed):  # OpenInference's way.
+            with suppress(SyntaxError, ValueError):
+                return {**value, "messages": [{"role": "user", "content": ast.literal_eval(found[1])}]}
+        case [_, *_] if all(map(_has_parts, value)):
+            return _text_if_alone(list(map(_message, value)))
+    return value
+
+
+def users_part(prompt: Any) -> Any:
+    """A model call's messages less its instructions, which the agent will add again."""
+    prompt = unwrapped(prompt)
+    if isinstance(prompt, Mapping):  # The whole request.
+        prompt = unwrapped(prompt.get("messages") or prompt.get("contents") or prompt.get("input"))
+    if not isinstance(prompt, list):
+        return prompt
+    messages = [
+        item for item in prompt if isinstance(item, Mapping) and item.get("role", "system") not in _INSTRUCTIONS
+    ]
+    return _text_if_alone(messages)
+
+
+def _has_parts(message: Any) -> bool:
+    parts = message.get("parts") if isinstance(message, Mapping) and "role" in message else None
+    return isinstance(parts, list) and all(isinstance(part, Mapping) for part in parts)
+
+
+def _message(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """One with more than text in it stays as it is."""
+    texts = [part.get("content") if part.get("type") == "text" else part.get("text") for part in message["parts"]]
+    if not all(isinstance(text, str) for text in texts):
+        return message
+    role = message["role"]
+    return {"role": "assistant" if role == "model" else role, "content": "\n".join(texts)}
+
+
+def _text_if_alone(messages: list[Mapping[str, Any]]) -> Any:
+    return messages[0]["content"] if len(messages) == 1 and isinstance(messages[0].get("content"), str) else messages
+
+
+def _is_langfuse(row: Row) -> bool:
+    fields = _fields(row)
+    return _is_trace(fields) or any(_is_observation(_fields(each)) for each in [row, *_observations(row)[:1]])
+
+
+def _is_trace(fields: Row) -> bool:
+    return fields.keys() >= {"id", "timestamp"} and ("htmlpath" in fields or fields.keys() >= {"bookmarked", "public"})
+
+
+def _is_observation(fields: Row) -> bool:
+    return fields.keys() >= {"id", "traceid", "type", "starttime"}
+
+
+def _langfuse_spans(row: Row) -> Iterator[Span]:
+    """A row is an observation, a trace that may hold its observations, or the download of one trace."""
+    if _is_observation(_fields(row)):
+        yield _observation(row, None)
+        return
+    trace = row if _is_trace(_fields(row)) else row.get("trace")
+    observations = [_observation(each, trace and trace["id"]) for each in _observations(row)]
+    if trace:
+        tops = [each for each in observations if each.parent == trace["id"]]
+        input, output = decoded(trace.get("input")), decoded(trace.get("output"))
+        failed = _fields(trace).get("level") == "ERROR" or (bool(tops) and max(tops, key=lambda top: top.start).failed)
+        name, error = str(trace.get("name") or ""), " ".join(top.error for top in tops)
+        yield Span(trace["id"], None, name, input, output, trace, failed=failed, error=error)
+    yield from observations
+
+
+def _observation(row: Row, trace: object) -> Span:
+    fields = _fields(row)
+    # An application's root may have a parent in another service.
+    is_root = str(fields.get("isrootobservation")).lower() == "true" or not fields.get("parentobservationid")
+    return Span(
+        id=(fields["traceid"], fields["id"]),
+        parent=trace if is_root else (fields["traceid"], fields["parentobservationid"]),
+        name=str(fields.get("name") or ""),
+        input=decoded(fields.get("input")),
+        output=decoded(fields.get("output")),
+        fields=row,
+        kind=_LANGFUSE_KINDS.get(fields["type"], "tool"),
+        start=str(fields["starttime"]),
+        failed=fields.get("level") == "ERROR",
+        error=str(fields.get("statusmessage") or ""),
+        unfinished=not fields.get("endtime", True),
+    )
+
+
+def _observations(row: Row) -> list[Row]:
+    """A list of traces has only their ids."""
+    listed = row.get("observations")
+    found = [getattr(each, "__dict__", each) for each in listed] if isinstance(listed, list) else []
+    return [each for each in found if isinstance(each, dict)]
+
+
+def _fields(row: Row) -> dict[str, Any]:
+    return {column_key(name): value for name, value in row.items()}
+
+
+LANGFUSE = Format("Langfuse", _is_langfuse, _langfuse_spans, tidy=unwrapped)
+
+
+def _is_run(row: Row) -> bool:
+    return "dotted_order" in row or ("run_type" in row and ("trace_id" in row or "parent_run_id" in row))
+
+
+def _langsmith_spans(run: Row) -> Iterator[Span]:
+    yield Span(
+        id=run.get("id") or run.get("run_id") or object(),
+        parent=_parent(run),
+        name=str(run.get("name") or ""),
+        input=decoded(run.get("inputs")),
+        output=decoded(run.get("outputs")),
+        fields=run,
+        kind="tool",  # A run always records its inputs, so none stands in for its parent's.
+        failed=bool(run.get("error")) or run.get("status") == "error",
+        error=str(run.get("error") or ""),
+        unfinished=run.get("status") in ("pending", "interrupted") or not run.get("end_time", True),
+    )
+
+
+def _parent(run: Row) -> object:
+    """An export may have any one of the fields that tell."""
+    if "parent_run_id" in run:
+        return run["parent_run_id"] or None
+    if order := run.get("dotted_order"):
+        return order.rpartition(".")[0].rpartition("Z")[2] or None
+    return None if run.get("trace_id") == run.get("id", run.get("run_id")) else run.get("trace_id")
+
+
+LANGSMITH = Format("LangSmith", _is_run, _langsmith_spans, columns=("inputs", "outputs"))
+
+
+def _is_otlp(row: Row) -> bool:
+    resources = _listed(row, _RESOURCES)
+    return "resourceSpans" in row or any(isinstance(each, dict) and _listed(each, _SCOPES) for each in resources)
+
+
+def _otlp_spans(row: Row) -> Iterator[Span]:
+    for resource in _listed(row, _RESOURCES):
+        for scope in _listed(resource, _SCOPES):
+            yield from map(_span, scope.get("spans", ()))
+
+
+def _span(span: Row) -> Span:
+    attributes = _mapping(span.get("attributes", ()))
+    input, output = _content(attributes)
+    kinds = {str(decoded(attributes.get(name))).lower() for name in _KIND_ATTRIBUTES}
+    return Span(
+        id=(span["traceId"], span["spanId"]),
+        parent=(span["traceId"], span["parentSpanId"]) if span.get("parentSpanId") else None,
+        name=str(span.get("name") or ""),
+        input=input,
+        output=output,
+        fields={name: decoded(value) for name, value in attributes.items()},
+        kind=next((kind for kind, names in _OTLP_KINDS.items() if kinds & names), "step"),
+        start=int(span.get("startTimeUnixNano", 0)),
+        failed=span.get("status", {}).get("code") in (2, "STATUS_CODE_ERROR"),
+        error=str(span.get("status", {}).get("message") or ""),
+        remote_parent=bool(int(span.get("flags", 0)) & _REMOTE_PARENT),
+    )
+
+
+def _content(attributes: Row) -> tuple[Any, Any]:
+    if name := next((name for name in _CONTENT if name in attributes), None):
+        input, output = decoded(attributes[name]), decoded(attributes.get(_CONTENT[name]))
+        if name.startswith("traceloop"):  # Its LangChain handler records tags and metadata beside them.
+            return _inside(input, "inputs"), _inside(output, "outputs")
+        return input, output
+    messages = (
+        {"role": attributes.get(f"gen_ai.prompt.{at}.role"), "content": attributes.get(f"gen_ai.prompt.{at}.content")}
+        for at in itertools.count()
+    )
+    prompt = list(itertools.takewhile(lambda message: message["role"], messages))
+    return prompt, attributes.get("gen_ai.completion.0.content")
+
+
+def _inside(value: Any, key: str) -> Any:
+    return value[key] if isinstance(value, dict) and value.keys() >= {key, "kwargs"} else value
+
+
+def _mapping(pairs: Any) -> dict[str, Any]:
+    return {pair["key"]: _value(pair.get("value", {})) for pair in pairs}
+
+
+def _value(value: Row) -> Any:
+    match value:
+        case {"arrayValue": array}:
+            return list(map(_value, array.get("values", ())))
+        case {"kvlistValue": pairs}:
+            return _mapping(pairs.get("values", ()))
+        case {"intValue": digits}:
+            return int(digits)
+    return next(iter(value.values()), None)
+
+
+def _listed(row: Row, names: tuple[str, ...]) -> list[Any]:
+    return next((row[name] for name in names if isinstance(row.get(name), list)), [])
+
+
+OTLP = Format("OTLP", _is_otlp, _otlp_spans, tidy=unwrapped)
+
+
+def format_of(row: object) -> Format | None:
+    fields = fields_of(row)
+    return next((known for known in (LANGSMITH, LANGFUSE, OTLP) if known.recognises(fields)), None)
+
+
+def fields_of(row: object) -> Row:
+    """An SDK's objects count as their fields."""
+    return row if isinstance(row, Mapping) else getattr(row, "__dict__", {})
+
+
+def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> Source:
+    """An export with a row for each run. Any other source is returned as it is. The names are the user's columns."""
+    if not source.rows or (format := format_of(source.rows[0])) is None:
+        return source
+    spans, places = _read(source, format)
+    children = defaultdict(list)
+    for span in spans.values():
+        if span.parent is not None:
+            children[span.parent].append(span)
+    roots = [
+        span for span in spans.values() if span.parent is None or (span.remote_parent and span.parent not in spans)
+    ]
+    needs_input = not inputs or any(_column(name) == format.columns[0] for name in inputs)
+    runs, skipped, borrowed = [], Counter[str](), 0
+    for root in roots:
+        run = _with_inner_input(root, children) if needs_input and is_empty(root.input) else root
+        is_borrowed = run is not root
+        if run.failed and _BLOCK.match(run.error[:1000]):  # Without these inputs, no guardrail would be tested.
+            run = replace(run, failed=False, output="blocked")
+        if reason := _why_not(run, needs_input):
+            skipped[reason] += 1
+        else:
+            runs.append(run)
+            borrowed += is_borrowed
+    left_out = [f"{count(number, 'run')} {reason}" for reason, number in skipped.items()]
+    left_out += [count(len(spans) - len(roots), "child run")] if len(spans) > len(roots) else []
+    if not runs:
+        raise UsageError(f"{source.name} has no run to use{_advice(format, left_out, skipped)}")
+    if remarks := _remarks(runs, left_out, borrowed):
+        warn(f"{source.name}: read {count(len(runs), 'run')} from {format.name}. {' '.join(remarks)}")
+    has_outputs = not any(is_empty(run.output) for run in runs)
+    rows = [_row(run, format, [*inputs, *labels], has_outputs) for run in runs]
+    lines = source.lines and [source.lines[places[run.id]] for run in runs]
+    return replace(source, rows=rows, lines=lines, header=None)
+
+
+def _read(source: Source, format: Format) -> tuple[dict[object, Span], dict[object, int]]:
+    """The spans by id, and the row that each is from."""
+    spans: dict[object, Span] = {}
+    places = {}
+    for index, row in enumerate(source.rows):
+        try:
+            if not format.recognises(fields_of(row)):
+                raise ValueError(f"it isn't like {source.position(0)}")
+            for span in format.spans(fields_of(row)):
+                hash(span.parent)  # Raises for a list or the like.
+                if earlier := spans.get(span.id):  # Exported twice, or at its start and again at its end.
+                    span.input = earlier.input if is_empty(span.input) else span.input
+                    span.name, span.fields = span.name or earlier.name, {**earlier.fields, **span.fields}
+                spans[span.id], places[span.id] = span, index
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise UsageError(
+                f"{source.place(index)}: can't read this as an export of {format.name}: {cause}. "
+                "Export it again, or remove this part."
+            ) from None
+    return spans, places
+
+
+def _with_inner_input(root: Span, children: Mapping[object, list[Span]]) -> Span:
+    """A web request's span, or a framework's, may hold the agent's run and record nothing itself."""
+    outermost, waiting = [], [root]
+    for span in waiting:
+        if not is_empty(span.input):
+            outermost.append(span)
+        else:
+            waiting += [replace(child, failed=child.failed or span.failed) for child in children.get(span.id, ())]
+    first = min((span for span in outermost if span.kind != "tool"), key=lambda span: span.start, default=None)
+    if first is None:
+        return root
+    alone = len(outermost) == 1
+    return replace(
+        root,
+        input=users_part(first.input) if first.kind == "model" else first.input,
+        output=first.output if alone and is_empty(root.output) else root.output,
+        fields={**first.fields, **root.fields},
+        failed=root.failed or max(outermost, key=lambda span: span.start).failed,
+        error=root.error or max(outermost, key=lambda span: span.start).error,
+    )
+
+
+def _why_not(run: Span, needs_input: bool) -> str | None:
+    if run.failed:
+        return "that failed"
+    if run.unfinished:
+        return "that didn't finish"
+    if is_resume(run.input):
+        return "that only resumed another"
+    return _NO_INPUT if needs_input and is_empty(run.input) else None
+
+
+def is_resume(input: Any) -> bool:
+    """LangGraph starts a trace of its own for the `Command` that answers an interrupt."""
+    command = input.get("input", input) if isinstance(input, Mapping) else input
+    if isinstance(command, Mapping):
+        return command.keys() >= {"resume", "goto"}
+    return isinstance(command, str) and command.startswith("Command(resume=")
+
+
+def _row(run: Span, format: Format, names: Sequence[str], has_outputs: bool) -> dict[str, Any]:
+    """A name that reaches inside a column is meant for the value as the export shows it."""
+    entered = {_column(name) for name in names if "." in name}
+    named = {*map(_column, names), *map(column_key, names)}
+    row = {name: value for name, value in run.fields.items() if column_key(name) in named}
+    for column, value in zip(format.columns, (run.input, run.output), strict=True):
+        if column == format.columns[0] or has_outputs or column in named:
+            row[column] = value if column in entered else format.tidy(value)
+    return row
+
+
+def _column(name: str) -> str:
+    return column_key(name.partition(".")[0])
+
+
+def _remarks(runs: Sequence[Span], left_out: Sequence[str], borrowed: int) -> list[str]:
+    remarks = [f"Left out: {', '.join(left_out)}."] if left_out else []
+    if borrowed:
+        remarks.append(
+            f"{count(borrowed, 'root')} recorded no input, so that of the first step or model call inside is used. "
+            "Check that it is what your agent takes."
+        )
+    if len(names := Counter(run.name for run in runs)) > 1:
+        common = ", ".join(f"{name!r:.60} ({number:,})" for name, number in names.most_common(3))
+        remarks.append(f"They have {len(names):,} names, such as {common}. Filter out any that aren't your agent's.")
+    if 0 < (silent := sum(is_empty(run.output) for run in runs)) < len(runs):
+        remarks.append(f"{count(silent, 'run')} recorded no output, so no run's output is used as an expected answer.")
+    return remarks
+
+
+def _advice(format: Format, left_out: Sequence[str], skipped: Mapping[str, int]) -> str:
+    found = f": this export of {format.name} has only {', '.join(left_out)}." if left_out else "."
+    if _NO_INPUT in skipped:
+        return f"{found} Have the tracer record inputs, and include them in the export."
+    return f"{found} Export the root runs of traces that succeeded."

@@ -1,1 +1,0 @@
-"""Exports of LangSmith, Langfuse and OpenTelemetry, read as one row for each run of the agent."""

@@ -1,0 +1,198 @@
+"""A cascade: combos from cheap to strong, with verifiers between them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rolecast._engine.calls.choose import WriteWatch
+from rolecast._engine.calls.roles import role
+from rolecast._engine.calls.scope import Scope, current_scope, entered
+from rolecast._engine.domain.models import Strategy
+from rolecast._engine.domain.tools import Tool
+from rolecast._serving.combo_file import bind, read_roles
+from rolecast._serving.policy import Options, Policy, ServedCombo
+from rolecast._serving.runs import RunMeter
+from rolecast._serving.verifiers import VERIFIER_ROLE, Steps, Verifier, Work, as_verifier
+from rolecast._util import calling
+from rolecast._util.errors import CallRefused, MissingExtra, Unavailable, UsageError
+
+# A stronger model would cure none of these.
+_NOT_THE_MODELS_FAULT = (CallRefused, MissingExtra, Unavailable, UsageError)
+
+
+class Cascade(Strategy):
+    """Runs the agent under each combo in turn, until the verifiers accept its output.
+
+    A run that has called a tool which may write is never repeated: its output, or its exception, is final.
+
+    Args:
+        combos: The stages, each as `use` takes it. A stage that raises is escalated. The last one's output, or its
+            exception, goes to the caller unverified.
+        verify: Verifiers, cheapest first. Each says True (accept), False (escalate) or None (ask the next). An output
+            that none accepts is escalated.
+        read_only: The names of tools that are safe to repeat, besides those that declare that they only read.
+    """
+
+    def __init__(self, combos: Sequence[Mapping[str, Any]], *, verify: Any, read_only: Sequence[str] = ()) -> None:
+        if not isinstance(combos, (list, tuple)) or len(combos) < 2:
+            raise UsageError(
+                "A cascade needs a list of two or more combos, cheapest first, as in "
+                "Cascade([{'solver': 'openai:gpt-5-mini'}, {'solver': 'openai:gpt-5'}], verify=...)."
+            )
+        self._stages = [{name: bind(choice, {}) for name, choice in read_roles(combo).items()} for combo in combos]
+        given = list(verify) if isinstance(verify, (list, tuple)) else [verify]
+        if not given:
+            raise UsageError("A cascade needs a verifier, or it would escalate every run. See rolecast.verifiers.")
+        self._verifiers: list[Verifier] = [as_verifier(each) for each in given]
+        if not isinstance(read_only, (list, tuple, set)) or not all(isinstance(name, str) for name in read_only):
+            raise UsageError(f"read_only is a list of tools' names, such as ['search'], not {read_only!r:.80}.")
+        self._read_only = sorted(read_only)
+        self._looked_up: dict[str, Tool] = {}
+        self._writers_told: set[str] = set()
+
+        firsts = [{name: choice.endpoints[0] for name, choice in stage.items()} for stage in self._stages]
+        choices = (each for stage in self._stages for each in stage.items())
+        self._combos = firsts + [{name: model} for name, choice in choices for model in choice.models[1:]]
+        self._stage_labels = [{name: model.label for name, model in combo.items()} for combo in firsts]
+        self._other_models = [model for verifier in self._verifiers for model in verifier.models]
+        self._sources = [*(source for verifier in self._verifiers for source in verifier.sources), *self._read_only]
+
+    def _wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return CascadePolicy(self, Options()).wrap(agent)
+
+    def __repr__(self) -> str:
+        return f"Cascade({self._stage_labels}, verify={self._verifiers})"
+
+
+class CascadePolicy(Policy):
+    """A cascade that is ready to serve. Its keys are checked only here, so they may be set after it is defined."""
+
+    name = "cascade"
+
+    def __init__(self, cascade: Cascade, options: Options) -> None:
+        self._cascade = cascade
+        self._stages = [ServedCombo(stage, options._replace(models={})) for stage in cascade._stages]
+        super().__init__(self._stages)
+        self.judges, self.runs_the_agent = list(cascade._other_models), True
+
+    def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def run(input: Any) -> Any:
+            return _drive(_CascadeRun(self._cascade, agent, input).steps(self._stages))
+
+        async def arun(input: Any) -> Any:
+            return await _adrive(_CascadeRun(self._cascade, agent, input).steps(self._stages), None)
+
+        return arun if calling.is_async(agent) else run
+
+    def __repr__(self) -> str:
+        return repr(self._cascade)
+
+
+class _Final(Exception):
+    """Carries the output of a run that may have written. It has acted, so its words are the true ones."""
+
+
+class _CascadeRun:
+    """One input's way through the stages. It yields each function to call, so it serves sync and async agents."""
+
+    _scope: Scope
+    """The current stage's."""
+
+    def __init__(self, cascade: Cascade, agent: Callable[[Any], Any], input: Any) -> None:
+        outer = current_scope()
+        assert outer is not None
+        self._cascade, self._agent, self._input, self._outer = cascade, agent, input, outer
+        self._writes = WriteWatch(cascade._read_only, cascade._looked_up)
+        self._run = dataclasses.replace(outer.run, meters=(*outer.run.meters, self._writes))
+
+    def steps(self, stages: Sequence[ServedCombo]) -> Steps[Any]:
+        for stage in stages:
+            if isinstance(meter := self._outer.run.meters[0], RunMeter):
+                meter.serve(stage)
+            self._scope = stage.scope(self._run, self._outer, sticky=True)
+            if stage is stages[-1]:
+                return (yield self._agents_work())
+            try:
+                outputs = yield from self.attempt()
+                if outputs and (yield from self._accepts(outputs[0])):
+                    return outputs[0]
+            except _Final as final:
+                return final.args[0]
+
+    def attempt(self) -> Steps[list[Any]]:
+        try:
+            output = yield self._agents_work()
+        except _NOT_THE_MODELS_FAULT:
+            raise
+        except Exception:
+            if self._has_written():
+                raise
+            return []
+        if self._has_written():
+            raise _Final(output)
+        return [output]
+
+    def own_work(self, function: Callable[[], Any], *, blocks: bool) -> Work:
+        unswapped = self._scope._replace(run=self._outer.run, routes={}, every_role=None, swapping=False)
+        return Work(unswapped, role(VERIFIER_ROLE)(function), blocks)
+
+    def _agents_work(self) -> Work:
+        agent = self._agent
+        return Work(self._scope, lambda: agent(calling.own_copy(self._input)), blocks=not calling.is_async(agent))
+
+    def _accepts(self, output: Any) -> Steps[bool]:
+        for verifier in self._cascade._verifiers:
+            if (verdict := (yield from verifier.steps(self, self._input, output))) is not None:
+                return verdict
+        return False
+
+    def _has_written(self) -> bool:
+        """Whether the run has used a tool that may write. If so, the user is told."""
+        if (name := self._writes.writer()) is None:
+            return False
+        message = (
+            f"A cascade doesn't repeat a run that uses {name!r}, which may write. "
+            f"If it is safe to repeat, pass Cascade(..., read_only=[{name!r}])."
+        )
+        if self._run.is_trial:
+            self._run.supervisor.note(message)
+        elif name not in self._cascade._writers_told:
+            self._cascade._writers_told.add(name)
+            logging.getLogger("rolecast").warning(message)  # Not a Python warning, which a filter may make an error.
+        return True
+
+
+def _drive(steps: Steps[Any]) -> Any:
+    try:
+        work = next(steps)
+        while True:
+            try:
+                with entered(work.scope):
+                    value = calling.call(work.function)
+            except Exception as error:
+                work = steps.throw(error)
+                continue
+            if calling.is_pending(value):  # An async verifier, or an agent like `lambda input: team.run(input)`.
+                return _adrive(steps, Work(work.scope, functools.partial(calling.finish, value), blocks=False))
+            work = steps.send(value)
+    except StopIteration as done:
+        return done.value
+
+
+async def _adrive(steps: Steps[Any], work: Work | None) -> Any:
+    try:
+        work = work or next(steps)
+        while True:
+            try:
+                with entered(work.scope):
+                    value = await (calling.acall(work.function) if work.blocks else calling.finish(work.function()))
+            except Exception as error:
+                work = steps.throw(error)
+            else:
+                work = steps.send(value)
+    except StopIteration as done:
+        return done.value

@@ -1,1 +1,0 @@
-"""Runs a cheap combo first, and a dearer one only on doubt."""

@@ -1,1 +1,0 @@
-"""Cheap models draft each call, and a strong one is asked on doubt."""

@@ -1,1 +1,0 @@
-"""Learns from production: outcomes, corrections, drift and exploration."""

@@ -1,1 +1,0 @@
-"""Learns which combo to use for each input."""

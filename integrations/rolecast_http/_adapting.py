@@ -1,0 +1,501 @@
+"""One call's adaptations: those known from the start, and those read from a provider's refusal.
+
+A guess costs nothing, as refusals are free, and it is kept only if the call then goes through.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_snake
+
+from rolecast.plugin import Adaptation, ErrorResponse, Usage, in_trial, merge_adaptations, trial_local
+from rolecast_http import _changes
+from rolecast_http._aiming import Aim
+from rolecast_http._changes import adapt, output_limit
+from rolecast_http._formats import SYSTEM_ROLES, Format
+from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
+from rolecast_http._json import Body, counts, dump, get, objects, pick, put
+from rolecast_http._replies import Preview, ReplyBody
+
+LONG_PROMPT = "the prompt is too long for more"
+"""The `when` of an adaptation that holds for one request only."""
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d+)(?![\w-]|\.\d)( \(exclusive)?")
+_LEAST_LOWERED = 256
+_OF_EVERY_MESSAGE = {"role", "content", "tool_calls", "tool_call_id", "type", "text", "id", "function"}
+_OF_MEDIA = {"image_url", "input_audio", "video_url", "file"}
+# How providers speak of a setting when they don't give its name.
+_PROSE = {
+    "presence_penalty": "penalty is",
+    "frequency_penalty": "penalty is",
+    "thinking_config": "thinking",
+    "thinking_budget": "budget",
+    "reasoning_effort": "support thinking|thinking level",
+    "include": "encrypted content",
+    "stream_options": "include_usage",
+}
+_PLAIN_WORDS = {"user", "stop", "store", "include", "metadata", "reasoning", "summary", "labels", "speed"}
+
+_THINKING_BUDGETS = (
+    "thinking.budget_tokens",
+    "additionalModelRequestFields.thinking.budget_tokens",
+    "reasoning.max_tokens",
+)
+"""Where a request sets a budget that the limit must be above: Anthropic's, Converse's and OpenRouter's."""
+_LONGEST_ANSWER = 128_000
+
+# By endpoint and model, until the process ends.
+_spellings: dict[tuple[str, str], str] = {}
+_above_maximum: dict[tuple[str, str], int] = {}
+
+_HAS_STATE = re.compile(rb'"(?:reasoning_(?:content|details)|extra_content|thoughtSignature|\w*thinking)"')
+_MOST_KEPT = 2048
+_RANDOM_ID = 16  # Characters. A shorter id, such as "call_0", may come up in any conversation.
+_state_lock = threading.Lock()
+_in_production: dict[bytes, Any] = {}
+
+_MOST_LESSONS = 16
+_ROOMS = (2048, 8192, 32768)
+"""Tokens to think in. They grow by steps, since a budget must reserve the whole limit of each call."""
+_MENDED = ("describe_json", "json_in_words", "stop_afterwards")
+"""Changes that leave work to do on the reply."""
+
+_lock = threading.Lock()
+_learnt: dict[Hashable, tuple[Adaptation, ...]] = {}
+"""By endpoint, model and what its params pin, until the process ends."""
+
+
+def _any_of(*phrases: str) -> re.Pattern[str]:
+    return re.compile("|".join(phrases), re.IGNORECASE | re.DOTALL)
+
+
+class _Remedy(NamedTuple):
+    complaint: re.Pattern[str]
+    changes: tuple[str, ...]
+    """From the closest equivalent to the furthest. Each is tried if the one before is refused too."""
+    setting: str = ""
+
+
+# The scripted provider's rules have such refusals in the providers' own words, each with its source.
+_REMEDIES = (
+    _Remedy(_any_of(r"(missing|required|lacks).*thought.?signature"), ("stand_in_reasoning",), "thought_signature"),
+    _Remedy(
+        _any_of(r"missing\W+reasoning_content", r"reasoning_content.*(passed back|is missing|required)"),
+        ("stand_in_reasoning",),
+        "reasoning_content",
+    ),
+    _Remedy(_any_of(r"without its required '?reasoning"), ("drop_from_messages",), "id"),
+    _Remedy(_any_of(r"max_tokens.*greater than.*budget"), ("fit_thinking_budget",)),
+    _Remedy(_any_of(r"(contain|include) the word\W+json"), ("describe_json",)),
+    _Remedy(_any_of(r"strict\W+(field required|input should be true|must be true|is required)"), ("strict_schema",)),
+    _Remedy(_any_of(r"response_format.*: For '\w+' type"), ("strict_schema",)),
+    _Remedy(
+        _any_of(
+            r"response.?(format|schema|json.?schema|mime.?type)|json.?(schema|object|mode)|structured.output",
+            r"(text|output_config)\.format|output.format",
+        ),
+        ("json_object", "json_in_words"),
+    ),
+    _Remedy(_any_of(r"tool.choice|forced tool"), ("only_chosen_tool", "tool_in_words")),
+    _Remedy(_any_of(r"tool.?(call|use)s?(\W+\d+)?\W*_?ids?\b.*(must|should|length|long|invalid)"), ("short_call_ids",)),
+    _Remedy(_any_of(r"\bdeveloper\b"), ("developer_as_system",)),
+    _Remedy(
+        _any_of(r"system (message|prompt|role).*(beginning|first|start)|(one|multiple) system|role\W+system\W+after"),
+        ("one_system_message",),
+    ),
+    _Remedy(
+        _any_of(r"(system|developer) (role|message|prompt|instruction)s?\b.*\bnot\b", r"(not |un)support\w*\W+system"),
+        ("system_as_user",),
+    ),
+    _Remedy(
+        _any_of(r"alternat|(successive|consecutive) .*messages|unexpected role|first .*message.*\buser\b"),
+        ("alternate_roles", "one_system_message", "system_as_user"),
+    ),
+    _Remedy(
+        _any_of(r"prefill|last (role|message).*\buser\b|end with a user|no user query|contents is not specified"),
+        ("end_with_user",),
+    ),
+    _Remedy(_any_of(r"at least one (user |non-system )?message"), ("end_with_user",)),
+    _Remedy(_any_of(r"content.*(must be|should be|expected) a (valid )?string"), ("text_content",)),
+    _Remedy(
+        _any_of(r"non-?empty|empty (text|content|message)|(not|n't) be empty|either content or tool_calls"),
+        ("fill_empty_messages",),
+    ),
+)
+_REFUSAL = _any_of(
+    r"unsupported|(not|n't) (be )?(currently |yet )?(support|allow|permit|enabled|available|accept|compatible|valid)",
+    r"unknown|unrecogni[sz]ed|unexpected|extra.(inputs|forbidden)|deprecated|no longer|cannot|can't|may only|must be",
+    r"only (works|support|allowed|available|the default|\S+ is allowed)|invalid(?!_request|_argument)|valid values",
+    r"out of range|incompatible|unavailable|should be|not implemented|expected `?thinking|must be passed back",
+)
+_OF_VALUE = _any_of(r"value|must be|should be|may only|range|is invalid|level")
+_NO_REASON = _any_of(r"(request contains an )?invalid (api )?(argument|param\w*)s?(, please check .*)?\W*")
+_ADVICE = _any_of(r"\bset [`'\"]?([\w.]+)[`'\"]? to [`'\"]?(\w+)", r"([\w.]+)[`'\"]? must be set to [`'\"]?(\w+)")
+_CHOICES = _any_of(r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|should be|expected)(.*)")
+_OF_LIMIT = _any_of(r"max\w*.?tokens|(output|completion) tokens|(in|for) the (completion|output)|model token limit")
+_FLOOR = _any_of(r"(?:>=|at least|greater than or equal to|minimum (?:value )?(?:of|is)) ?`?(\d+)")
+_TOO_HIGH = _any_of(
+    r"too (large|high|big)|at most|exceed|maximum|less than|lower than|greater than|range|between",
+    r" [<>]=? |\[\d+, ?\d+\]",
+)
+_BESIDE_PROMPT = _any_of(r"context.(length|limit|size)|max_model_len|token limit|(input|prompt)s?\W+(tokens|length)")
+_CONTEXT = _any_of(r"(?:context.(?:length|window|size)\D{0,12}|max_model_len=\D*|be <= |token limit: )(\d{4,})")
+_OUT_OF_ROOM = _any_of("output limit was reached", "max completion tokens reached")
+
+
+def remedies(error: ErrorResponse, form: Format, body: Body) -> Iterator[Adaptation]:
+    """What might be changed in the `body` that met this error, the likeliest first. Some may change nothing."""
+    text = f"{error.param} {error.code} {error.message}"
+    if error.status == 500 and re.search("jinja|template", text, re.IGNORECASE):  # As llama.cpp refuses messages.
+        yield from _listed(text)
+    # Groq refuses an answer that its model got wrong with a 400 too. A second go at it would flatter the model.
+    if error.status not in (400, 403, 404, 422) or re.search("tool_use_failed|json_validate_failed", error.code):
+        return
+    yield from _advised(text, form, body)
+    yield from for_limit(text, form, body)
+    if _REFUSAL.search(text):
+        yield from _for_fields(text, body)
+    yield from _listed(text)
+    settings = form.optional_in(body)
+    named = [path for path in settings if _names(text, path)]
+    for path in [error.param] if error.param in named else named:
+        yield _without(path, form, body, only_this_value=_OF_VALUE.search(text) is not None)
+    if error.status == 400 and _NO_REASON.fullmatch(error.message):
+        # What shapes the answer is given up last, and reasoning that is turned off is the likeliest cause.
+        settings.sort(key=lambda path: path == THINKING_BUDGET)
+        for path in reversed(settings):
+            yield _without(path, form, body, only_this_value=True)
+        yield from map(Adaptation, ("json_object", "json_in_words", "tool_in_words"))
+
+
+def _listed(text: str) -> Iterator[Adaptation]:
+    for remedy in _REMEDIES:
+        if remedy.complaint.search(text):
+            yield from (Adaptation(change, remedy.setting) for change in remedy.changes)
+
+
+def _advised(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
+    """The value that the provider says to use, or the nearest that it lists."""
+    for found in _ADVICE.finditer(text):
+        path, word = filter(None, found.groups())
+        path = path.removeprefix("parameter.")
+        if path in (*form.reasoning, "reasoning.effort", "enable_thinking", "parallel_tool_calls"):
+            yield Adaptation("set", path, json.loads(word) if word in ("true", "false") else word)
+    if get(body, "thinking.type") == "enabled" and re.search(r"use\W+(thinking\.type\.)?adaptive", text, re.IGNORECASE):
+        yield Adaptation("set", "thinking", {"type": "adaptive"})
+    path = form.param_paths.get("reasoning_effort", "reasoning_effort")
+    if (effort := get(body, path)) in _EFFORTS and (choices := _CHOICES.search(text)):
+        listed = [each for each in reversed(_EFFORTS) if each != effort and re.search(rf"\b{each}\b", choices[1])]
+        if thinking := [each for each in listed if each != "none"]:
+            nearest = min(thinking, key=lambda each: abs(_EFFORTS.index(each) - _EFFORTS.index(effort)))
+            yield Adaptation("set", path, nearest)
+
+
+def may_concern_limit(error: ErrorResponse) -> bool:
+    text = f"{error.param} {error.code} {error.message}"
+    return bool(_OF_LIMIT.search(text) or _BESIDE_PROMPT.search(text) or _NO_REASON.fullmatch(error.message))
+
+
+def ran_out_of_room(error: ErrorResponse) -> bool:
+    """Some providers refuse a call whose answer met the output limit."""
+    return error.status == 400 and _OUT_OF_ROOM.search(error.message) is not None
+
+
+def for_limit(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
+    """The limit is never dropped, as the budget rests on it."""
+    limit = output_limit(body, form)
+    if not limit or not _OF_LIMIT.search(text) or "budget_tokens" in text:
+        return
+    if _BESIDE_PROMPT.search(text):
+        if (context := _CONTEXT.search(text)) and int(context[1]) <= limit:
+            yield Adaptation("most_output", value=int(context[1]) // 2)
+        elif limit // 2 >= _LEAST_LOWERED:
+            yield Adaptation("most_output", value=limit // 2, when=LONG_PROMPT)
+    elif (floor := _FLOOR.search(text)) and int(floor[1]) > limit:
+        yield Adaptation("least_output", value=int(floor[1]))
+    elif _TOO_HIGH.search(text):
+        numbers = (int(digits.replace(",", "")) - bool(exclusive) for digits, exclusive in _NUMBER.findall(text))
+        ceiling = max((each for each in numbers if each < limit and each not in (400, 422)), default=0)
+        if (ceiling := ceiling if ceiling >= _LEAST_LOWERED else limit // 2) >= _LEAST_LOWERED:
+            yield Adaptation("most_output", value=ceiling)
+    elif _REFUSAL.search(text) and "must be" not in text:
+        for path in pick(body, form.limits):
+            if _names(text, path):
+                yield from (Adaptation("rename", path, other) for other in form.limits if other != path)
+
+
+def _for_fields(text: str, body: Body) -> Iterator[Adaptation]:
+    """Fields of messages and tools that only some providers know."""
+    if re.search(r"\bmessages\b", text):
+        messages = objects(body.get("messages"))
+        parts = (
+            each for message in messages for key in ("content", "tool_calls") for each in objects(message.get(key))
+        )
+        fields = {field for holder in (*messages, *parts) for field in holder} - _OF_EVERY_MESSAGE - _OF_MEDIA
+        yield from (Adaptation("drop_from_messages", field) for field in sorted(fields) if _quotes(text, field))
+    if re.search(r"\btools?\b|function", text, re.IGNORECASE):
+        if re.search(r"strict|invalid schema", text, re.IGNORECASE):
+            yield Adaptation("drop_from_tools", "strict")
+        yield from (Adaptation("drop_from_tools", keyword) for keyword in _changes.HINTS if _quotes(text, keyword))
+
+
+def _without(path: str, form: Format, body: Body, *, only_this_value: bool) -> Adaptation:
+    value = get(body, path)
+    if path == "stop":
+        return Adaptation("stop_afterwards", path)
+    if (path, value) == (THINKING_BUDGET, 0):
+        return Adaptation("set", path, THINKING_BUDGETS["minimal"])
+    # The value goes into combo files, so it is never text such as a user's id.
+    is_tuning = only_this_value and isinstance(value, (int, float))
+    return Adaptation("drop", path, value if is_tuning or path in form.reasoning else None)
+
+
+def _quotes(text: str, name: str) -> bool:
+    """Whether the text gives this as a name, rather than as an ordinary word."""
+    name = re.escape(name)
+    pattern = rf"^{name}\b|[\"'`.]{name}([\"'`:]|$)|(:|parameter|argument|field|property) {name}\b|\b{name}(: | is )"
+    return re.search(pattern, text.strip()) is not None
+
+
+def _names(text: str, path: str) -> bool:
+    leaf = to_snake(path.rpartition(".")[2])
+    if leaf in _PLAIN_WORDS and re.search(r"\bmessages?\b|\brole", text):
+        return False
+    spellings = [] if leaf in _PLAIN_WORDS else [re.escape(leaf).replace("_", "[_ ]?")]
+    spellings += [_PROSE[leaf]] if leaf in _PROSE else []
+    spelt = spellings and re.search(rf"(?<![a-z_])(?:{'|'.join(spellings)})(?![a-z_])", text, re.IGNORECASE)
+    return bool(spelt) or _quotes(text, leaf)
+
+
+class OutputLimit:
+    """One call's limit. Its figures cover all the call's choices, and those in the body are for each."""
+
+    def __init__(self, aim: Aim, body: Body) -> None:
+        """`body` is the agent's, as adapted."""
+        self._aim, self._form, self._body = aim, aim.route.format, body
+        self._place = (aim.route.base, aim.model)
+        self._paths = self._form.limit_paths(body)
+        if aim.provider == "ollama" and "max_tokens" in self._paths:
+            self._paths = ("max_tokens",)  # It ignores the other spelling.
+        self._written = pick(body, self._paths)
+        self._own = counts(self._written)
+        self._added = _spellings.get(self._place) or self._usual_spelling()
+        self._respelt = False
+        self._refused: int | None = None
+        self.choices = self._form.choices_in(body)
+        budgets = pick(body, _THINKING_BUDGETS)
+        self.thinking_tokens = max(counts(budgets).values(), default=0) * self.choices if budgets else 0
+        self._sets_thinking = aim.provider == "openrouter" and self._has_effort() and not self.thinking_tokens
+        """OpenRouter turns an effort into a share of the limit: openrouter.ai/docs/use-cases/reasoning-tokens."""
+        self.tokens: int | None = None
+        """Ours. None sends the body as it is."""
+
+    @property
+    def bound(self) -> int | None:
+        """The most that the body can bring without our limit. A model can't reach a limit that it finds too high."""
+        each = max(self._own.values(), default=None) or self._refused or _above_maximum.get(self._place)
+        if each is None and self._sets_thinking:
+            each = _LONGEST_ANSWER
+        return each * self.choices if each else None
+
+    @property
+    def can_be_set(self) -> bool:
+        # What can't be cached may act on the provider, so it mustn't be asked twice.
+        if self._refused or self._sets_thinking or not self._form.cacheable(self._body):
+            return False
+        return bool(self._own) or (self._form.may_add_limit and all(each == -1 for each in self._written.values()))
+
+    def limited_body(self) -> Body:
+        if self.tokens is None:
+            return self._body
+        body, each = dict(self._body), self.tokens // self.choices
+        for path, own in (self._own or {self._added: each}).items():
+            put(body, path, min(own, each))
+        return body
+
+    def learn(self, error: ErrorResponse) -> bool:
+        """True if a limit that the agent didn't write may have caused the error, and the call is worth sending anew."""
+        if self.tokens is None or self._own or error.kind != "rejected" or not may_concern_limit(error):
+            return False
+        remedy = next(for_limit(f"{error.param} {error.message}", self._form, self.limited_body()), None)
+        if remedy and remedy.change == "rename" and not self._respelt:
+            self._added = _spellings[self._place] = remedy.value
+            self._respelt = True
+            return True
+        self._refused = self.tokens // self.choices
+        if remedy and remedy.change == "most_output" and not remedy.when and error.status != 429:
+            _above_maximum[self._place] = self._refused
+        return True
+
+    def _usual_spelling(self) -> str:
+        """OpenAI's reasoning models refuse the older name. Elsewhere it is safer, as some servers ignore the newer."""
+        if "max_completion_tokens" in self._paths and self._aim.route.provider in ("openai", "azure"):
+            return "max_completion_tokens"
+        return self._paths[0] if self._paths else ""
+
+    def _has_effort(self) -> bool:
+        if not self._aim.model.lstrip("~").startswith(("anthropic/", "google/")):
+            return False
+        effort = self._body.get("reasoning_effort") or get(self._body, "reasoning.effort")
+        return effort != "none" and bool(effort or get(self._body, "reasoning.enabled"))
+
+
+class ReasoningState:
+    """The reasoning state of one model. It goes to no other, and a trial's reaches no other trial."""
+
+    def __init__(self, form: Format, endpoint: str, model: str, body: Body) -> None:
+        self._format, self._model = form, [endpoint, model]
+        self._turns = objects(body.get(form.turns))
+        self._kept: dict[bytes, Any] = trial_local(ReasoningState, lambda: {} if in_trial() else _in_production)
+
+    def keep(self, reply: ReplyBody) -> None:
+        if not _HAS_STATE.search(reply.content):
+            return
+        reader = reply.read()
+        if reader.call_pieces and (state := reader.reasoning_state()):
+            with _state_lock:
+                self._kept[self._key(reader.call_pieces[0], self._turns)] = state
+                if len(self._kept) > _MOST_KEPT:
+                    del self._kept[next(iter(self._kept))]
+
+    def restore(self, body: Body) -> bool:
+        """True if the body lacked some state."""
+        if not self._kept:
+            return False
+        turns = list(self._turns)
+        for place, turn in enumerate(self._turns):
+            calls = self._format.calls_in(turn)
+            if calls and (state := self._kept.get(self._key(calls[0], self._turns[:place]))):
+                turns[place] = self._format.with_reasoning(turn, state)
+        if changed := turns != self._turns:
+            body[self._format.turns] = turns
+        return changed
+
+    def _key(self, call: Body, before: list[Body]) -> bytes:
+        id, context = str(call.get("id") or ""), None
+        if len(id) < _RANDOM_ID:  # Agents often write the system prompt afresh for each call, so it is left out.
+            context = [None if turn.get("role") in SYSTEM_ROLES else turn for turn in before]
+        return hashlib.sha256(dump([self._model, id, context])).digest()
+
+
+class Adapter:
+    """Adapts one call to its model, and learns from what comes back."""
+
+    def __init__(self, aim: Aim) -> None:
+        self._aim, self._form = aim, aim.route.format
+        self._wanted = dict(aim.body)
+        self._asks_for_usage = self._form.ask_for_usage(self._wanted)
+        self._place = (aim.route.base, aim.model, aim.swapped, aim.pinned)
+        self._state = ReasoningState(self._form, aim.route.base, aim.model, aim.body) if aim.swapped else None
+        self._lessons: list[Adaptation] = []
+        self._recalled = _learnt.get(self._place, ())
+        self.body: Body = {}
+        """What to send."""
+        self.made: tuple[Adaptation, ...] = ()
+        """How that differs from the agent's call."""
+        self._prepare()
+
+    @property
+    def hides_usage(self) -> bool:
+        """Whether the stream will hold a usage event that the caller didn't ask for."""
+        return self._asks_for_usage and bool(get(self.body, "stream_options.include_usage"))
+
+    def catch_up(self) -> bool:
+        """Take on what other calls have learnt while this one waited. True if that changed the body."""
+        if (latest := _learnt.get(self._place, ())) is self._recalled:
+            return False
+        before, self._recalled = self.body, latest
+        self._prepare()
+        return self.body != before
+
+    def learn(self, error: ErrorResponse) -> bool:
+        """True if the body has changed in a way that may avoid this error."""
+        if self._aim.swapped and ran_out_of_room(error):
+            return self._make_room()
+        guesses = remedies(error, self._form, self.body)
+        if not self._aim.swapped:  # Only our own request for usage may be taken back.
+            guesses = (each for each in guesses if self._asks_for_usage and each.setting == "stream_options")
+        return any(map(self._try, guesses))
+
+    def makes_room(self, reply: ReplyBody, usage: Usage | None) -> bool:
+        """True if reasoning starved this cut-off reply, and the output limit has now been raised."""
+        limit = output_limit(self._aim.body, self._form)
+        return self._can_make_room() and reply.is_starved(usage, limit) and self._make_room()
+
+    def accepted(self) -> None:
+        """Lessons are shared only once they have worked, so that a misread error can't strip later calls."""
+        if lasting := [each for each in self._lessons if each.when != LONG_PROMPT]:
+            with _lock:
+                _learnt[self._place] = merge_adaptations([*_learnt.get(self._place, ()), *lasting])
+
+    def preview(self) -> Preview:
+        """A stream that may have to be sent again waits for its first word. With fair room, production's doesn't."""
+        if any(each.change in _MENDED for each in self.made):
+            return Preview(self._form, "end")
+        may_starve = self._can_make_room() and (in_trial() or output_limit(self.body, self._form) < _ROOMS[0])
+        return Preview(self._form, "word" if may_starve else None)
+
+    def mended(self, reply: ReplyBody) -> ReplyBody:
+        changes = {each.change for each in self.made}.intersection(_MENDED)
+        if not changes:
+            return reply
+        stops = self._wanted.get("stop") if "stop_afterwards" in changes else None
+        stops = [each for each in (stops if isinstance(stops, list) else [stops]) if isinstance(each, str)]
+        return reply.mended(as_json=changes != {"stop_afterwards"}, stops=stops)
+
+    def keep_reasoning(self, reply: ReplyBody) -> None:
+        if self._state is not None:
+            self._state.keep(reply)
+
+    def _prepare(self) -> None:
+        aim, body = self._aim, dict(self._wanted)
+        made = [Adaptation("return_reasoning")] if self._state and self._state.restore(body) else []
+        if known := (*aim.carried, *self._recalled, *self._lessons):
+            wanted = [each for each in known if each in self._lessons or self._applies(each)]
+            made += adapt(body, self._form, merge_adaptations(wanted), aim.pinned)
+        self.body, self.made = body, (*aim.fitted, *made) if aim.swapped else ()
+
+    def _applies(self, adaptation: Adaptation) -> bool:
+        return adaptation not in self._aim.fitted and (not adaptation.when or adaptation.when == self._shape)
+
+    def _try(self, guess: Adaptation) -> bool:
+        lesson, before = guess._replace(when=guess.when or self._shape), self.body
+        if len(self._lessons) >= _MOST_LESSONS or lesson in self._lessons:
+            return False
+        self._lessons.append(lesson)
+        self._prepare()
+        if self.body == before:
+            self._lessons.pop()
+            self._prepare()
+        return self.body != before
+
+    def _make_room(self) -> bool:
+        if (room := self._more_room()) is None or not self._try(room):
+            return False
+        self.accepted()  # At once, as every call that finds the need for itself pays for that.
+        return True
+
+    def _more_room(self) -> Adaptation | None:
+        limit = output_limit(self.body, self._form)
+        room = next((room for room in _ROOMS if room > limit), None)
+        return Adaptation("room_to_think", value=room) if self._aim.swapped and limit and room else None
+
+    def _can_make_room(self) -> bool:
+        capped = any(each.change == "most_output" for each in self.made)
+        return not capped and self._more_room() is not None and self._aim.pinned.isdisjoint(self._form.limits)
+
+    @cached_property
+    def _shape(self) -> str:
+        """A model may refuse a setting only beside another, so a lesson holds only for requests with the same."""
+        form, body = self._form, self._wanted
+        settings = pick(body, (*form.optional, *form.limits)).items()
+        facts = [f"{path}={dump(value).decode()}" if path in form.reasoning else path for path, value in settings]
+        facts += filter(None, ["tools" if body.get("tools") else None, form.json_mode(body)])
+        return " ".join([form.wire, *facts]).replace('"', "")

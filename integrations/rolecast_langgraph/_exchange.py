@@ -1,0 +1,442 @@
+"""One LangChain chat model call, as the call path sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import json
+import re
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+    message_to_dict,
+    messages_from_dict,
+)
+from langchain_core.messages.ai import add_usage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
+from pydantic import BaseModel, SecretStr
+from pydantic_core import to_json
+
+from rolecast import Model
+from rolecast.plugin import (
+    Answer,
+    ChosenClient,
+    ClientExchange,
+    Instructions,
+    Message,
+    Outcome,
+    Prompt,
+    Request,
+    ToolRequest,
+    Usage,
+    is_library,
+    routing_headers,
+)
+from rolecast_langgraph import _clients, _preparing
+from rolecast_langgraph._preparing import ChatCall, PreparedCall, prepare
+
+_VERSION = 1
+_STOP_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+
+_ON_THE_PROVIDER = ("conversation", "background", "mcp_servers", "container", "web_search_options")
+
+_NO_PART_OF_A_MESSAGE = {"id", "response_metadata", "usage_metadata", "artifact", "tool_call_chunks"}
+_SECRET = re.compile(r"headers|credentials|api_key|secret_|client_(kw)?args|^default_metadata$")
+# In LangChain's own classes these only carry the call. In a user's class they might be the model itself.
+_TRANSPORT_FIELDS = re.compile(r"client|^config$|^base_url$")
+_MADE_UP_ID_LENGTH = 8
+_lock = threading.Lock()
+
+_SPEAKERS = {"system": "system", "human": "user"}
+
+
+def answer_of(result: ChatResult, *, streamed: bool) -> Answer:
+    """`result` holds the choices of a reply or, if `streamed`, its chunks."""
+    messages = [generation.message for generation in result.generations]
+    reports = [report for message in messages if (report := getattr(message, "usage_metadata", None))]
+    total: Any = None
+    for report in reports if streamed else reports[:1]:  # Each choice carries the whole call's usage.
+        total = add_usage(total, report)
+    metadata = (generation.message.response_metadata for generation in result.generations)
+    return Answer(
+        usage=_usage(total) or _legacy_usage(result.llm_output or {}),
+        model=next((name for one in metadata if (name := one.get("model_name"))), None),
+        output_chars=sum(map(length, messages)),
+        messages=lambda: [{"role": "assistant", "content": "".join(message.text for message in messages)}],
+        cut_off=any(stop_reasons(generation) & {"length", "max_tokens"} for generation in result.generations),
+    )
+
+
+def stop_reasons(generation: ChatGeneration) -> set[str]:
+    facts = (generation.generation_info or {}) | generation.message.response_metadata
+    return {str(facts[key]).lower() for key in _STOP_REASONS if facts.get(key)}
+
+
+def _usage(report: Any) -> Usage | None:
+    if not report or not (report["input_tokens"] or report["output_tokens"]):
+        return None
+    given, made = report.get("input_token_details") or {}, report.get("output_token_details") or {}
+    for_an_hour = given.get("ephemeral_1h_input_tokens") or 0
+    return Usage(
+        input=report["input_tokens"],
+        output=report["output_tokens"],
+        cache_read=given.get("cache_read") or 0,
+        cache_write=given.get("cache_creation") or (given.get("ephemeral_5m_input_tokens") or 0) + for_an_hour,
+        reasoning=made.get("reasoning") or 0,
+        cache_write_1h=for_an_hour,
+    )
+
+
+def _legacy_usage(output: dict[str, Any]) -> Usage | None:
+    counts = output.get("token_usage") or output.get("usage")
+    if not isinstance(counts, dict) or "prompt_tokens" not in counts:
+        return None
+    return Usage(counts["prompt_tokens"] or 0, counts.get("completion_tokens") or 0)
+
+
+def length(message: BaseMessage) -> int:
+    calls = getattr(message, "tool_call_chunks", None) or getattr(message, "tool_calls", ())
+    return len(message.text) + sum(len(str(call["args"] or "")) for call in calls)
+
+
+def payload_of(result: ChatResult) -> bytes | None:
+    generations = [[_stored(one.message), _without_headers(one.generation_info)] for one in result.generations]
+    data = {"version": _VERSION, "generations": generations, "output": _without_headers(result.llm_output)}
+    try:
+        return json.dumps(data, default=_as_json).encode()
+    except (TypeError, ValueError):
+        return None
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, bytes):  # It would come back as text.
+        raise TypeError("bytes")
+    return json.loads(to_json(value))
+
+
+def _stored(message: BaseMessage) -> dict[str, Any]:
+    stored = message_to_dict(message)
+    stored["data"]["response_metadata"] = _without_headers(message.response_metadata)
+    return stored
+
+
+def _without_headers(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
+    if metadata is None:
+        return None
+    kept = {name: value for name, value in metadata.items() if name not in ("headers", "HTTPHeaders")}
+    return {name: _without_headers(value) if name == "ResponseMetadata" else value for name, value in kept.items()}
+
+
+def replayed(payload: bytes) -> ChatResult:
+    data = json.loads(payload)
+    generations = []
+    for stored, info in data["generations"]:
+        (message,) = messages_from_dict([stored])
+        kind = ChatGenerationChunk if isinstance(message, AIMessageChunk) else ChatGeneration
+        generations.append(kind(message=message, generation_info=info))  # type: ignore[arg-type]
+    return ChatResult(generations=generations, llm_output=data["output"])
+
+
+def as_chunk(result: ChatResult) -> ChatGenerationChunk:
+    """A whole reply as a stream of one chunk."""
+    generation = result.generations[0]
+    fields = {name: value for name, value in vars(generation.message).items() if name in AIMessage.model_fields}
+    message = AIMessageChunk(**{**fields, "type": "AIMessageChunk"}, chunk_position="last")
+    return ChatGenerationChunk(message=message, generation_info=generation.generation_info)
+
+
+def prompt_of(call: ChatCall) -> Prompt:
+    options = _preparing.read(call.llm, call.kwargs)
+    offered = [function for tool in options.tools for function in _functions(tool)]
+    schema = options.schema
+    if schema is not None and not isinstance(schema, dict):
+        schema = convert_to_json_schema(schema)
+    return Prompt(
+        list(map(_message, call.messages)),
+        {function["name"]: function.get("parameters") for function in offered if function},
+        "required" if options.choice == "any" else options.choice,
+        (schema or {}) if options.wants_json else None,
+        acts_remotely=None in offered or bool(_clients.setting(call.llm, call.kwargs, *_ON_THE_PROVIDER)),
+    )
+
+
+def reply_of(parts: Sequence[ChatGeneration]) -> Message:
+    """From a reply's first choice, or a stream's chunks."""
+    first, *others = [part.message for part in parts] or [AIMessage("")]
+    return _message(first + others if others and isinstance(first, AIMessageChunk) else first)
+
+
+def _message(message: BaseMessage) -> Message:
+    if isinstance(message, ToolMessage):
+        return Message("tool", str(message.text), failed=message.status == "error")
+    if not isinstance(message, AIMessage):
+        return Message("system" if isinstance(message, SystemMessage) else "user", str(message.text))
+    # A chunk's `tool_calls` are parsed so leniently that half of the arguments would pass for all.
+    calls: list[Any] = getattr(message, "tool_call_chunks", None) or [*message.tool_calls, *message.invalid_tool_calls]
+    return Message("assistant", str(message.text), [ToolRequest(call["name"] or "", call["args"]) for call in calls])
+
+
+def _functions(tool: Any) -> list[dict[str, Any] | None]:
+    """None for a tool that is built into the provider."""
+    if isinstance(tool, dict) and "cachePoint" in tool:
+        return []
+    if isinstance(tool, dict) and (declared := tool.get("function_declarations")):
+        return [{**each, "parameters": each.get("parameters_json_schema")} for each in declared]
+    if isinstance(tool, dict) and tool.get("type") not in (None, "object", "custom"):
+        return [tool.get("function", tool) if tool["type"] == "function" else None]
+    try:
+        return [convert_to_openai_tool(tool).get("function")]
+    except ValueError:
+        return [None]
+
+
+@dataclass
+class _ModelIdentity:
+    llm: weakref.ref[BaseChatModel]
+    identity: str
+    paused_as: str | None = None
+
+
+_identities: dict[int, _ModelIdentity] = {}
+
+
+def fingerprint(llm: BaseChatModel, messages: list[BaseMessage], call: Mapping[str, Any]) -> bytes | None:
+    """None if the call holds something that can't be written down."""
+    live = [_clients.model_name(llm), _clients.setting(llm, {}, "temperature"), _clients.max_tokens(llm, {})]
+    try:
+        facts = [_identity(llm), live, call, [_message_data(one) for one in messages]]
+        text = json.dumps(facts, default=_data, sort_keys=True)
+    except (TypeError, ValueError):
+        return None
+    # Tool calls get random ids, which say no more than their order does.
+    ids = [call["id"] for one in messages for call in getattr(one, "tool_calls", ())]
+    for number, made_up in enumerate(one for one in ids if one and len(one) >= _MADE_UP_ID_LENGTH):
+        text = text.replace(json.dumps(made_up), f"#{number}")
+    return text.encode()
+
+
+def _message_data(message: BaseMessage) -> dict[str, Any]:
+    return {name: value for name, value in vars(message).items() if value and name not in _NO_PART_OF_A_MESSAGE}
+
+
+def size(messages: list[BaseMessage], call: Mapping[str, Any]) -> int:
+    """An upper bound on input tokens: no tokenizer makes more of them than there are bytes."""
+    sent = [call, [_message_data(one) for one in messages]]
+    return len(json.dumps(sent, default=_data_or_text, ensure_ascii=False).encode())
+
+
+def pause() -> None:
+    """Note each model's state, so that a later search can tell the user's changes from the model's own counters."""
+    with _lock:
+        for seen in list(_identities.values()):
+            if seen.paused_as is None and (llm := seen.llm()) is not None:
+                seen.paused_as = _describe(llm) or seen.identity
+
+
+def _identity(llm: BaseChatModel) -> str:
+    """The model's settings as first met. One that can't be written down shares answers only with itself."""
+    with _lock:
+        seen = _identities.get(id(llm))
+        if seen is None or (seen.paused_as is not None and seen.paused_as != _describe(llm)):
+            key = id(llm)
+            reference = weakref.ref(llm, lambda _: _identities.pop(key, None))
+            seen = _identities[key] = _ModelIdentity(reference, _describe(llm) or uuid.uuid4().hex)
+        seen.paused_as = None
+        return seen.identity
+
+
+def _describe(llm: BaseChatModel) -> str | None:
+    try:
+        return json.dumps(llm, default=_data, sort_keys=True)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def _settings(llm: BaseChatModel) -> list[object]:
+    kind = type(llm)
+    names = kind.model_fields.keys() - BaseChatModel.model_fields.keys()
+    held = {**{name: getattr(llm, name) for name in names}, **(llm.model_extra or {})}
+    code = f"{kind.__module__}.{kind.__qualname__}"
+    if routing := routing_headers(_headers_in(held)):
+        held["routing"] = routing
+    if is_library(kind.__module__, ("langchain",)):
+        held = {name: value for name, value in held.items() if not _TRANSPORT_FIELDS.search(name)}
+    else:
+        held |= llm.__pydantic_private__ or {}
+        with contextlib.suppress(OSError, TypeError):
+            code += inspect.getsource(kind)
+    return [code, _clients.endpoint_of(llm), {name: value for name, value in held.items() if not _SECRET.search(name)}]
+
+
+def _headers_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping) and _SECRET.search(str(name)):
+            yield from value.items() if name.endswith("headers") else _headers_in(value)
+
+
+def _data(value: object) -> object:
+    if isinstance(value, SecretStr):
+        return None
+    if isinstance(value, BaseChatModel):
+        return _settings(value)
+    if isinstance(value, BaseMessage):
+        return _message_data(value)
+    if isinstance(value, BaseTool) or (isinstance(value, type) and issubclass(value, BaseModel)):
+        return convert_to_openai_tool(value)
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, Enum):
+        return value.value
+    raise TypeError(type(value).__name__)
+
+
+def _data_or_text(value: object) -> object:
+    try:
+        return _data(value)
+    except TypeError:
+        return f"{value!r} {getattr(value, '__doc__', '')}"
+
+
+class LangChainExchange(ClientExchange):
+    """Its items are a `ChatResult`, or chunks. A model that can't stream gives a result even when asked for chunks."""
+
+    def __init__(self, call: ChatCall, run_manager: Any, *, is_async: bool, streaming: bool) -> None:
+        super().__init__(streaming=streaming, is_async=is_async)
+        self._written, self._run_manager, self._wants_stream = call, run_manager, streaming
+        self._prepared = PreparedCall(call)
+
+    def pick(self, model: Model | None) -> ChosenClient:
+        self._prepared = prepare(model, self._written, is_async=self.is_async, streaming=self._wants_stream)
+        call = self._prepared.call
+        is_own = call.llm is self._written.llm
+        self.streaming = self._wants_stream and not self._prepared.whole_only
+        if self.streaming and not is_own:
+            self.streaming = call.llm._should_stream(async_api=self.is_async, **{**call.kwargs, "stream": True})
+        over_http = _clients.wire_of(call.llm, call.kwargs, self.is_async) is not None
+        return ChosenClient(call.llm, over_http, needs_wire=is_own and model is not None and model.instance is None)
+
+    def describe(self, model: Model | None) -> Request:
+        llm, messages, stop, kwargs = self._prepared.call
+        asked = {"stop": stop, "streams": self.streaming, "kwargs": kwargs}
+        return Request(
+            model=model.id if model and model.instance is None else _clients.model_name(llm),
+            provider=(model and model.provider) or _clients.provider_of(llm),
+            endpoint=_clients.endpoint_of(llm),
+            fingerprint=lambda: fingerprint(llm, messages, asked),
+            input_tokens=lambda: size(messages, kwargs),
+            max_output_tokens=_clients.max_tokens(llm, kwargs),
+            settings=type(llm).__qualname__,
+            stream=self.streaming,
+            can_limit=_clients.with_max_tokens(llm, kwargs, 1) is not None,
+            messages=lambda: convert_to_openai_messages(messages),
+        )
+
+    def call(self) -> Any:
+        llm, messages, stop, kwargs = self._prepared.call
+        if limited := self.output_limit and _clients.with_max_tokens(llm, kwargs, self.output_limit):
+            llm, kwargs = limited
+        if self._wants_stream and not self.streaming:
+            kwargs = {name: value for name, value in kwargs.items() if name != "stream"}
+        method = ("_a" if self.is_async else "_") + ("stream" if self.streaming else "generate")
+        if self._run_manager is not None and _takes_run_manager(type(llm), method):
+            kwargs = {**kwargs, "run_manager": self._run_manager}
+        return getattr(llm, method)(messages, stop=stop, **kwargs)
+
+    def send(self) -> Outcome[Any]:
+        if limiter := self._own_limiter():
+            limiter.acquire(blocking=True)
+        return super().send()
+
+    async def asend(self) -> Outcome[Any]:
+        if limiter := self._own_limiter():
+            await limiter.aacquire(blocking=True)
+        return await super().asend()
+
+    def _own_limiter(self) -> Any:
+        """A candidate object's rate limiter. LangChain has already waited for the agent's own."""
+        limiter = self.chosen.client.rate_limiter
+        return None if limiter is self._written.llm.rate_limiter else limiter
+
+    def answer_of(self, items: list[Any]) -> Answer:
+        answer = answer_of(self._result_of(items), streamed=self.streaming)
+        answer.reply = lambda: reply_of(items if self.streaming else items[0].generations[:1])
+        return answer
+
+    def ends(self, item: Any) -> bool:
+        return getattr(item.message, "chunk_position", None) == "last" or bool(stop_reasons(item))
+
+    def chars_in(self, item: Any) -> int:
+        return length(item.message)
+
+    def dump(self, items: list[Any]) -> bytes | None:
+        return payload_of(self._result_of(items))
+
+    def load(self, payload: bytes) -> list[Any]:
+        result = replayed(payload)
+        return list(result.generations) if self.streaming else [result]
+
+    def _result_of(self, items: list[Any]) -> ChatResult:
+        return ChatResult(generations=items) if self.streaming else items[0]
+
+    def written_model(self) -> str:
+        return _clients.model_name(self._written.llm)
+
+    def instructions(self) -> Instructions:
+        call = self._written
+        messages = [
+            {"role": _SPEAKERS.get(each.type, getattr(each, "role", None)), "content": each.text}
+            for each in call.messages
+        ]
+        return Instructions.read(messages, _preparing.read(call.llm, call.kwargs).tool_names())
+
+    def prompt(self) -> Prompt:
+        return prompt_of(self._written)
+
+    def for_draft(self) -> Self:
+        draft = super().for_draft()
+        draft._run_manager = None  # Or its tokens would reach the agent's callbacks.
+        return draft
+
+    def for_agent(self, item: Any) -> Any:
+        converter = self._prepared.converter
+        if self.streaming:
+            message = item.message.model_copy()  # LangChain writes its run's id on it, which mustn't be cached.
+            return ChatGenerationChunk(
+                message=converter.chunk(message) if converter else message, generation_info=item.generation_info
+            )
+        if converter is None:
+            return item
+        generations = [
+            ChatGeneration(message=converter.whole(one.message), generation_info=one.generation_info)
+            for one in item.generations
+        ]
+        return ChatResult(generations=generations, llm_output=item.llm_output)
+
+    def after_stream(self, items: list[Any]) -> list[Any]:
+        """What `ChatOpenAI`'s parser looks for."""
+        converter = self._prepared.converter
+        parsed = converter and converter.parsed("".join(chunk.text for chunk in items))
+        return [ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=parsed))] if parsed else []
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_run_manager(kind: type, method: str) -> bool:
+    return "run_manager" in inspect.signature(getattr(kind, method)).parameters or method.endswith("stream")

@@ -1,1 +1,0 @@
-"""The graph side: naming roles, and running a trial on state of its own."""

@@ -1,1 +1,0 @@
-"""The chat model side: swapping, metering and replaying LangChain calls."""

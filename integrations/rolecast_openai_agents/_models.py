@@ -1,0 +1,416 @@
+"""Stands in for an agent's model for one turn, and sends its call down the call path."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import dataclasses
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import agents
+import openai
+from agents import (
+    Agent,
+    FunctionTool,
+    ItemHelpers,
+    ModelResponse,
+    ModelSettings,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    OpenAIResponsesWSModel,
+    RunConfig,
+)
+from agents.items import TResponseStreamEvent
+from agents.run_internal import run_loop
+from pydantic import TypeAdapter
+
+import rolecast
+from rolecast import Model, UsageError
+from rolecast.plugin import (
+    Answer,
+    ChosenClient,
+    ClientExchange,
+    Endpoint,
+    Instructions,
+    Message,
+    Patches,
+    Prompt,
+    Request,
+    ToolRequest,
+    Usage,
+    Wire,
+    active,
+    aperform,
+    current_model,
+    handles_tools,
+    offer_tools,
+    report_stray_call,
+    routing_headers,
+    searching,
+)
+from rolecast_openai_agents import _running, _tools
+from rolecast_openai_agents._running import UNMARKED
+
+_LAST_EVENTS = ("response.completed", "response.incomplete")
+_POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+_ON_THE_SERVER = {
+    "prompt": "a stored prompt",
+    "previous_response_id": "previous_response_id",
+    "conversation_id": "conversation_id",
+}
+
+_CALL = inspect.signature(agents.Model.get_response)
+
+
+def check_model(model: Model) -> None:
+    ChosenClient.check(model, agents.Model, what="a model of the Agents SDK", example="a LitellmModel")
+
+
+def wire_of(client: object) -> Wire | None:
+    if isinstance(client, OpenAIChatCompletionsModel):
+        return "chat"
+    over_http = isinstance(client, OpenAIResponsesModel) and not isinstance(client, OpenAIResponsesWSModel)
+    return "responses" if over_http else None
+
+
+def as_it_is(client: object) -> ChosenClient:
+    return ChosenClient(client, over_http=wire_of(client) is not None)
+
+
+def client_for(model: Model, written: Callable[[], agents.Model], *, needs_responses: bool) -> ChosenClient:
+    check_model(model)
+    endpoint = model.endpoint()
+    if endpoint is None and model.instance is None:
+        return _renamed(written(), model)
+    try:
+        own: Any = written()
+    except (openai.OpenAIError, agents.UserError, ImportError):  # Its key or its package is missing, and not needed.
+        own = None
+    if endpoint is None:
+        same = type(own) is type(model.instance) and _address(own) == _address(model.instance)
+        return as_it_is(model.instance)._replace(foreign=not same)
+    responses = needs_responses or own is None or isinstance(own, OpenAIResponsesModel)
+    wire = _wire_for(endpoint, prefer_responses=responses, needs_responses=needs_responses)
+    if wire_of(own) == wire:
+        return _renamed(own, model)
+    build = OpenAIResponsesModel if wire == "responses" else OpenAIChatCompletionsModel
+    client = build(model.id, _connection(asyncio.get_running_loop(), endpoint.base_url))
+    return ChosenClient(client, over_http=True, foreign=True)
+
+
+def _wire_for(endpoint: Endpoint, *, prefer_responses: bool, needs_responses: bool) -> Wire:
+    if endpoint.provider is None:  # Every compatible server takes Chat Completions, and few take Responses.
+        return "responses" if needs_responses else "chat"
+    return "responses" if prefer_responses and "responses" in endpoint.provider.full_wires else "chat"
+
+
+def _address(client: object) -> object:
+    return getattr(getattr(client, "_client", client), "base_url", None)
+
+
+def _renamed(written: Any, model: Model) -> ChosenClient:
+    """The wire would set the name too, but the SDK also writes messages and picks settings by it."""
+    if isinstance(written, OpenAIResponsesWSModel):  # The wire can't set a candidate's params on a WebSocket.
+        return ChosenClient(OpenAIResponsesModel(model.id, written._client), over_http=True)
+    name = getattr(written, "model", None)
+    if wire_of(written) is None and (not isinstance(name, str) or "/" in name):  # LiteLLM routes by the prefix.
+        return ChosenClient(written, over_http=False, needs_wire=True)
+    twin = copy.copy(written)
+    twin.model, twin._model_is_explicit = model.id, True
+    return ChosenClient.renamed(twin, model, over_http=wire_of(twin) is not None)
+
+
+@functools.lru_cache(maxsize=32)
+def _connection(loop: asyncio.AbstractEventLoop, base_url: str) -> openai.AsyncOpenAI:
+    """One for each loop, which its connections belong to. The wire adds the key."""
+    return openai.AsyncOpenAI(base_url=base_url, api_key="none")
+
+
+def prompt_of(arguments: dict[str, Any]) -> Prompt:
+    functions = [tool for tool in arguments["tools"] if isinstance(tool, FunctionTool)]
+    tools = {tool.name: tool.params_json_schema for tool in functions}
+    tools |= {handoff.tool_name: handoff.input_json_schema for handoff in arguments["handoffs"]}
+    choice, output = arguments["model_settings"].tool_choice, arguments["output_schema"]
+    return Prompt(
+        [message for item in ItemHelpers.input_to_new_input_list(arguments["input"]) if (message := _message(item))],
+        tools,
+        choice if isinstance(choice, str) and tools else None,
+        None if output is None or output.is_plain_text() else output.json_schema(),
+        acts_remotely=len(functions) < len(arguments["tools"]) or bool(arguments.get("conversation_id")),
+    )
+
+
+def reply_of(output: Iterable[Any]) -> Message:
+    parts = [message for item in output if (message := _message(item.model_dump(warnings=False)))]
+    calls = [call for part in parts for call in part.tool_calls]
+    return Message("assistant", "".join(part.text for part in parts), calls)
+
+
+def _message(item: Any) -> Message | None:
+    if item.get("type") == "function_call":
+        return Message("assistant", "", [ToolRequest(item["name"], item["arguments"])])
+    if item.get("type") == "function_call_output":
+        return Message("tool", _text(item["output"]))
+    role = item.get("role")
+    return Message("system" if role == "developer" else role, _text(item.get("content"))) if role else None
+
+
+def _text(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
+
+
+class Turn(NamedTuple):
+    role: str
+    written: Callable[[], agents.Model]
+    implicit: set[str]
+    """The settings that follow from the model's name."""
+    arguments: dict[str, Any]
+    """Those of `Model.get_response`."""
+    named: object = None
+    """The model as the run's config or the agent gives it: a name, an object, or None for the SDK's default."""
+
+
+class AgentsExchange(ClientExchange):
+    def __init__(self, turn: Turn, *, streaming: bool) -> None:
+        super().__init__(streaming=streaming)
+        self.asked_models: list[agents.Model] = []
+        self._turn, self._arguments = turn, turn.arguments
+
+    def pick(self, model: Model | None) -> ChosenClient:
+        turn = self._turn
+        if model is None:
+            chosen, self._arguments = as_it_is(turn.written()), turn.arguments
+            if current_model(turn.role) and isinstance(name := getattr(chosen.client, "model", None), str):
+                self._arguments = _fitted(turn, name, chosen)  # Its own settings were left out, for a swap.
+        else:
+            feature = _responses_feature(turn.arguments)
+            chosen = client_for(model, turn.written, needs_responses=feature is not None)
+            if feature and wire_of(chosen.client) == "chat":
+                raise UsageError(
+                    f"Agent {turn.role!r} uses {feature}, which needs the Responses API, and {model.label} is reached "
+                    "through Chat Completions. Give that agent its own list of models, as in models={role: [...]}."
+                )
+            self._arguments = _fitted(turn, model.id if model.instance is None else None, chosen)
+        self.asked_models.append(chosen.client)
+        return chosen
+
+    def describe(self, model: Model | None) -> Request:
+        request, stateful = super().describe(model), any(map(self._arguments.get, _ON_THE_SERVER))
+        request.max_output_tokens = self._arguments["model_settings"].max_tokens
+        request.can_limit, request.unbounded_input = not stateful, stateful
+        return request
+
+    def written_model(self) -> str | None:
+        name = getattr(self._turn.named, "model", self._turn.named)
+        return name if isinstance(name, str) else None
+
+    def instructions(self) -> Instructions:
+        arguments = self._turn.arguments
+        tools = [*(tool.name for tool in arguments["tools"]), *(each.tool_name for each in arguments["handoffs"])]
+        return Instructions.read([{"role": "system", "content": arguments["system_instructions"]}], tools)
+
+    def call(self) -> Any:
+        client, arguments = self.chosen.client, self._arguments
+        if self.output_limit is not None:
+            settings = dataclasses.replace(arguments["model_settings"], max_tokens=self.output_limit)
+            arguments = arguments | {"model_settings": settings}
+        if not self.streaming:
+            return client.get_response(**arguments)
+        # As the SDK passes them, since a custom model may name its parameters otherwise.
+        keywords = {name: value for name, value in arguments.items() if name not in _POSITIONAL}
+        return client.stream_response(*(arguments[name] for name in _POSITIONAL), **keywords)
+
+    def ends(self, item: Any) -> bool:
+        return item.type in _LAST_EVENTS
+
+    def answer_of(self, items: list[Any]) -> Answer | None:
+        item = next(filter(self.ends, reversed(items)), None) if self.streaming else items[0]
+        if item is None:
+            return None
+        response = item.response if self.streaming else item
+        usage, limit = _usage(response.usage), self._arguments["model_settings"].max_tokens
+        return Answer(
+            usage,
+            output_chars=0 if usage else sum(map(_chars, response.output)),
+            messages=lambda: [each.model_dump(mode="json", exclude_none=True) for each in response.output],
+            reply=lambda: reply_of(response.output),
+            cut_off=bool(usage and limit and usage.output >= limit),  # The SDK passes on no reason for stopping.
+        )
+
+    def prompt(self) -> Prompt:
+        return prompt_of(self._turn.arguments)
+
+    def chars_in(self, item: Any) -> int:
+        delta = getattr(item, "delta", None)
+        return len(delta) if isinstance(delta, str) else 0
+
+    def codec(self) -> TypeAdapter[Any]:
+        return _codec(self.streaming)
+
+    def asked(self) -> Any:
+        asked = {name: value for name, value in self._arguments.items() if name != "tracing"}
+        schema, settings = asked["output_schema"], asked["model_settings"]
+        extras = {name: value for name, value in (settings.extra_args or {}).items() if name != "prompt_cache_key"}
+        if routing := routing_headers([*(settings.extra_headers or {}).items(), *(settings.extra_query or {}).items()]):
+            asked["routing"] = routing
+        return asked | {
+            "model_settings": dataclasses.replace(settings, extra_headers=None, extra_query=None, extra_args=extras),
+            "tools": [
+                [tool.name, tool.description, tool.params_json_schema] if isinstance(tool, FunctionTool) else repr(tool)
+                for tool in asked["tools"]
+            ],
+            "handoffs": [[each.tool_name, each.tool_description, each.input_json_schema] for each in asked["handoffs"]],
+            "output_schema": None if schema is None or schema.is_plain_text() else schema.json_schema(),
+        }
+
+
+@functools.cache
+def _codec(streaming: bool) -> TypeAdapter[Any]:
+    return TypeAdapter(list[TResponseStreamEvent]) if streaming else TypeAdapter(list[ModelResponse])
+
+
+def _usage(usage: Any) -> Usage | None:
+    if usage is None or not (usage.input_tokens or usage.output_tokens):
+        return None
+    return Usage(
+        usage.input_tokens,
+        usage.output_tokens,
+        cache_read=getattr(usage.input_tokens_details, "cached_tokens", 0) or 0,
+        cache_write=getattr(usage.input_tokens_details, "cache_write_tokens", 0) or 0,
+        reasoning=getattr(usage.output_tokens_details, "reasoning_tokens", 0) or 0,
+    )
+
+
+def _chars(item: Any) -> int:
+    texts = [getattr(part, "text", "") for part in getattr(item, "content", None) or ()]
+    return sum(map(len, texts)) + len(str(getattr(item, "arguments", "")))
+
+
+def _responses_feature(arguments: dict[str, Any]) -> str | None:
+    """Something in the call that Chat Completions would refuse, or silently leave out."""
+    hosted = (f"the tool {tool.name!r}" for tool in arguments["tools"] if not isinstance(tool, FunctionTool))
+    return next(hosted, None) or next((what for name, what in _ON_THE_SERVER.items() if arguments.get(name)), None)
+
+
+def _fitted(turn: Turn, model_id: str | None, chosen: ChosenClient) -> dict[str, Any]:
+    """The arguments that the SDK would have passed, had the agent been written for this model."""
+    arguments = turn.arguments
+    defaults = ModelSettings() if model_id is None else _running.default_settings(model_id)
+    changes: dict[str, Any] = {name: getattr(defaults, name) for name in turn.implicit}
+    inferred = {name for name, value in changes.items() if value is not None}
+    if chosen.foreign:
+        changes |= dict.fromkeys(("extra_headers", "extra_query", "extra_body", "extra_args"))
+    settings = dataclasses.replace(arguments["model_settings"], **changes)
+    if inferred and _running.FITS_SETTINGS:
+        has_tools = bool(arguments["tools"] or arguments["handoffs"])
+        settings = chosen.client._get_request_settings(
+            settings, prompt=arguments.get("prompt"), has_tools=has_tools, implicit_fields=inferred
+        )
+    return arguments | {"model_settings": settings}
+
+
+def install(patches: Patches) -> None:
+    # No public option is told which agent a model is for, and reaches guardrails and agents used as tools.
+    patches.wrap(run_loop, "get_model", _standing_in)
+    if _running.FITS_SETTINGS:
+        patches.wrap(run_loop, "get_model_settings", _without_defaults)
+
+
+def _standing_in(
+    get_model: Callable[[Agent[Any], RunConfig], agents.Model],
+) -> Callable[[Agent[Any], RunConfig], agents.Model]:
+    def hook(agent: Agent[Any], run_config: RunConfig) -> agents.Model:
+        if active():
+            stand_in = RoleModel(agent.name if agent.name.strip() else UNMARKED, lambda: get_model(agent, run_config))
+            # Also for a role that stays as written, since an escalation's drafts may take its calls.
+            stand_in.implicit = _not_overridden(_running.implicit_settings(agent), run_config.model_settings)
+            stand_in.named = run_config.model or agent.model
+            return stand_in
+        model = get_model(agent, run_config)
+        if searching() and wire_of(model) is None:
+            report_stray_call(f"a {type(model).__name__}")
+        return model
+
+    return hook
+
+
+def _without_defaults(get_settings: Callable[..., ModelSettings]) -> Callable[..., ModelSettings]:
+    """The SDK fills in settings from the name of the model. A swapped agent gets those of its own model, later."""
+
+    def hook(agent: Agent[Any], run_config: RunConfig, model: agents.Model, **options: Any) -> ModelSettings:
+        if not isinstance(model, RoleModel):
+            return get_settings(agent, run_config, model, **options)
+        model.implicit = _not_overridden(model.implicit, options.get("prepared_overrides"))
+        if current_model(model.role) is None:
+            return get_settings(agent, run_config, model.written, **options)
+        nameless = copy.copy(run_config)
+        nameless.model = model
+        return get_settings(agent, nameless, model, **options)
+
+    return hook
+
+
+def _not_overridden(names: set[str], overrides: ModelSettings | None) -> set[str]:
+    return {name for name in names if getattr(overrides, name, None) is None}
+
+
+class RoleModel(agents.Model):
+    def __init__(self, role: str, resolve: Callable[[], agents.Model]) -> None:
+        self.role = role
+        self.implicit: set[str] = set()
+        """The settings that the agent's author left to the SDK."""
+        self.named: object = None
+        self._resolve = resolve
+        self._exchanges: list[AgentsExchange] = []
+
+    @cached_property
+    def written(self) -> agents.Model:
+        """Resolved late: it needs OpenAI's key, which an agent that is swapped to another provider does not."""
+        return self._resolve()
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        with rolecast.role(self.role):
+            response: ModelResponse = await aperform(self._exchange(args, kwargs, streaming=False))
+            return response
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        @rolecast.role(self.role)
+        async def stream() -> AsyncGenerator[Any]:
+            async with aclosing(await aperform(self._exchange(args, kwargs, streaming=True))) as events:
+                async for event in events:
+                    yield event
+
+        return stream()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        asked = [model for exchange in self._exchanges for model in exchange.asked_models]
+        return asked[-1].get_retry_advice(request) if asked else None
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        asked = {id(model): model for exchange in self._exchanges for model in exchange.asked_models}
+        for model in asked.values():
+            await model._cleanup_on_run_end(owner)
+
+    def _supports_default_prompt_cache_key(self) -> bool:
+        """The key earns OpenAI's discount for a repeated prompt, and means nothing to others."""
+        model = current_model(self.role)
+        if model is not None and model.instance is None and (model.provider or model.base_url):
+            return model.provider == "openai" and not model.base_url
+        supports = getattr((model and model.instance) or self.written, "_supports_default_prompt_cache_key", None)
+        return bool(supports and supports())
+
+    def _exchange(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, streaming: bool) -> AgentsExchange:
+        arguments = dict(_CALL.bind(self, *args, **kwargs).arguments)
+        del arguments["self"]
+        if handles_tools():
+            offer_tools(filter(None, map(_tools.describe, [*arguments["tools"], *arguments["handoffs"]])))
+        exchange = AgentsExchange(
+            Turn(self.role, lambda: self.written, self.implicit, arguments, self.named), streaming=streaming
+        )
+        self._exchanges.append(exchange)
+        return exchange
