@@ -28,8 +28,8 @@ _SEAMS = (
     _Seam("botocore.endpoint", "Endpoint", "make_request", "via_botocore.hook"),
     *(_Seam(module, "StdlibTransport", "stream", "via_lm15.hook") for module in _LM15),
     *(_Seam(module, "StdlibAsyncTransport", "stream", "via_lm15.hook_async") for module in _LM15),
-    _Seam("urllib3.connectionpool", "HTTPConnectionPool", "urlopen", "unseen.hook_urllib3"),
-    _Seam("urllib.request", "AbstractHTTPHandler", "do_open", "unseen.hook_urllib"),
+    _Seam("urllib3.connectionpool", "HTTPConnectionPool", "urlopen", "bridge.hook_urllib3"),
+    _Seam("urllib.request", "AbstractHTTPHandler", "do_open", "bridge.hook_urllib"),
 )
 
 
