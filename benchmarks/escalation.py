@@ -27,7 +27,7 @@ import numpy as np
 
 import rolecast
 from rolecast import Escalate, Price, Result
-from rolecast.plugin import Usage
+from rolecast._adapters import Usage
 from rolecast.testing import Provider, Reply, Request, ToolCall
 
 TOKENS_PER_DOLLAR = 100_000_000

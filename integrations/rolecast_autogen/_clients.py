@@ -26,28 +26,25 @@ from autogen_ext.models.cache import ChatCompletionCache
 from pydantic import TypeAdapter
 
 from rolecast import Model
-from rolecast.plugin import (
+from rolecast._adapters import (
     Answer,
     ChosenClient,
     ClientExchange,
     Instructions,
     Message,
     Outcome,
-    Patches,
     Prompt,
     Request,
     ToolRequest,
     Usage,
     Wire,
-    active,
     aperform,
     current_model,
     current_role,
-    in_trial,
-    missing_extra,
     report_stray_call,
     searching,
 )
+from rolecast.plugin import Patches, active, in_trial, missing_extra
 
 # The family decides how messages are written, which is the same for all of a provider's models.
 _FAMILIES = {

@@ -18,7 +18,8 @@ from autogen_core.tools import BaseTool
 
 import rolecast
 from rolecast import UsageError, plugin
-from rolecast.plugin import Agent, Integration, Patches, Tool, active, agent_role, current_role, run_apart
+from rolecast._adapters import agent_role, current_role, run_apart
+from rolecast.plugin import Agent, Integration, Patches, Tool, active
 from rolecast_autogen import _clients, _teams, _tools
 from rolecast_autogen._teams import (
     ORCHESTRATOR,
@@ -38,7 +39,7 @@ from rolecast_autogen._teams import (
 
 if TYPE_CHECKING:
     from rolecast import Result
-    from rolecast.plugin import SearchKeywords
+    from rolecast._adapters import SearchKeywords
 
 _callers: dict[str, contextvars.Context] = {}
 """By team id, the context of whoever is running a team on a runtime that was started elsewhere."""

@@ -32,7 +32,8 @@ from autogen_core.tools import BaseTool, Workbench
 
 import rolecast
 from rolecast import RolecastError, UsageError
-from rolecast.plugin import Patches, References, User, in_trial, is_library, read_input, walk
+from rolecast._adapters import References, is_library, read_input, walk
+from rolecast.plugin import Patches, User, in_trial
 
 T = TypeVar("T")
 

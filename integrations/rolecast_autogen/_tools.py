@@ -16,7 +16,8 @@ from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseStreamTool, BaseTool, StaticWorkbench, TextResultContent, ToolResult, Workbench
 from pydantic import BaseModel
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, offer_tools, read_only_hint
+from rolecast._adapters import offer_tools, read_only_hint
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
 
 _EXECUTE_CODE = Tool("execute_code")
 """A `CodeExecutorAgent` runs what a model wrote, which may do anything that a tool may."""

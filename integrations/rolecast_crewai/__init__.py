@@ -2,7 +2,8 @@
 
 from importlib.util import find_spec
 
-from rolecast.plugin import missing_extra, require_versions
+from rolecast._adapters import require_versions
+from rolecast.plugin import missing_extra
 
 if not find_spec("crewai"):
     raise missing_extra("rolecast_crewai", "crewai")

@@ -18,19 +18,17 @@ from crewai.tools.base_tool import Tool as FunctionTool
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from rolecast import UsageError
+from rolecast._adapters import References, is_marked, is_named
 from rolecast.plugin import (
     Agent,
     Integration,
     Patches,
-    References,
     Tool,
     active,
     as_tool,
     default_role,
     handles_tools,
     in_trial,
-    is_marked,
-    is_named,
     stop_search,
 )
 

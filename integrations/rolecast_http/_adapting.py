@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_snake
 
-from rolecast.plugin import Adaptation, ErrorResponse, Usage, in_trial, merge_adaptations, trial_local
+from rolecast._adapters import Adaptation, ErrorResponse, Usage, merge_adaptations, trial_local
+from rolecast.plugin import in_trial
 from rolecast_http import _changes
 from rolecast_http._aiming import Aim
 from rolecast_http._changes import adapt, output_limit

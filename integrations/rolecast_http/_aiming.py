@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rolecast import Model, UsageError
-from rolecast.plugin import PROVIDERS, Adaptation, Endpoint, Wire, note, routing_headers
+from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, Wire, note, routing_headers
 from rolecast_http import _replies, _routes
 from rolecast_http._changes import adapt
 from rolecast_http._formats import SYSTEM_ROLES, Format

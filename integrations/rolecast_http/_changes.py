@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from rolecast.plugin import Adaptation
+from rolecast._adapters import Adaptation
 from rolecast_http._formats import SYSTEM_ROLES, Format, joined, text_of
 from rolecast_http._json import Body, counts, dump, get, objects, pick, put, without
 

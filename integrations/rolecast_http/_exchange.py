@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from rolecast import Model
-from rolecast.plugin import (
+from rolecast._adapters import (
     Answer,
     ErrorResponse,
     Exchange,
@@ -23,11 +23,10 @@ from rolecast.plugin import (
     Request,
     Resend,
     Stream,
-    Tool,
-    in_trial,
     owns_retries,
     redact,
 )
+from rolecast.plugin import Tool, in_trial
 from rolecast_http import _adapting, _replies, _requests, _routes
 from rolecast_http._adapting import Adapter, OutputLimit
 from rolecast_http._aiming import Aim, RequestBuilder, aim_at

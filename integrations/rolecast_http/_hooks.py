@@ -21,18 +21,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from rolecast import RolecastError
-from rolecast.plugin import (
-    Fetches,
-    Patches,
-    active,
-    aperform,
-    in_trial,
-    perform,
-    redact,
-    report_stray_call,
-    searching,
-    tool_fetches,
-)
+from rolecast._adapters import Fetches, aperform, perform, redact, report_stray_call, searching, tool_fetches
+from rolecast.plugin import Patches, active, in_trial
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import ApiRoute, Sender, route_of, sending
 from rolecast_http._transports.bridge import notice

@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from rolecast import Model, RolecastError, Unavailable, UsageError
-from rolecast.plugin import Agent, Fault, Integration, Outcome, Patches, Reply, Request, Resend, active, perform
+from rolecast._adapters import Fault, Outcome, Reply, Request, Resend, perform
+from rolecast.plugin import Agent, Integration, Patches, active
 from rolecast_http import _hooks
 from rolecast_http import _transports as other_libraries
 from rolecast_http._aiming import Aim

@@ -11,7 +11,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rolecast.plugin import Adaptation, Answer, ErrorResponse, FaultKind, Message, OpenStream, Usage
+from rolecast._adapters import Adaptation, Answer, ErrorResponse, FaultKind, Message, OpenStream, Usage
 from rolecast_http._formats import Format, ReplyReader, TextSlot
 from rolecast_http._json import Body, EventSplitter, data_of, dump, events_in, objects, parse, text_size, with_data
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rolecast.plugin import Message, Prompt, Tool
+from rolecast._adapters import Message, Prompt
+from rolecast.plugin import Tool
 from rolecast_http._formats import Format, text_of, tool_request, tools_of
 from rolecast_http._json import Body, dump, get, objects, pick
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from rolecast.plugin import provider_at, remember_key
+from rolecast._adapters import provider_at, remember_key
 from rolecast_http._formats import Format
 from rolecast_http._formats.gemini import API_VERSION, Embeddings, Gemini, GeminiEmbeddings
 from rolecast_http._formats.messages import Converse, Messages

@@ -24,7 +24,7 @@ from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel, ValidationError
 
 from rolecast import RolecastError, UsageError, plugin
-from rolecast.plugin import References, check_options
+from rolecast._adapters import References, check_options, describe_error, run_apart, trial_local
 from rolecast_langgraph import _tools
 from rolecast_langgraph._clients import check_model
 from rolecast_langgraph._graph_hooks import explain
@@ -284,11 +284,11 @@ class _Graphs:
                 return built
 
         try:
-            return plugin.run_apart(build())
+            return run_apart(build())
         except RolecastError:
             raise
         except Exception as error:
-            raise UsageError(f"The graph can't be built. {plugin.describe_error(error)}") from error
+            raise UsageError(f"The graph can't be built. {describe_error(error)}") from error
 
     @functools.cached_property
     def sample(self) -> Graph:
@@ -330,10 +330,10 @@ class _Graphs:
             return graph
         checkpointer = graph.checkpointer
         if checkpointer in (None, True):
-            checkpointer = plugin.trial_local((self, InMemorySaver), InMemorySaver)
+            checkpointer = trial_local((self, InMemorySaver), InMemorySaver)
         store = self._store() if graph.store is None else graph.store
         return graph.copy({"checkpointer": checkpointer, "store": store})
 
     def _store(self) -> BaseStore:
         index = (self._server or {}).get("index")
-        return plugin.trial_local((self, InMemoryStore), lambda: InMemoryStore(index=index))
+        return trial_local((self, InMemoryStore), lambda: InMemoryStore(index=index))

@@ -19,7 +19,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableBinding
 
 from rolecast import MissingExtra, Model, UsageError
-from rolecast.plugin import PROVIDERS, Endpoint, Wire, at_least, did_you_mean, provider_at
+from rolecast._adapters import PROVIDERS, Endpoint, Wire, at_least, did_you_mean, provider_at
 
 Family: TypeAlias = Literal["openai", "anthropic", "gemini", "bedrock", "ollama", "other"]
 

@@ -34,7 +34,7 @@ from pydantic import BaseModel, SecretStr
 from pydantic_core import to_json
 
 from rolecast import Model
-from rolecast.plugin import (
+from rolecast._adapters import (
     Answer,
     ChosenClient,
     ClientExchange,

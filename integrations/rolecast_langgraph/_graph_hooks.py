@@ -30,7 +30,17 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import PregelExecutableTask
 
 from rolecast import RolecastError, plugin
-from rolecast.plugin import Patches, is_library
+from rolecast._adapters import (
+    agent_role,
+    current_role,
+    is_library,
+    is_named,
+    note,
+    offer_tools,
+    report_write,
+    trial_local,
+)
+from rolecast.plugin import Patches
 from rolecast_langgraph._running import is_tool_node
 
 _PLACE = "Raised in "
@@ -151,13 +161,13 @@ def hook_state(patches: Patches) -> None:
 def _substitute(real: T, make: Callable[[], T]) -> T:
     # Clones of an in-memory saver share its storage. The trial holds the original, which keeps its id taken.
     key = __name__, id(real.storage if isinstance(real, InMemorySaver) else real)
-    return plugin.trial_local(key, lambda: (real, make()))[1]
+    return trial_local(key, lambda: (real, make()))[1]
 
 
 def _trial_store(real: BaseStore) -> BaseStore:
     def view() -> BaseStore:
         if type(real) is InMemoryStore and real in _made_in_trials:
-            plugin.note(
+            note(
                 "An InMemoryStore that was made during one trial was used by others, which saw that trial's writes. "
                 "Make it before the search, or afresh in each run."
             )
@@ -207,7 +217,7 @@ def _hook_run(original: Any) -> Any:
         if not plugin.handles_tools() or not plugin.active():  # Neither in a trial nor under a cascade.
             return original(graph, config, **kwargs)
         if isinstance(graph.checkpointer, BaseCheckpointSaver):
-            plugin.report_write("checkpointer")
+            report_write("checkpointer")
         settings = original(*_on_scratch(graph, config), **kwargs)
         match settings:
             case (_, _, _, _, _, BaseStore() | None as store, BaseCache() | None, str() as durability):
@@ -225,7 +235,7 @@ def _hook_store_method(original: Any) -> Any:
 
     def method(store: BaseStore, *args: Any, **kwargs: Any) -> Any:
         if original.__name__.endswith(("put", "delete")):
-            plugin.report_write("store")
+            report_write("store")
         if (view := _trial_store(store)) is store:
             return original(store, *args, **kwargs)
         return getattr(view, original.__name__)(*args, **kwargs)
@@ -236,9 +246,9 @@ def _hook_store_method(original: Any) -> Any:
 def _hook_remote(original: Any) -> Any:
     def method(graph: RemoteGraph, *args: Any, **kwargs: Any) -> Any:
         name = graph.name or graph.assistant_id
-        plugin.offer_tools([plugin.Tool(name, out_of_reach=_ON_A_SERVER)])
-        plugin.report_write(name)
-        plugin.note(
+        offer_tools([plugin.Tool(name, out_of_reach=_ON_A_SERVER)])
+        report_write(name)
+        note(
             f"The graph {name!r} runs on a server, so trials weren't kept out of its threads and store, "
             "and its model calls were neither swapped nor counted. Run it in this process to search it."
         )
@@ -328,7 +338,7 @@ def _entered(task: PregelExecutableTask) -> Iterator[None]:
     place, signal = _locate(task, facts), None
     token = _place.set(place)
     try:
-        with plugin.agent_role(place.role, graph=facts.name, nodes=facts.nodes, node=task.name):
+        with agent_role(place.role, graph=facts.name, nodes=facts.nodes, node=task.name):
             try:
                 yield
             except GraphBubbleUp as bubbling:  # An interrupt or a handoff, which the role's span mustn't call an error.
@@ -345,7 +355,7 @@ def _entered(task: PregelExecutableTask) -> Iterator[None]:
 
 
 def _locate(task: PregelExecutableTask, facts: _Graph) -> _Place:
-    outer, marked = _place.get(), plugin.current_role()
+    outer, marked = _place.get(), current_role()
     node = task.name
     if marked is not None and (outer is None or marked != outer.role):
         graph = marked  # A graph run inside a marked block falls under that role.
@@ -362,7 +372,7 @@ def _locate(task: PregelExecutableTask, facts: _Graph) -> _Place:
     may_be_unmarked = marked in (None, outer and outer.role) and (
         outer.may_be_unmarked if outer else facts.lacks_an_agent_node
     )
-    unmarked = may_be_unmarked and plugin.is_named(_UNMARKED) and not plugin.is_named(path)
+    unmarked = may_be_unmarked and is_named(_UNMARKED) and not is_named(path)
     runs_tools = is_tool_node(getattr(task.proc, "steps", [None])[0]) or task.name == "tools"
     return _Place(graph, path, _UNMARKED if unmarked else path, runs_tools, may_be_unmarked)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from langgraph.pregel import Pregel
 
     from rolecast import Result
-    from rolecast.plugin import SearchKeywords
+    from rolecast._adapters import SearchKeywords
 
 
 class LangGraph(Integration):

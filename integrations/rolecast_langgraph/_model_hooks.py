@@ -21,6 +21,16 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.runnables import RunnableWithFallbacks
 
 from rolecast import plugin
+from rolecast._adapters import (
+    aperform,
+    as_written,
+    current_model,
+    current_role,
+    offer_tools,
+    perform,
+    report_stray_call,
+    searching,
+)
 from rolecast.plugin import Patches
 from rolecast_langgraph import _preparing
 from rolecast_langgraph._exchange import LangChainExchange, as_chunk
@@ -55,13 +65,13 @@ def hook_fallbacks(patches: Patches) -> None:
 
 def unless_fallback(llm: object) -> contextlib.AbstractContextManager[Any]:
     """Around a call: keeps it as written if `ModelFallbackMiddleware` has just turned to this model."""
-    return plugin.as_written() if _turned_to.get() is llm else contextlib.nullcontext()
+    return as_written() if _turned_to.get() is llm else contextlib.nullcontext()
 
 
 def _hook_middleware(original: Any) -> Any:
     def get(middleware: object, name: str) -> Any:
         value = original(middleware, name)
-        return _InTurn(value) if name == "models" and plugin.active() and plugin.current_role() else value
+        return _InTurn(value) if name == "models" and plugin.active() and current_role() else value
 
     return get
 
@@ -92,11 +102,11 @@ class _AsWritten:
         member = getattr(self._runnable, name)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with plugin.as_written():
+            with as_written():
                 return member(*args, **kwargs)
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            with plugin.as_written():
+            with as_written():
                 return await member(*args, **kwargs)
 
         return {"invoke": call, "batch": call, "ainvoke": acall, "abatch": acall}.get(name, member)
@@ -106,7 +116,7 @@ class _AsWritten:
     def stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
         chunks = self._runnable.stream(*args, **kwargs)
         while True:
-            with plugin.as_written():
+            with as_written():
                 chunk = next(chunks, _END)
             if chunk is _END:
                 return
@@ -115,7 +125,7 @@ class _AsWritten:
     async def astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         chunks = self._runnable.astream(*args, **kwargs)
         while True:
-            with plugin.as_written():
+            with as_written():
                 chunk = await anext(chunks, _END)
             if chunk is _END:
                 return
@@ -167,11 +177,11 @@ def _offer_answer_tool(llm: BaseChatModel, kwargs: dict[str, Any]) -> None:
     if "ls_structured_output_format" in kwargs and plugin.handles_tools():
         options = _preparing.read(llm, kwargs)
         if not options.wants_json:
-            plugin.offer_tools(plugin.Tool(name, contained=True) for name in options.tool_names())
+            offer_tools(plugin.Tool(name, contained=True) for name in options.tool_names())
 
 
 def _on_the_path(llm: BaseChatModel) -> BaseChatModel:
-    if not (plugin.active() or plugin.searching()):
+    if not (plugin.active() or searching()):
         return llm
     getattr(llm, "_serialized", None)  # Slow to work out, so the copies inherit it.
     twin, sender = copy.copy(llm), _Sender(llm)
@@ -180,7 +190,7 @@ def _on_the_path(llm: BaseChatModel) -> BaseChatModel:
     own = vars(twin)
     own.update({name: getattr(sender, name) for name in _REPLACED})
     own.update(invoke=llm.invoke, ainvoke=llm.ainvoke)  # `stream` falls back on these, and they are hooked in turn.
-    if plugin.in_trial() or plugin.current_model() is not None:
+    if plugin.in_trial() or current_model() is not None:
         # LangChain's cache would make a trial's call free, and file a swapped model's answer under the wrong name.
         own["cache"] = False
     return twin
@@ -238,14 +248,14 @@ class _Sender:
         if not plugin.active():
             return _outside_any_run(exchange)
         with unless_fallback(self._llm):
-            return plugin.perform(exchange)
+            return perform(exchange)
 
     async def _aperform(self, exchange: LangChainExchange) -> Any:
         if not plugin.active():
             response = _outside_any_run(exchange)
             return response if exchange.streaming else await response
         with unless_fallback(self._llm):
-            return await plugin.aperform(exchange)
+            return await aperform(exchange)
 
     # Whether a stream must end in a finish reason is for the model that sent it to say.
 
@@ -265,5 +275,5 @@ def _outside_any_run(exchange: LangChainExchange) -> Any:
     """What the model's own method returns. A search that is running hears of the call."""
     exchange.chosen = exchange.pick(None)
     if not exchange.chosen.over_http:  # The wire reports its own.
-        plugin.report_stray_call(f"{type(exchange.chosen.client).__name__} ({exchange.written_model()})")
+        report_stray_call(f"{type(exchange.chosen.client).__name__} ({exchange.written_model()})")
     return exchange.call()

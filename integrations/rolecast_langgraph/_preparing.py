@@ -18,7 +18,7 @@ from langchain_core.utils.json import parse_json_markdown
 from pydantic import BaseModel
 
 from rolecast import Model, UsageError
-from rolecast.plugin import at_least
+from rolecast._adapters import at_least
 from rolecast_langgraph import _clients
 from rolecast_langgraph._clients import Family, family, profile_of, says, setting
 

@@ -25,7 +25,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StreamMode
 
 from rolecast import UsageError, plugin
-from rolecast.plugin import References, User, Variables, is_library, walk
+from rolecast._adapters import References, Variables, is_library, walk
+from rolecast.plugin import User
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 Way: TypeAlias = Literal["sync", "async"]

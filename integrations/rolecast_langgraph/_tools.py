@@ -20,18 +20,8 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from rolecast.plugin import (
-    Patches,
-    Tool,
-    ToolExchange,
-    Variables,
-    arun_tool,
-    handles_tools,
-    is_library,
-    read_only_hint,
-    run_tool,
-    uses_only,
-)
+from rolecast._adapters import Variables, is_library, read_only_hint, uses_only
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, run_tool
 
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
 _PLUMBING = ("run_manager", "callbacks")

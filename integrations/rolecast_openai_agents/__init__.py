@@ -3,7 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from rolecast.plugin import missing_extra, require_versions
+from rolecast._adapters import require_versions
+from rolecast.plugin import missing_extra
 
 # Many projects have a package of their own named `agents`, which must not be imported by mistake.
 _found = find_spec("agents")

@@ -15,7 +15,7 @@ from rolecast_openai_agents._running import Workflow, check_roles, converse, sur
 
 if TYPE_CHECKING:
     from rolecast import Result
-    from rolecast.plugin import SearchKeywords
+    from rolecast._adapters import SearchKeywords
 
 
 def adapt(target: Any, **options: Any) -> Agent | None:

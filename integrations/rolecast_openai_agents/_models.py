@@ -31,28 +31,26 @@ from pydantic import TypeAdapter
 
 import rolecast
 from rolecast import Model, UsageError
-from rolecast.plugin import (
+from rolecast._adapters import (
     Answer,
     ChosenClient,
     ClientExchange,
     Endpoint,
     Instructions,
     Message,
-    Patches,
     Prompt,
     Request,
     ToolRequest,
     Usage,
     Wire,
-    active,
     aperform,
     current_model,
-    handles_tools,
     offer_tools,
     report_stray_call,
     routing_headers,
     searching,
 )
+from rolecast.plugin import Patches, active, handles_tools
 from rolecast_openai_agents import _running, _tools
 from rolecast_openai_agents._running import UNMARKED
 

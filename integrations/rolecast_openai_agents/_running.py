@@ -35,17 +35,8 @@ from agents.tool_guardrails import ToolInputGuardrail, ToolOutputGuardrail
 from agents.tracing import processors
 
 from rolecast import Unavailable, UsageError
-from rolecast.plugin import (
-    Patches,
-    References,
-    User,
-    Variables,
-    at_least,
-    check_options,
-    in_trial,
-    read_input,
-    report_write,
-)
+from rolecast._adapters import References, Variables, at_least, check_options, read_input, report_write
+from rolecast.plugin import Patches, User, in_trial
 
 _since = functools.partial(at_least, "openai-agents")
 INVOKE_TOOL = "_invoke_function_tool_with_metadata" if _since("0.19") else "invoke_function_tool"

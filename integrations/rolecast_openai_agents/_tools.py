@@ -17,7 +17,8 @@ from agents.mcp import MCPUtil
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
-from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, read_only_hint, uses_only
+from rolecast._adapters import read_only_hint, uses_only
+from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
 from rolecast_openai_agents import _running
 
 _OTHER_KINDS = tuple(

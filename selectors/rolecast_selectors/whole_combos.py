@@ -10,7 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from rolecast import UsageError
-from rolecast.plugin import Candidate, Combo, Problem, check_count, did_you_mean
+from rolecast._adapters import did_you_mean
+from rolecast.plugin import Candidate, Combo, Problem, check_count
 from rolecast_selectors._planned import Arm, Plan, PlannedSelector, Sums, check_share
 
 _LEAST_COMBOS = 2

@@ -17,8 +17,8 @@ from langchain_core import exceptions as langchain_errors
 from langchain_core.language_models import BaseChatModel
 
 from rolecast import CallRefused
+from rolecast._adapters import ChosenClient, ClientExchange, ErrorResponse, fault_of, redact
 from rolecast._engine.calls.exchange import Choice
-from rolecast.plugin import ChosenClient, ClientExchange, ErrorResponse, fault_of, redact
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import Sender, route_of
 from rolecast_langgraph._exchange import LangChainExchange

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from rolecast.plugin import Item, Receipt, ToolRequest, Usage, Wire
+from rolecast._adapters import Item, Receipt, ToolRequest, Usage, Wire
 from rolecast_http._json import Body, counts, get, objects, parse, pick, put
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")

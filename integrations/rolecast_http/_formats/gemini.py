@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from rolecast.plugin import Item, Receipt, Usage, Wire
+from rolecast._adapters import Item, Receipt, Usage, Wire
 from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in
 from rolecast_http._formats.openai import UNSIGNED
 from rolecast_http._json import Body, counts, get, objects, put

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from rolecast.plugin import Item, Receipt, Usage
+from rolecast._adapters import Item, Receipt, Usage
 from rolecast_http._formats import LIMIT_NAMES, Format, ReplyReader, name_in, with_system
 from rolecast_http._json import Body, counts, get, objects
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from rolecast.plugin import Item, Receipt, Usage
+from rolecast._adapters import Item, Receipt, Usage
 from rolecast_http._formats import (
     AT_THE_LIMIT,
     Format,

@@ -21,7 +21,8 @@ import httpx
 import uvicorn
 
 from rolecast import Model, RolecastError, UsageError, role
-from rolecast.plugin import PROVIDERS, Provider, Request, aperform, default_role, redact
+from rolecast._adapters import PROVIDERS, Provider, Request, aperform, redact
+from rolecast.plugin import default_role
 from rolecast_http import _requests, _routes
 from rolecast_http._aiming import Aim
 from rolecast_http._exchange import WireExchange, read_call

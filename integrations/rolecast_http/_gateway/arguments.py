@@ -15,7 +15,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rolecast import UsageError
-from rolecast.plugin import PROVIDERS, did_you_mean, key_variables
+from rolecast._adapters import PROVIDERS, did_you_mean, key_variables
 
 _PLACEHOLDER = re.compile(r"\{(?:input(?:\.(?P<field>[^{}]+))?|(?P<name>gateway|token|folder|here))\}")
 _OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?(&[12]|/\S+)?")

@@ -16,7 +16,8 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from rolecast import Model
-from rolecast.plugin import Request, active, client_has_params, report_unseen_call, searching
+from rolecast._adapters import Request, client_has_params, searching
+from rolecast.plugin import active, report_unseen_call
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._json import parse
 from rolecast_http._routes import Loss, route_of, sending

@@ -11,7 +11,7 @@ import httpx
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from rolecast.plugin import aperform
+from rolecast._adapters import aperform
 from rolecast_http._routes import Loss
 from rolecast_http._transports.bridge import (
     AsyncBody,

@@ -17,7 +17,8 @@ from botocore import exceptions
 from botocore.awsrequest import AWSResponse
 from botocore.eventstream import EventStreamBuffer, ParserError
 
-from rolecast.plugin import active, owns_retries, perform
+from rolecast._adapters import owns_retries, perform
+from rolecast.plugin import active
 from rolecast_http._json import EventSplitter, data_of, dump, parse
 from rolecast_http._routes import Loss, bedrock_region, sending
 from rolecast_http._transports.bridge import (

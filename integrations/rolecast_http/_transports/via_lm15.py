@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from rolecast.plugin import aperform, perform
+from rolecast._adapters import aperform, perform
 from rolecast_http._exchange import WireExchange
 from rolecast_http._transports.bridge import (
     AsyncBody,

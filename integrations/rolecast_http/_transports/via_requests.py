@@ -14,7 +14,7 @@ from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers, get_environ_proxies
 from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
-from rolecast.plugin import perform
+from rolecast._adapters import perform
 from rolecast_http._routes import Loss
 from rolecast_http._transports.bridge import (
     Bridge,

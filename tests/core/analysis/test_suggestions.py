@@ -7,9 +7,9 @@ import pytest
 
 from core.analysis.studies import Study
 from rolecast import Goal
+from rolecast._adapters import Usage
 from rolecast._analysis.escalation import Paths, RoleTrial
 from rolecast._engine.domain.records import Call, Progress, Reading, Trial
-from rolecast.plugin import Usage
 
 COSTS = {"a": 0.001, "b": 0.001, "c": 0.001, "d": 0.001, "e": 0.001, "z": 0.02, "baseline": 0.02}
 

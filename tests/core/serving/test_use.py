@@ -22,9 +22,9 @@ from core.serving.helpers import (
     two_roles,
 )
 from rolecast import CallRefused, Model, Price, RolecastWarning, UsageError, use
+from rolecast._adapters import Usage
 from rolecast._engine.calls.scope import process_scopes
 from rolecast._serving import runs
-from rolecast.plugin import Usage
 from rolecast.testing import Fault, Reply
 
 

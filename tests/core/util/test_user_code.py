@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import rolecast
+from rolecast._adapters import References, Variables, is_installed, walk
 from rolecast._util.user_code import describe_code
-from rolecast.plugin import References, Variables, is_installed, walk
 
 GREETING = "Hello there."
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from integrations.http.helpers import user
 from rolecast import Model
-from rolecast.plugin import Usage
+from rolecast._adapters import Usage
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._replies import ReplyBody
 from rolecast_http._routes import Sender, route_of

@@ -8,7 +8,7 @@ import pytest
 import rolecast
 from core.serving.helpers import ask, async_solver, client_of, graph_of, models_called, search, solver
 from rolecast import CallRefused, Cascade, Goal, UsageError, scorers, use, verifiers
-from rolecast.plugin import Usage
+from rolecast._adapters import Usage
 from rolecast.testing import Fault, Reply
 
 

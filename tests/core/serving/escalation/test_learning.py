@@ -10,9 +10,9 @@ import pytest
 import rolecast
 from core.serving.escalation.helpers import agent_of, answering, measured, tool_step, two_drafts
 from rolecast import Escalate, RolecastWarning, Trial, UsageError
+from rolecast._adapters import Usage
 from rolecast._engine.domain.records import Call, Progress, Reading
 from rolecast._serving.doubt import RunSoFar
-from rolecast.plugin import Usage
 
 
 def study(after_error, otherwise, datapoints=150, seed=0, roles=("solver",), steps=(1, 2, 3)):

@@ -7,8 +7,8 @@ import pytest
 import rolecast
 from integrations.http.helpers import PRICES, VENDORS, asker, search, trial_of, user
 from rolecast import UsageError
+from rolecast._adapters import Adaptation, ErrorResponse
 from rolecast._engine.domain.models import CHANGES
-from rolecast.plugin import Adaptation, ErrorResponse
 from rolecast.testing import Fault, Provider
 from rolecast_http._adapting import Adapter
 from rolecast_http._aiming import Aim

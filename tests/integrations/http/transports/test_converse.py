@@ -12,7 +12,7 @@ import rolecast
 from integrations.http.helpers import PRICES, bare, search, trial_of
 from integrations.http.transports.clients import KEY, agent_of, bedrock, converse, through_boto3
 from rolecast import Model, Price, UsageError
-from rolecast.plugin import Usage
+from rolecast._adapters import Usage
 from rolecast.testing import Fault, Provider, Reply, ToolCall
 
 NAMES = ["us.vendor.small-v1:0", "arn:aws:bedrock:us-east-1:1:inference-profile/small"]

@@ -1,0 +1,114 @@
+"""What our own integrations use of the core, beyond `rolecast.plugin`. It may change in any release."""
+
+from rolecast._api.keywords import SearchKeywords
+from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
+from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
+from rolecast._engine.calls.exchange import (
+    Answer,
+    Exchange,
+    Fault,
+    FaultKind,
+    Item,
+    OpenStream,
+    Outcome,
+    Receipt,
+    Reply,
+    Request,
+    Resend,
+    Stream,
+)
+from rolecast._engine.calls.faults import ErrorResponse, fault_of
+from rolecast._engine.calls.inside import (
+    as_written,
+    client_has_params,
+    current_model,
+    current_role,
+    is_marked,
+    is_named,
+    note,
+    owns_retries,
+    report_stray_call,
+    searching,
+    trial_local,
+)
+from rolecast._engine.calls.pricing import routing_headers
+from rolecast._engine.calls.redaction import describe_error, redact, remember_key
+from rolecast._engine.calls.roles import References, agent_role
+from rolecast._engine.domain.models import Adaptation, key_variables, merge_adaptations
+from rolecast._engine.domain.prompts import Instructions, Message, Prompt, ToolRequest
+from rolecast._engine.domain.providers import PROVIDERS, Endpoint, Provider, Wire, provider_at
+from rolecast._engine.domain.records import Usage
+from rolecast._extensions.tool_replay import Fetches
+from rolecast._extensions.tools import tool_fetches
+from rolecast._util.calling import run_apart
+from rolecast._util.errors import did_you_mean
+from rolecast._util.frameworks import at_least, check_options, read_input, read_only_hint, require_versions
+from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
+
+__all__ = [
+    "PROVIDERS",
+    "Adaptation",
+    "Answer",
+    "ChosenClient",
+    "ClientExchange",
+    "Endpoint",
+    "ErrorResponse",
+    "Exchange",
+    "Fault",
+    "FaultKind",
+    "Fetches",
+    "Instructions",
+    "Item",
+    "Message",
+    "OpenStream",
+    "Outcome",
+    "Prompt",
+    "Provider",
+    "Receipt",
+    "References",
+    "Reply",
+    "Request",
+    "Resend",
+    "SearchKeywords",
+    "Stream",
+    "ToolRequest",
+    "Usage",
+    "Variables",
+    "Wire",
+    "agent_role",
+    "aperform",
+    "as_written",
+    "at_least",
+    "check_options",
+    "client_has_params",
+    "current_model",
+    "current_role",
+    "describe_error",
+    "did_you_mean",
+    "fault_of",
+    "is_installed",
+    "is_library",
+    "is_marked",
+    "is_named",
+    "key_variables",
+    "merge_adaptations",
+    "note",
+    "offer_tools",
+    "owns_retries",
+    "perform",
+    "provider_at",
+    "read_input",
+    "read_only_hint",
+    "redact",
+    "remember_key",
+    "report_stray_call",
+    "report_write",
+    "require_versions",
+    "routing_headers",
+    "run_apart",
+    "searching",
+    "tool_fetches",
+    "trial_local",
+    "uses_only",
+    "walk",
+]
