@@ -18,12 +18,12 @@ from pydantic.alias_generators import to_snake
 from rolecast._adapters import Adaptation, ErrorResponse, Usage, merge_adaptations, trial_local
 from rolecast.plugin import in_trial
 from rolecast_http import _changes
-from rolecast_http._aiming import Aim
 from rolecast_http._changes import adapt, output_limit
 from rolecast_http._formats import SYSTEM_ROLES, Format
 from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
 from rolecast_http._json import Body, counts, dump, get, objects, pick, put
 from rolecast_http._replies import Preview, ReplyBody
+from rolecast_http._targets import Target
 
 LONG_PROMPT = "the prompt is too long for more"
 """The `when` of an adaptation that holds for one request only."""
@@ -278,12 +278,12 @@ def _names(text: str, path: str) -> bool:
 class OutputLimit:
     """One call's limit. Its figures cover all the call's choices, and those in the body are for each."""
 
-    def __init__(self, aim: Aim, body: Body) -> None:
+    def __init__(self, target: Target, body: Body) -> None:
         """`body` is the agent's, as adapted."""
-        self._aim, self._form, self._body = aim, aim.route.format, body
-        self._place = (aim.route.base, aim.model)
+        self._target, self._form, self._body = target, target.route.format, body
+        self._place = (target.route.base, target.model)
         self._paths = self._form.limit_paths(body)
-        if aim.provider == "ollama" and "max_tokens" in self._paths:
+        if target.provider == "ollama" and "max_tokens" in self._paths:
             self._paths = ("max_tokens",)  # It ignores the other spelling.
         self._written = pick(body, self._paths)
         self._own = counts(self._written)
@@ -293,7 +293,7 @@ class OutputLimit:
         self.choices = self._form.choices_in(body)
         budgets = pick(body, _THINKING_BUDGETS)
         self.thinking_tokens = max(counts(budgets).values(), default=0) * self.choices if budgets else 0
-        self._sets_thinking = aim.provider == "openrouter" and self._has_effort() and not self.thinking_tokens
+        self._sets_thinking = target.provider == "openrouter" and self._has_effort() and not self.thinking_tokens
         """OpenRouter turns an effort into a share of the limit: openrouter.ai/docs/use-cases/reasoning-tokens."""
         self.tokens: int | None = None
         """Ours. None sends the body as it is."""
@@ -337,12 +337,12 @@ class OutputLimit:
 
     def _usual_spelling(self) -> str:
         """OpenAI's reasoning models refuse the older name. Elsewhere it is safer, as some servers ignore the newer."""
-        if "max_completion_tokens" in self._paths and self._aim.route.provider in ("openai", "azure"):
+        if "max_completion_tokens" in self._paths and self._target.route.provider in ("openai", "azure"):
             return "max_completion_tokens"
         return self._paths[0] if self._paths else ""
 
     def _has_effort(self) -> bool:
-        if not self._aim.model.lstrip("~").startswith(("anthropic/", "google/")):
+        if not self._target.model.lstrip("~").startswith(("anthropic/", "google/")):
             return False
         effort = self._body.get("reasoning_effort") or get(self._body, "reasoning.effort")
         return effort != "none" and bool(effort or get(self._body, "reasoning.enabled"))
@@ -389,12 +389,14 @@ class ReasoningState:
 class Adapter:
     """Adapts one call to its model, and learns from what comes back."""
 
-    def __init__(self, aim: Aim) -> None:
-        self._aim, self._form = aim, aim.route.format
-        self._wanted = dict(aim.body)
+    def __init__(self, target: Target) -> None:
+        self._target, self._form = target, target.route.format
+        self._wanted = dict(target.body)
         self._asks_for_usage = self._form.ask_for_usage(self._wanted)
-        self._place = (aim.route.base, aim.model, aim.swapped, aim.pinned)
-        self._state = ReasoningState(self._form, aim.route.base, aim.model, aim.body) if aim.swapped else None
+        self._place = (target.route.base, target.model, target.swapped, target.pinned)
+        self._state = (
+            ReasoningState(self._form, target.route.base, target.model, target.body) if target.swapped else None
+        )
         self._lessons: list[Adaptation] = []
         self._recalled = _learnt.get(self._place, ())
         self.body: Body = {}
@@ -418,16 +420,16 @@ class Adapter:
 
     def learn(self, error: ErrorResponse) -> bool:
         """True if the body has changed in a way that may avoid this error."""
-        if self._aim.swapped and ran_out_of_room(error):
+        if self._target.swapped and ran_out_of_room(error):
             return self._make_room()
         guesses = remedies(error, self._form, self.body)
-        if not self._aim.swapped:  # Only our own request for usage may be taken back.
+        if not self._target.swapped:  # Only our own request for usage may be taken back.
             guesses = (each for each in guesses if self._asks_for_usage and each.setting == "stream_options")
         return any(map(self._try, guesses))
 
     def makes_room(self, reply: ReplyBody, usage: Usage | None) -> bool:
         """True if reasoning starved this cut-off reply, and the output limit has now been raised."""
-        limit = output_limit(self._aim.body, self._form)
+        limit = output_limit(self._target.body, self._form)
         return self._can_make_room() and reply.is_starved(usage, limit) and self._make_room()
 
     def accepted(self) -> None:
@@ -456,15 +458,15 @@ class Adapter:
             self._state.keep(reply)
 
     def _prepare(self) -> None:
-        aim, body = self._aim, dict(self._wanted)
+        target, body = self._target, dict(self._wanted)
         made = [Adaptation("return_reasoning")] if self._state and self._state.restore(body) else []
-        if known := (*aim.carried, *self._recalled, *self._lessons):
+        if known := (*target.carried, *self._recalled, *self._lessons):
             wanted = [each for each in known if each in self._lessons or self._applies(each)]
-            made += adapt(body, self._form, merge_adaptations(wanted), aim.pinned)
-        self.body, self.made = body, (*aim.fitted, *made) if aim.swapped else ()
+            made += adapt(body, self._form, merge_adaptations(wanted), target.pinned)
+        self.body, self.made = body, (*target.fitted, *made) if target.swapped else ()
 
     def _applies(self, adaptation: Adaptation) -> bool:
-        return adaptation not in self._aim.fitted and (not adaptation.when or adaptation.when == self._shape)
+        return adaptation not in self._target.fitted and (not adaptation.when or adaptation.when == self._shape)
 
     def _try(self, guess: Adaptation) -> bool:
         lesson, before = guess._replace(when=guess.when or self._shape), self.body
@@ -486,11 +488,11 @@ class Adapter:
     def _more_room(self) -> Adaptation | None:
         limit = output_limit(self.body, self._form)
         room = next((room for room in _ROOMS if room > limit), None)
-        return Adaptation("room_to_think", value=room) if self._aim.swapped and limit and room else None
+        return Adaptation("room_to_think", value=room) if self._target.swapped and limit and room else None
 
     def _can_make_room(self) -> bool:
         capped = any(each.change == "most_output" for each in self.made)
-        return not capped and self._more_room() is not None and self._aim.pinned.isdisjoint(self._form.limits)
+        return not capped and self._more_room() is not None and self._target.pinned.isdisjoint(self._form.limits)
 
     @cached_property
     def _shape(self) -> str:

@@ -29,17 +29,17 @@ from rolecast._adapters import (
 from rolecast.plugin import Tool, in_trial
 from rolecast_http import _adapting, _replies, _requests, _routes
 from rolecast_http._adapting import Adapter, OutputLimit
-from rolecast_http._aiming import Aim, RequestBuilder, aim_at
 from rolecast_http._formats import tools_of
 from rolecast_http._json import get, parse
 from rolecast_http._replies import EventRelay, Failure, Preview, ReplyBody, Upstream, relayed, with_body
 from rolecast_http._requests import offered_in, prompt_of
 from rolecast_http._routes import ApiRoute, Transport, sending
+from rolecast_http._targets import RequestBuilder, Target, target_for
 
 _SUCCESS = range(200, 300)
 
 
-def read_call(route: ApiRoute, content: bytes) -> Aim | None:
+def read_call(route: ApiRoute, content: bytes) -> Target | None:
     """The call as written, or None if this body isn't a model call."""
     body = parse(content)
     if not isinstance(body, dict) or not route.format.is_call(body):
@@ -47,13 +47,13 @@ def read_call(route: ApiRoute, content: bytes) -> Aim | None:
     name = route.model or body.get("model") or get(body, "prompt.id")
     if name is None and route.action == "/chat/completions":
         name = "default"  # A server of one model needs no name.
-    return Aim(route, name, route.provider, body) if isinstance(name, str) else None
+    return Target(route, name, route.provider, body) if isinstance(name, str) else None
 
 
 class WireExchange(Exchange[Any]):
     """A model call as an HTTP request, which it rewrites for the chosen model and adapts after a refusal."""
 
-    def __init__(self, sender: Transport, request: Any, written: Aim) -> None:
+    def __init__(self, sender: Transport, request: Any, written: Target) -> None:
         self._sender = sender
         self._original = request
         self._written = written
@@ -64,10 +64,10 @@ class WireExchange(Exchange[Any]):
         self._request = request
         self._started = 0.0
 
-    def aim(self, model: Model | None) -> Request:
-        aim = self._written if model is None else aim_at(model, self._written, self._original.headers)
-        self._builder = RequestBuilder(self._sender.library, self._original, self._written, aim)
-        self._adapter = Adapter(aim)
+    def request_for(self, model: Model | None) -> Request:
+        target = self._written if model is None else target_for(model, self._written, self._original.headers)
+        self._builder = RequestBuilder(self._sender.library, self._original, self._written, target)
+        self._adapter = Adapter(target)
         return self._facts()
 
     def written_model(self) -> str:
@@ -88,15 +88,18 @@ class WireExchange(Exchange[Any]):
         return self._limit.tokens is not None
 
     def _facts(self, *, same_body: bool = False) -> Request:
-        aim, body = self._builder.aim, self._adapter.body
+        target, body = self._builder.target, self._adapter.body
         if not same_body:
-            self._limit = OutputLimit(aim, body)
-        form, limit = aim.route.format, self._limit
-        hidden_input, size = form.has_hidden_input(body), _requests.InputSize(body, self._original.content, aim.model)
+            self._limit = OutputLimit(target, body)
+        form, limit = target.route.format, self._limit
+        hidden_input, size = (
+            form.has_hidden_input(body),
+            _requests.InputSize(body, self._original.content, target.model),
+        )
         return Request(
-            model=aim.model,
-            provider=aim.provider,
-            endpoint=aim.route.base,
+            model=target.model,
+            provider=target.provider,
+            endpoint=target.route.base,
             fingerprint=self._builder.fingerprint,
             input_tokens=size.bound,
             max_output_tokens=limit.bound,
@@ -109,7 +112,7 @@ class WireExchange(Exchange[Any]):
             tools=tools_of(body),
             hidden_input=hidden_input,
             unbounded_input=hidden_input or not size.is_bounded,
-            stream=bool(body.get("stream")) or "stream" in aim.route.action,
+            stream=bool(body.get("stream")) or "stream" in target.route.action,
             can_limit=limit.can_be_set,
             choices=limit.choices,
             thinking_tokens=limit.thinking_tokens,
@@ -183,7 +186,7 @@ class WireExchange(Exchange[Any]):
         return self._unread(response)
 
     def _unread(self, response: Any) -> tuple[Any, Message]:
-        body = ReplyBody(self._builder.aim.route.format, response.content, streamed=self._is_stream(response))
+        body = ReplyBody(self._builder.target.route.format, response.content, streamed=self._is_stream(response))
         return self._with_content(response, body.content), body.message()
 
     def _with_content(self, response: Any, content: bytes) -> Any:
@@ -197,13 +200,13 @@ class WireExchange(Exchange[Any]):
         return datetime.timedelta(seconds=time.perf_counter() - self._started if self._started else 0)
 
     def _cached(self, payload: bytes) -> ReplyBody:
-        form = self._builder.aim.route.format
+        form = self._builder.target.route.format
         return ReplyBody(form, _replies.content_of(payload), streamed=_replies.is_stream(payload))
 
     def _start(self) -> Any:
         self._request = self._builder.build(self._limit.limited_body())
         self._started = time.perf_counter()
-        return self._sender.start(self._request, rekeyed=self._builder.aim.headers is not None)
+        return self._sender.start(self._request, rekeyed=self._builder.target.headers is not None)
 
     def _is_stream(self, response: Any) -> bool:
         if response.status_code not in _SUCCESS or not self.swappable:
@@ -212,7 +215,7 @@ class WireExchange(Exchange[Any]):
         return "event-stream" in content_type or (bool(self._adapter.body.get("stream")) and "json" not in content_type)
 
     def _stream(self, response: Any, chunks: Any, preview: Preview, is_async: bool) -> Outcome[Any]:
-        aim, adapter, ahead = self._builder.aim, self._adapter, preview.body()
+        target, adapter, ahead = self._builder.target, self._adapter, preview.body()
         if preview.ended:
             if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
@@ -221,8 +224,8 @@ class WireExchange(Exchange[Any]):
                     return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
         adapter.accepted()
-        describe = functools.partial(_describe, aim, self._request)
-        relay = EventRelay(aim.route.format, adapter.body, adapter.hides_usage, describe)
+        describe = functools.partial(_describe, target, self._request)
+        relay = EventRelay(target.route.format, adapter.body, adapter.hides_usage, describe)
         upstream = Upstream(response, chunks, ahead.content, self._conclude_stream)
         elapsed = self._elapsed()
 
@@ -238,11 +241,11 @@ class WireExchange(Exchange[Any]):
         self._concluded(answer, body)
         if answer.cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
             # As after any cut stream, the trial is run again.
-            return _describe(self._builder.aim, self._request, "had too few tokens left after reasoning."), "outage"
+            return _describe(self._builder.target, self._request, "had too few tokens left after reasoning."), "outage"
         return answer
 
     def _read(self, response: Any) -> Outcome[Any]:
-        content, form, adapter = response.content, self._builder.aim.route.format, self._adapter
+        content, form, adapter = response.content, self._builder.target.route.format, self._adapter
         if response.status_code not in _SUCCESS:
             error = ErrorResponse.read(content, response.status_code, response.headers)
             return self._learn(error) or self._refused(response, error)
@@ -287,7 +290,7 @@ class WireExchange(Exchange[Any]):
         if owns_retries():  # They are over by the time that an SDK sees this.
             response.headers["x-should-retry"] = "false"
         what = f"answered {response.status_code}: {error.message or error.code or response.reason_phrase}"
-        message = _describe(self._builder.aim, self._request, what)
+        message = _describe(self._builder.target, self._request, what)
         return Fault(
             error.kind, message, response=response, retry_after=error.retry_after, in_doubt=error.gateway_gave_up
         )
@@ -309,7 +312,7 @@ class WireExchange(Exchange[Any]):
         worked = loss == "timeout" if response is None else response.is_success
         billed = Answer(None) if worked else None
         in_doubt = response is None and loss not in ("invalid", "unsent")
-        message = _describe(self._builder.aim, self._request, what)
+        message = _describe(self._builder.target, self._request, what)
         if "x-stainless-lang" in self._request.headers and owns_retries() and not in_trial():
             # Anthropic's SDK, and OpenAI's until lately, would retry any exception and so hold up the failover.
             headers, body = {"x-should-retry": "false"}, {"error": {"message": message}}
@@ -323,5 +326,5 @@ def _is_left_open(response: Any, outcome: Outcome[Any] | None) -> bool:
     return response is not None and not response.is_closed and not isinstance(outcome, Stream)
 
 
-def _describe(aim: Aim, request: Any, what: str) -> str:
-    return f"{aim.model} at {aim.route.base} {redact(what, _routes.secrets_of(request, aim.route))}"
+def _describe(target: Target, request: Any, what: str) -> str:
+    return f"{target.model} at {target.route.base} {redact(what, _routes.secrets_of(request, target.route))}"

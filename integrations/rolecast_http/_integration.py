@@ -15,13 +15,13 @@ from rolecast._adapters import Fault, Outcome, Reply, Request, Resend, perform
 from rolecast.plugin import Agent, Integration, Patches, active
 from rolecast_http import _hooks
 from rolecast_http import _transports as other_libraries
-from rolecast_http._aiming import Aim
 from rolecast_http._exchange import WireExchange
 from rolecast_http._gateway import command
 from rolecast_http._gateway.command import Command
 from rolecast_http._json import Body, dump
 from rolecast_http._replies import ReplyBody
 from rolecast_http._routes import NOWHERE, Sender, route_of
+from rolecast_http._targets import Target
 
 _PATHS = {"chat": "/chat/completions", "messages": "/messages", "gemini": "/models/unnamed:generateContent"}
 _refuse_schemas: set[Model] = set()
@@ -36,7 +36,7 @@ _LOADED_LATE = {
 class _Question(WireExchange):
     """It is cached as the plain question, since a schema changes only the form of the answer and may be refused."""
 
-    def __init__(self, sender: Sender, request: Any, written: Aim, model: Model, schema: Body | None) -> None:
+    def __init__(self, sender: Sender, request: Any, written: Target, model: Model, schema: Body | None) -> None:
         super().__init__(sender, request, written)
         self._model = model
         self._structured: WireExchange | None = None
@@ -45,10 +45,10 @@ class _Question(WireExchange):
             self._structured = WireExchange(sender, request, dataclasses.replace(written, body=body))
         self.fault: Fault[Any] | None = None
 
-    def aim(self, model: Model | None) -> Request:
-        request = super().aim(model or self._model)
+    def request_for(self, model: Model | None) -> Request:
+        request = super().request_for(model or self._model)
         if self._structured:
-            request.input_tokens = self._structured.aim(model or self._model).input_tokens
+            request.input_tokens = self._structured.request_for(model or self._model).input_tokens
         return request
 
     def limit_output(self, tokens: int | None) -> None:
@@ -83,7 +83,7 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
     headers = {"content-type": "application/json"} | ({"anthropic-version": "2023-06-01"} if wire == "messages" else {})
     request = _client().build_request("POST", route.url, content=dump(body), headers=headers)
     sender = Sender(httpx, inspect.unwrap(httpx.Client.send), _client(), {})
-    question = _Question(sender, request, Aim(route, model.id, None, body), model, schema)
+    question = _Question(sender, request, Target(route, model.id, None, body), model, schema)
     try:
         response = perform(question) if active() else _unmetered(question)
     except httpx.RequestError:
@@ -95,7 +95,7 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
 
 
 def _unmetered(question: _Question) -> Any:
-    question.aim(None)
+    question.request_for(None)
     while isinstance(outcome := question.send(), Resend):
         pass
     return outcome.response if isinstance(outcome, Reply) else None

@@ -89,7 +89,7 @@ class Questions(NamedTuple):
     """By combo, the worth of knowing its cost, latency and availability exactly."""
 
 
-class Decision:
+class Standings:
     def __init__(self, belief: Belief, draws: Floats) -> None:
         """`draws` holds standard normal numbers: three blocks, each with a row for every combo."""
         self.belief = belief
@@ -223,18 +223,18 @@ class Decision:
         return np.asarray(self.worth * np.where(ratio < 1, ratio, 2 - 1 / ratio))
 
 
-def winner(decision: Decision) -> int | None:
+def winner(decision: Standings) -> int | None:
     return None if decision.nominee is None else _cheapest_twin(decision, decision.nominee)
 
 
-def twins(decision: Decision, leader: int) -> list[int]:
+def twins(decision: Standings, leader: int) -> list[int]:
     """Combos that scored just as the leader did wherever both have run, and that the goal prefers there."""
     tracks, goal = decision.belief.observed.tracks, decision.belief.goal
     rivals = np.flatnonzero(decision.allowed).tolist()
     return [rival for rival in rivals if rival != leader and _outdoes(tracks[rival], tracks[leader], goal)]
 
 
-def _cheapest_twin(decision: Decision, leader: int) -> int:
+def _cheapest_twin(decision: Standings, leader: int) -> int:
     """The leader, or a twin of it that other evidence doesn't put behind: a longer record, or its relatives'."""
     observed, chosen = decision.belief.observed, leader
     margin, deviation = decision.margins(leader)
@@ -278,7 +278,7 @@ def _means(trials: list[Observation]) -> Means:
 class Planner:
     """Tracks how sure the model will be once the trials in flight and those planned are in, whatever they score."""
 
-    def __init__(self, decision: Decision, prices: Floats, affordable: Floats | None) -> None:
+    def __init__(self, decision: Standings, prices: Floats, affordable: Floats | None) -> None:
         """`affordable` is how many trials of each combo the rest of the budget would buy."""
         observed, scores = decision.belief.observed, decision.belief.scores
         self._datapoints, self._told = observed.datapoints, observed.evidence.told
@@ -340,7 +340,7 @@ class Planner:
         self._depth[combo] += stride
 
 
-def _price_exponent(decision: Decision) -> float:
+def _price_exponent(decision: Standings) -> float:
     """The power of its price that divides a trial's gain.
 
     At the full price, cheap combos are run nearly out before dear ones get a fair look, and a short budget ends
@@ -380,7 +380,7 @@ class Shortlist:
         highest = sorted(tracks, key=self._shrunk_score)[-_KEPT:] if not self.is_aimed else []
         return list(dict.fromkeys([*self._standing, *deepest, *highest, *self._promising, *self._newcomers]))
 
-    def renew(self, decision: Decision) -> None:
+    def renew(self, decision: Standings) -> None:
         """Brings in combos that might beat the leader."""
         belief, combos = decision.belief, decision.belief.observed.combos
         order: list[int] = [i for i in np.argsort(decision.losses).tolist() if not isinstance(combos[i], str)]
@@ -397,7 +397,7 @@ class Shortlist:
             drawn -= goal.latency_weight / belief.unit * belief.latency.by_slot
         self._newcomers = self._winners(decision, drawn) + self._neighbours(decision, centre, drawn)
 
-    def _winners(self, decision: Decision, drawn: Floats) -> list[Combo]:
+    def _winners(self, decision: Standings, drawn: Floats) -> list[Combo]:
         """The goal's winner in each draw, sought among the best combos at many exchange rates of score for cost."""
         belief, goal = decision.belief, decision.belief.goal
         amounts = [belief.cost.by_slot] if decision.worth or goal.max_cost is not None else []
@@ -422,7 +422,7 @@ class Shortlist:
         chosen = options[np.arange(len(drawn)), np.argmax(merit - 1e6 * missed, axis=1)]
         return self._as_combos(chosen)
 
-    def _neighbours(self, decision: Decision, centre: int, drawn: Floats) -> list[Combo]:
+    def _neighbours(self, decision: Standings, centre: int, drawn: Floats) -> list[Combo]:
         """The combos that differ from `centre` in one role and gain most on it in some draw."""
         layout, belief = self._layout, decision.belief
         combo, own = belief.observed.combos[centre], belief.slots[centre][layout.role_of]
@@ -447,7 +447,7 @@ class Shortlist:
         return (score.mean - self._evidence.scores.mean) * score.count / (score.count + 8)
 
 
-def settled(decision: Decision, already: bool) -> bool:
+def settled(decision: Standings, already: bool) -> bool:
     """Once a search is `already` settled, it takes clear news to open it again."""
     belief, evidence = decision.belief, decision.belief.observed.evidence
     if not evidence.scores.count:
@@ -459,7 +459,7 @@ def settled(decision: Decision, already: bool) -> bool:
     return decision.regret(beyond=_NEGLIGIBLE * point) <= _ACCEPTED * point * patience
 
 
-def owed_trials(decision: Decision) -> list[int]:
+def owed_trials(decision: Standings) -> list[int]:
     """Trials to run before stopping, however sure the model is, since it can be wrong where it has seen little."""
     observed, whole_space = decision.belief.observed, decision.belief.layout.whole
     first = min(_MOST_AT_FIRST, max(_FIRST_LOOK // len(observed.combos), _FEWEST))
@@ -500,7 +500,7 @@ def _is_unproven(belief: Belief, leader: int) -> bool:
     return bool((allowed or (margin > 1e-9 and goal.max_loss is None)) and abs(margin) < _PROVEN * error)
 
 
-def confirming_trials(decision: Decision, budget: float | None, left: float) -> list[int]:
+def confirming_trials(decision: Standings, budget: float | None, left: float) -> list[int]:
     """In a large space the leader may have few trials of its own, so the end of the budget goes to it."""
     belief, leader = decision.belief, decision.leader
     if belief.layout.whole or budget is None or leader is None:

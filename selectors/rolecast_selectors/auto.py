@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from rolecast import Goal
 from rolecast.plugin import Combo, Observation, Problem, Proposal, Selector
 from rolecast_selectors._belief import Belief, Earlier, Fit
-from rolecast_selectors._decision import Decision, Planner, Shortlist, confirming_trials, owed_trials, settled, winner
+from rolecast_selectors._decision import Planner, Shortlist, Standings, confirming_trials, owed_trials, settled, winner
 from rolecast_selectors._evidence import WHOLE, Evidence, EvidenceArrays, Floats, Layout, next_bill
 from rolecast_selectors._planned import is_too_far_ahead
 
@@ -88,10 +88,10 @@ class Auto(Selector):
         """The most dollars to commit before their trials are in, so that a small budget is spent in many steps."""
         return math.inf if self._problem.budget is None else _STAKE * self._problem.budget
 
-    def _weigh(self) -> Decision:
+    def _weigh(self) -> Standings:
         """Changes nothing, so that asking for the best so far leaves the search on its course."""
         observed = EvidenceArrays(self._evidence, self._shortlist.combos())
-        return Decision(Belief(self._problem.goal, self._layout, observed, self._earlier, self._fit), self._draws)
+        return Standings(Belief(self._problem.goal, self._layout, observed, self._earlier, self._fit), self._draws)
 
     def _plan(self) -> list[tuple[Combo, float]]:
         """The next combos to run, each with the dollars that its trial is expected to take."""

@@ -92,7 +92,7 @@ def on_the_wire(sent):
         request = client.build_request("POST", URL, json={"model": "m", "messages": []})
         sender = Sender(httpx, httpx.Client.send, client, {})
         exchange = WireExchange(sender, request, read_call(route_of(URL), request.content))
-        exchange.aim(None)
+        exchange.request_for(None)
         return exchange.send()
 
 

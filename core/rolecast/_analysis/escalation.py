@@ -12,7 +12,7 @@ import numpy as np
 
 from rolecast._analysis.measurements import Floats, Ints, Scale, covering, model_effects
 from rolecast._analysis.phase import PhaseAnalysis
-from rolecast._analysis.records import ComboResult, Difference
+from rolecast._analysis.records import ComboResult, Difference, Suggestion
 from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
 from rolecast._engine.domain.records import BASELINE, Call, Trial
 from rolecast._engine.domain.selector import Combo, roles_in
@@ -228,32 +228,6 @@ def _levelled(ranked: list[_Cells]) -> list[_Cells]:
 def _rank(cells: _Cells) -> tuple[bool, int]:
     """The leader's first, or a lucky start to another trial would pass for the drafts' merit. Then the fullest."""
     return not any(run.leads for runs in cells.values() for run in runs), -len(cells)
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """An unmeasured escalation. Its figures are against `versus`, and allow for its having been picked."""
-
-    role: str
-    """The role that it is for."""
-    drafts: tuple[str, ...]
-    """The drafts' labels."""
-    to: str
-    """The strong model's label."""
-    versus: str
-    """The role's model in the combo that the verdict leaves."""
-    score: Difference
-    """Its score less that of `versus`."""
-    cost_ratio: float
-    """What the role would cost, as a share of its cost with `versus`."""
-    escalated: float
-    """The share of calls that would go to the strong model."""
-    datapoints: int
-    """Those that all of its models and `versus` were tried on."""
-    rough: bool
-    """Some of the replies that it compares came after different work by earlier roles."""
-    add_as_written: tuple[str, ...] = ()
-    """Other roles that the figures leave as written, and that need `AS_WRITTEN` among their models to measure it."""
 
 
 class _Option(NamedTuple):

@@ -107,3 +107,29 @@ class ScoreFormat:
     def difference(self, difference: Difference) -> str:
         low, high = difference.interval
         return f"{self.signed(difference.mean)} (95% interval {self.signed(low)} to {self.signed(high)})"
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An unmeasured escalation. Its figures are against `versus`, and allow for its having been picked."""
+
+    role: str
+    """The role that it is for."""
+    drafts: tuple[str, ...]
+    """The drafts' labels."""
+    to: str
+    """The strong model's label."""
+    versus: str
+    """The role's model in the combo that the verdict leaves."""
+    score: Difference
+    """Its score less that of `versus`."""
+    cost_ratio: float
+    """What the role would cost, as a share of its cost with `versus`."""
+    escalated: float
+    """The share of calls that would go to the strong model."""
+    datapoints: int
+    """Those that all of its models and `versus` were tried on."""
+    rough: bool
+    """Some of the replies that it compares came after different work by earlier roles."""
+    add_as_written: tuple[str, ...] = ()
+    """Other roles that the figures leave as written, and that need `AS_WRITTEN` among their models to measure it."""

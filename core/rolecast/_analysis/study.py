@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from rolecast._analysis.doubts import in_question, no_signal
-from rolecast._analysis.escalation import EscalationRate, Reasons, Suggestion, counts_by_combo, suggest, tally
+from rolecast._analysis.escalation import EscalationRate, Reasons, counts_by_combo, suggest, tally
 from rolecast._analysis.measurements import Measurements, Scale, comparison, gather, plain_difference
 from rolecast._analysis.phase import FEWEST, PhaseAnalysis
-from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, Verdict
+from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, Suggestion, Verdict
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE, Phase
 from rolecast._engine.domain.selector import Combo, Goal

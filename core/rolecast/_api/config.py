@@ -31,9 +31,9 @@ from rolecast._inputs.recordings import names_a_recording, read_recording
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
-from rolecast._util.errors import UsageError, check_version, did_you_mean, located, shown
+from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.plain_data import as_list, nests_deeper
-from rolecast._util.validation import check_keys, validate
+from rolecast._util.validation import validate
 
 MOST_PRIORS = 10
 MOST_TRIALS = 5_000

@@ -35,7 +35,7 @@ class _Sampling(Extension):
         job.watched |= self._samples.wanted
 
     async def after_trial(self, job: Job, report: Report) -> None:
-        self._samples.hear(job, report)
+        self._samples.on_report(job, report)
 
 
 def _priors(search: Search) -> Priors:

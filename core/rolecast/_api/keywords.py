@@ -23,12 +23,12 @@ from rolecast._inputs.conversations import Conversation
 from rolecast._inputs.recordings import names_a_recording
 from rolecast._inputs.scoring.scorer import find_scorer
 from rolecast._serving.combo_file import candidate_from_data
-from rolecast._util.errors import UsageError, check_count, check_number, shown
+from rolecast._util.errors import UsageError, check_count, check_keys, check_number, shown
 from rolecast._util.importing import import_object, load_plugin
 from rolecast._util.langgraph_json import split_reference
 from rolecast._util.plain_data import as_list
 from rolecast._util.user_code import SECRET_SETTING, walk
-from rolecast._util.validation import check_keys, expecting, validate
+from rolecast._util.validation import expecting, validate
 
 COMBO_FILE = (".yaml", ".yml")
 _MOST_CONCURRENCY = 10_000

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rolecast._analysis import escalation
+from rolecast._analysis import records
 from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, Verdict
 from rolecast._engine.domain.models import Model, as_model, model_from_data
 from rolecast._engine.domain.records import Trial
@@ -38,7 +38,7 @@ DEFAULT_STORE = ".rolecast"
 
 
 @dataclass(frozen=True)
-class Suggestion(escalation.Suggestion):
+class Suggestion(records.Suggestion):
     _snapshot: StudySnapshot = field(repr=False, compare=False, kw_only=True)
 
     @property

@@ -52,7 +52,7 @@ class Samples:
     def wanted(self) -> bool:
         return len({sample["datapoint"] for sample in self._samples}) < _DATAPOINTS
 
-    def hear(self, job: Job, report: Report) -> None:
+    def on_report(self, job: Job, report: Report) -> None:
         trial = report.trial
         if not report.prompts:
             return

@@ -109,7 +109,7 @@ class Said(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class RoleTurn:
     """One call of the agent's to a model, and the tools that its role ran next."""
 
     role: str
@@ -173,8 +173,8 @@ class Step:
 class Pair(NamedTuple):
     """A step of each run. One is None where only the other run took it."""
 
-    ours: Step | None
-    todays: Step | None
+    ours: RoleTurn | None
+    todays: RoleTurn | None
 
     @property
     def role(self) -> str:
@@ -195,12 +195,12 @@ class Pair(NamedTuple):
         return self.ours is None or self.todays is None or self.ours.outcome != self.todays.outcome
 
 
-def steps_of(trial: Trial) -> list[Step]:
+def steps_of(trial: Trial) -> list[RoleTurn]:
     """In the order in which the replies came. A trial that kept no excerpts has none."""
-    steps: list[Step] = []
-    latest: dict[str, Step] = {}
+    steps: list[RoleTurn] = []
+    latest: dict[str, RoleTurn] = {}
 
-    def begin(step: Step) -> Step:
+    def begin(step: RoleTurn) -> RoleTurn:
         steps.append(step)
         latest[step.role] = step
         return step
@@ -209,14 +209,14 @@ def steps_of(trial: Trial) -> list[Step]:
         for use in uses:
             # A framework may run a model's tools under a role of their own, such as a graph's `tools` node.
             asker = next((step for step in reversed(steps) if _awaits(step, use)), None)
-            (asker or latest.get(use.role) or begin(Step(use.role))).uses.append(use)
+            (asker or latest.get(use.role) or begin(RoleTurn(use.role))).uses.append(use)
 
     placed = 0
     for said in _by_step(trial):
         tools_before = max(excerpt.tools_before for _, excerpt in said)
         place(trial.tool_calls[placed:tools_before])
         placed = max(placed, tools_before)
-        begin(Step(said[0].call.role, said))
+        begin(RoleTurn(said[0].call.role, said))
     place(trial.tool_calls[placed:] if steps else ())
     return steps
 
@@ -239,14 +239,14 @@ def _is_draft(call: Call) -> bool:
     return call.escalation is not None and call.escalation.reason is None
 
 
-def _awaits(step: Step, use: ToolUse) -> bool:
+def _awaits(step: RoleTurn, use: ToolUse) -> bool:
     asked = [name for name, _ in step.excerpt.tool_calls] if step.excerpt else []
     return asked.count(use.name) > sum(each.name == use.name for each in step.uses)
 
 
-def align(ours: list[Step], todays: list[Step]) -> list[Pair]:
+def align(ours: list[RoleTurn], todays: list[RoleTurn]) -> list[Pair]:
     """Pairs the steps of each role: those that were asked the same, as branches end in any order, and then by turn."""
-    partners: dict[Step, Step] = {}
+    partners: dict[RoleTurn, RoleTurn] = {}
     unpaired = list(todays)
     for same_question in (True, False):
         for step in ours:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rolecast._analysis.escalation import EscalationRate, Suggestion
+from rolecast._analysis.escalation import EscalationRate
 from rolecast._analysis.measurements import covering
-from rolecast._analysis.records import ComboResult, Difference, ScoreFormat, title
+from rolecast._analysis.records import ComboResult, Difference, ScoreFormat, Suggestion, title
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE

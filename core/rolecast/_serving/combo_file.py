@@ -31,10 +31,10 @@ from rolecast._engine.domain.models import (
 )
 from rolecast._engine.domain.prompts import NO_PATTERNS, KnownCaller, RolePatterns
 from rolecast._engine.domain.selector import by_role
-from rolecast._util.errors import UsageError, check_version, did_you_mean, located, shown
+from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.plain_data import as_list
-from rolecast._util.validation import Table, check_keys, validate
+from rolecast._util.validation import Table, validate
 
 _MOST_VALUES = 100_000
 

@@ -15,8 +15,7 @@ from typing import Any
 from rolecast._engine.domain.prompts import Message, Prompt, ToolRequest
 from rolecast._engine.domain.records import Call, Progress, Reading
 from rolecast._inputs.scoring.answers import normal
-from rolecast._util.errors import UsageError, check_number
-from rolecast._util.validation import check_keys
+from rolecast._util.errors import UsageError, check_keys, check_number
 
 # Most formats have no mark for a tool's failure, so frameworks and tools say it in words.
 _TOOL_ERROR = re.compile(

@@ -6,7 +6,7 @@ import difflib
 import inspect
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 from typing import Any
@@ -143,3 +143,13 @@ def compile_pattern(name: str, pattern: str | re.Pattern[str]) -> re.Pattern[str
         return re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise UsageError(f"{name} {pattern!r:.200} is not a regular expression: {error}.") from None
+
+
+def check_keys(
+    keys: Iterable[Any], known: Collection[str], hint: Callable[[Any], str | None] | None = None, otherwise: str = ""
+) -> None:
+    """The advice for an unknown key is what `hint` gives for it, else the nearest known key, else `otherwise`."""
+    for key in keys:
+        if key not in known:
+            advice = (hint and hint(key)) or did_you_mean(str(key), known) or otherwise
+            raise UsageError(f"There is no setting {key!r}.{advice} Settings: {', '.join(known)}.")

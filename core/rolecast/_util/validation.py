@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, WrapValidator, model_validator
 from pydantic_core import PydanticCustomError
 
-from rolecast._util.errors import UsageError, did_you_mean, shown
+from rolecast._util.errors import UsageError, check_keys, shown
 from rolecast._util.text import one_line
 
 _EXPECTED = {
@@ -68,13 +68,3 @@ def expecting(description: str) -> WrapValidator:
         raise PydanticCustomError("expected", "{description}", {"description": description})
 
     return WrapValidator(check)
-
-
-def check_keys(
-    keys: Iterable[Any], known: Collection[str], hint: Callable[[Any], str | None] | None = None, otherwise: str = ""
-) -> None:
-    """The advice for an unknown key is what `hint` gives for it, else the nearest known key, else `otherwise`."""
-    for key in keys:
-        if key not in known:
-            advice = (hint and hint(key)) or did_you_mean(str(key), known) or otherwise
-            raise UsageError(f"There is no setting {key!r}.{advice} Settings: {', '.join(known)}.")

@@ -24,12 +24,12 @@ from rolecast import Model, RolecastError, UsageError, role
 from rolecast._adapters import PROVIDERS, Provider, Request, aperform, redact
 from rolecast.plugin import default_role
 from rolecast_http import _requests, _routes
-from rolecast_http._aiming import Aim
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._gateway.arguments import Roles
 from rolecast_http._gateway.folders import FolderAlias, StreamRestorer
 from rolecast_http._json import Body, dump, parse
 from rolecast_http._routes import KEY_HEADERS, NOWHERE, ApiRoute, Sender, relocated, route_of
+from rolecast_http._targets import Target
 
 _TOKEN_COUNT = re.compile(r".*(/messages/count_tokens|/responses/input_tokens|:countTokens)/?")
 _MODEL_LIST = re.compile(r"/\w+(/openai)?(/v1\w*)?(/openai)?/models/?")
@@ -122,7 +122,12 @@ class GatewayExchange(WireExchange):
     """The URL is built anew from the provider's own, so nothing in a request can choose the host or the path."""
 
     def __init__(
-        self, client: httpx.AsyncClient, provider: Provider, asked: Aim, headers: list[tuple[str, str]], content: bytes
+        self,
+        client: httpx.AsyncClient,
+        provider: Provider,
+        asked: Target,
+        headers: list[tuple[str, str]],
+        content: bytes,
     ) -> None:
         self._unconfigured: str | None = None
         base, key = NOWHERE, None
@@ -140,14 +145,14 @@ class GatewayExchange(WireExchange):
         sender = Sender(httpx, inspect.unwrap(httpx.AsyncClient.send), client, {})
         super().__init__(sender, request, dataclasses.replace(asked, route=route, provider=route.provider))
 
-    def aim(self, model: Model | None) -> Request:
+    def request_for(self, model: Model | None) -> Request:
         if self._unconfigured and (model is None or model.endpoint() is None):
             raise UsageError(f"{self._unconfigured} Or swap that role to another provider, with baseline=False.")
-        return super().aim(model)
+        return super().request_for(model)
 
     def without_keys(self, response: Any) -> bytes:
         """Providers quote a key that they refuse."""
-        secrets = _routes.secrets_of(self._request, self._builder.aim.route)
+        secrets = _routes.secrets_of(self._request, self._builder.target.route)
         return redact(response.text, secrets).encode()
 
 

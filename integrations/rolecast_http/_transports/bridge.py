@@ -131,8 +131,8 @@ class Bridge:
 
 
 class _BridgedExchange(WireExchange):
-    def aim(self, model: Model | None) -> Request:
-        return super().aim(None if client_has_params() else model)
+    def request_for(self, model: Model | None) -> Request:
+        return super().request_for(None if client_has_params() else model)
 
 
 def exchange_for(bridge: Bridge, url: str, headers: Pairs, body: object, signs: bool = False) -> WireExchange | None:

@@ -56,12 +56,12 @@ def test_when_the_first_call_fails_the_next_takes_its_place():
 
 
 def test_a_call_never_blocks_the_thread_that_it_waits_for_and_vain_waits_stop():
-    cold, prefixes, first = ColdPrefixes(1), long_prefixes("lane", LONG.encode()), Future()
+    cold, prefixes, first = ColdPrefixes(1), long_prefixes("target", LONG.encode()), Future()
     assert cold.filling(prefixes, first, blocking=False) is None
     assert cold.filling(prefixes, Future(), blocking=True) is None
     for _ in range(3):
         assert cold.filling(prefixes, Future(), blocking=False) is first
-        cold.billed("lane", Usage(2000), waited=True)
+        cold.billed("target", Usage(2000), waited=True)
     assert cold.filling(prefixes, Future(), blocking=False) is None
 
 

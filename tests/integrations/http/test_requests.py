@@ -23,7 +23,7 @@ GEMINI_PATH = "/models/m:generateContent"
 def facts(body, path="/chat/completions", headers=None, model=None, origin="http://own.test"):
     request = httpx.Request("POST", f"{origin}/v1{path}", json=body, headers=headers)
     written = read_call(route_of(str(request.url)), request.content)
-    return WireExchange(Sender(httpx, None, None, {}), request, written).aim(model)
+    return WireExchange(Sender(httpx, None, None, {}), request, written).request_for(model)
 
 
 def test_the_fingerprint_ignores_what_cannot_change_the_answer():

@@ -49,7 +49,7 @@ def relay(chunks, log, body=BODY):
     request = client.build_request("POST", URL, json=body)
     written = read_call(route_of(URL), request.content)
     exchange = WireExchange(Sender(httpx, httpx.Client.send, client, {}), request, written)
-    exchange.aim(None)
+    exchange.request_for(None)
     return exchange.send().open(log)
 
 

@@ -68,7 +68,7 @@ class Ask(NamedTuple):
     """The trial or run."""
     rank: tuple[int, int]
     """Lowest is served first."""
-    lane: str
+    target: str
     """The endpoint and model, which is what providers limit."""
     label: str
     key: bytes | None
@@ -271,7 +271,7 @@ class Budget:
         self._surprised = False
         """A call was billed more than it had reserved."""
         self._highest_limits: defaultdict[str, int] = defaultdict(int)
-        """By lane, the highest of the agent's own output limits that has been tried."""
+        """By target, the highest of the agent's own output limits that has been tried."""
 
     def remaining(self) -> float | None:
         return None if self.cap is None else max(self.cap - self.spent - self.unconfirmed, 0.0)
@@ -304,7 +304,7 @@ class Budget:
         if not (guesses := list(filter(_is_guess, self.in_flight.values()))):
             return False
         quote, remaining = ask.quote, self.remaining()
-        if remaining is None or quote is None or not any(other.ask.lane == ask.lane for other in guesses):
+        if remaining is None or quote is None or not any(other.ask.target == ask.target for other in guesses):
             return False
         hold = self.hold_for(ask)
         if not (hold.is_guess and hold.reserved):
@@ -343,7 +343,7 @@ class Budget:
         self.unconfirmed += unconfirmed - hold.unconfirmed
         hold.unconfirmed = unconfirmed
         if hold.tries_own_limit and (bill.output_tokens is not None or not bill.confirmed):
-            self._highest_limits[hold.ask.lane] = max(self._highest_limits[hold.ask.lane], hold.output_tokens)
+            self._highest_limits[hold.ask.target] = max(self._highest_limits[hold.ask.target], hold.output_tokens)
         if (quote := hold.ask.quote) is None or bill.output_tokens is None or bill.cut_short:
             return
         self._surprised = self._surprised or hold.spent > hold.reserved + _ROUNDING
@@ -355,11 +355,11 @@ class Budget:
 
     def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int) -> bool:
         """Production will send the agent's own limit, so a search sees once whether each model takes it."""
-        if not ask.in_trial or own <= self._highest_limits[ask.lane]:
+        if not ask.in_trial or own <= self._highest_limits[ask.target]:
             return False
         trying = [hold for hold in self.in_flight.values() if hold.tries_own_limit]
         dollars = quote.cost(own) + sum(hold.reserved for hold in trying)
-        is_first = all(hold.ask.lane != ask.lane for hold in trying)
+        is_first = all(hold.ask.target != ask.target for hold in trying)
         return is_first and dollars <= _SHARE_OF_OWN_LIMITS * self._free()
 
     def _free(self) -> float:

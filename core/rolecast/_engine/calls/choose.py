@@ -306,7 +306,7 @@ def _prepare(exchange: Exchange[R], waiter: Waiter, choice: Choice, model: Model
             f"Role {choice.role!r} calls an SDK directly, so it can't use the model object {model.label}. "
             "Give that role its models by name."
         )
-    steps = Payment(exchange, waiter, choice, exchange.aim(model)).prepare()
+    steps = Payment(exchange, waiter, choice, exchange.request_for(model)).prepare()
     return steps if waiter.task is None or not waiter.scope.run.supervisor.is_trial else _shielded(steps, waiter)
 
 
@@ -340,6 +340,6 @@ def _response(outcome: R | Fault[R]) -> R:
 
 def _opening(exchange: Exchange[Any], route: Route) -> bytes:
     try:
-        return opening(exchange.aim(route.current()))
+        return opening(exchange.request_for(route.current()))
     except (UsageError, MissingExtra):  # It is reported when the call itself is prepared.
         return b""

@@ -172,7 +172,7 @@ class ClientExchange(Exchange[Any]):
         items: list[Any] = self.codec().validate_json(payload)
         return items
 
-    def aim(self, model: Model | None) -> Request:
+    def request_for(self, model: Model | None) -> Request:
         self.chosen = self.pick(model)
         return self.describe(model)
 

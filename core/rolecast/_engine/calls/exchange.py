@@ -195,14 +195,14 @@ class Exchange(ABC, Generic[R]):
     """False for embeddings, which are metered and never swapped."""
 
     @abstractmethod
-    def aim(self, model: Model | None) -> Request:
+    def request_for(self, model: Model | None) -> Request:
         """Point the next `send` at `model`, or at what the agent wrote. It is called again on failover.
 
         Raises `UsageError` for a swap that can't be made, which stops a search.
         """
 
     def written_model(self) -> str | None:
-        """The name of the model that the agent asked for. Asked before `aim`."""
+        """The name of the model that the agent asked for. Asked before `request_for`."""
         return None
 
     def tools(self) -> Sequence[Tool | str]:
@@ -211,7 +211,7 @@ class Exchange(ABC, Generic[R]):
         return list(prompt.tools) if prompt else ()
 
     def instructions(self) -> Instructions | None:
-        """Those of the call as the agent wrote it, for `roles=` to match. Asked before `aim`, and only if needed."""
+        """Those of the call as the agent wrote it, for `roles=` to match. Asked only if needed."""
         return None
 
     def limit_output(self, tokens: int | None) -> None:

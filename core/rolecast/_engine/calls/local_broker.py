@@ -1,4 +1,4 @@
-"""The broker itself: cache claims, lanes and the budget, under one lock."""
+"""The broker itself: cache claims, throttles and the budget, under one lock."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _Answers: TypeAlias = list[tuple[Future[Any], Any]]
 
 
 @dataclass(slots=True)
-class Lane:
+class Throttle:
     label: str
     in_flight: int = 0
     limit: float = math.inf
@@ -105,7 +105,7 @@ class LocalBroker:
         self._claims: dict[bytes, Hold | ResultAsk] = {}
         """By cache key, the call or the tool that is fetching it for all who want it."""
         self._watchers: defaultdict[bytes, list[Future[None]]] = defaultdict(list)
-        self._lanes: dict[str, Lane] = {}
+        self._throttles: dict[str, Throttle] = {}
         self._queue: list[_Waiter] = []
         self._closed: Refusal | None = None
         self._unstored: dict[bytes, KeptResult | bool] = {}
@@ -155,7 +155,7 @@ class LocalBroker:
                 self._book(bill, held)
             elif held := self._held.pop(ticket.id, None):
                 self._book(bill, held)
-                self._leave_lane(held, bill)
+                self._leave_throttle(held, bill)
                 if bill.cut_short:
                     self._written_off[ticket.id] = held
                 if held.ask.key is not None and self._claims.get(held.ask.key) is held:
@@ -220,7 +220,7 @@ class LocalBroker:
     def throttled(self) -> dict[str, float]:
         """How many calls at once each model that met a 429 now takes, by label."""
         with self._lock:
-            return {lane.label: lane.limit for lane in self._lanes.values() if lane.narrowed_at > 0}
+            return {throttle.label: throttle.limit for throttle in self._throttles.values() if throttle.narrowed_at > 0}
 
     def _from_cache(self, ask: Ask) -> Admission | None:
         if self._closed or ask.key is None or self._log is None:
@@ -241,11 +241,11 @@ class LocalBroker:
 
     def _try(self, ask: Ask, waiting: tuple[Ask, ...], *, behind: bool) -> Admission | None:
         """None means that it must wait. `behind` is whether a call of better rank waits for money."""
-        lane = self._lanes.get(ask.lane) or self._lanes.setdefault(ask.lane, Lane(ask.label))
+        throttle = self._throttles.get(ask.target) or self._throttles.setdefault(ask.target, Throttle(ask.label))
         now = time.monotonic()
-        if lane.quiet_until > now:
-            return Pause(lane.quiet_until - now)
-        if self._lane_is_busy(ask, waiting):
+        if throttle.quiet_until > now:
+            return Pause(throttle.quiet_until - now)
+        if self._target_is_busy(ask, waiting):
             return None
         hold = self._budget.hold_for(ask)
         if self.capped and hold.reserved:
@@ -260,47 +260,47 @@ class LocalBroker:
                     return last
                 hold = last
         hold.sent_at = now
-        return self._reserve(hold, lane)
+        return self._reserve(hold, throttle)
 
-    def _reserve(self, hold: Hold, lane: Lane) -> Reservation | Refusal:
+    def _reserve(self, hold: Hold, throttle: Throttle) -> Reservation | Refusal:
         if self._log and hold.reserved:
             hold.row = self._guard(self._log.add_reservation, hold.ask.purpose, hold.reserved)
             if self._closed:
                 return self._closed
         reservation = Reservation(next(self._ids), self._budget.output_limit(hold))
         self._held[reservation.id] = hold
-        lane.in_flight += 1
+        throttle.in_flight += 1
         if hold.ask.key is not None:
             self._claims.setdefault(hold.ask.key, hold)
         return reservation
 
-    def _lane_is_busy(self, ask: Ask, waiting: tuple[Ask, ...]) -> bool:
-        busy = self._lanes[ask.lane].full or self._budget.too_many_guesses(ask)
-        return busy and self._will_settle(waiting, ask.lane)
+    def _target_is_busy(self, ask: Ask, waiting: tuple[Ask, ...]) -> bool:
+        busy = self._throttles[ask.target].full or self._budget.too_many_guesses(ask)
+        return busy and self._will_settle(waiting, ask.target)
 
-    def _will_settle(self, waiting: tuple[Ask, ...], lane: str | None = None) -> bool:
+    def _will_settle(self, waiting: tuple[Ask, ...], target: str | None = None) -> bool:
         """Whether a call in flight can end without one of the waiters moving first."""
         return any(
-            lane in (None, held.ask.lane) and not any(_holds_up(waiter, held) for waiter in waiting)
+            target in (None, held.ask.target) and not any(_holds_up(waiter, held) for waiter in waiting)
             for held in self._held.values()
         )
 
     def _serve_queue(self) -> _Answers:
-        """In order of rank. A call may pass one that waits for its lane, but not one that waits for money."""
+        """In order of rank. A call may pass one that waits for its target, but not one that waits for money."""
         answers: _Answers = []
         if not self._queue:
             return answers
         waiting = tuple(waiter.ask for waiter in self._queue)
-        busy_lanes: set[str] = set()
+        busy_targets: set[str] = set()
         behind = False
         for waiter in list(self._queue):
             ask = waiter.ask
-            if ask.lane in busy_lanes and not self._closed:
+            if ask.target in busy_targets and not self._closed:
                 continue
             admission = self._closed or self._try(ask, waiting, behind=behind)
             if admission is None:
-                if self._lane_is_busy(ask, waiting):
-                    busy_lanes.add(ask.lane)
+                if self._target_is_busy(ask, waiting):
+                    busy_targets.add(ask.target)
                 else:
                     behind = True
                 continue
@@ -320,13 +320,13 @@ class LocalBroker:
         if self._log and (bill.spent or bill.entry or row is not None):
             self._guard(self._log.add_bill, bill, unconfirmed, row)
 
-    def _leave_lane(self, held: Hold, bill: Bill) -> None:
-        lane = self._lanes[held.ask.lane]
+    def _leave_throttle(self, held: Hold, bill: Bill) -> None:
+        throttle = self._throttles[held.ask.target]
         if bill.slow_down is not None:
-            lane.slow_down(bill.slow_down, held.sent_at, time.monotonic())
+            throttle.slow_down(bill.slow_down, held.sent_at, time.monotonic())
         elif bill.output_tokens is not None:
-            lane.speed_up()
-        lane.in_flight -= 1
+            throttle.speed_up()
+        throttle.in_flight -= 1
 
     def _guard(self, use_store: Callable[..., Any], *arguments: object) -> Any:
         try:

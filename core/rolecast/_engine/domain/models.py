@@ -16,8 +16,7 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from rolecast._engine.domain.providers import ALIASES, PROVIDERS, Endpoint, configured_url
-from rolecast._util.errors import UsageError, check_number, located, shown
-from rolecast._util.validation import check_keys
+from rolecast._util.errors import UsageError, check_keys, check_number, located, shown
 
 _BOUNDS = {"room_to_think": max, "least_output": max, "most_output": min}
 

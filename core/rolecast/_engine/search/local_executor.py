@@ -25,7 +25,7 @@ from rolecast._engine.domain.integration import NO_GRADE, SCORING, NoGrade, Scor
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict, same_writes, writes_of
 from rolecast._engine.search.executor import RETURNED_A_GRAPH, Executor, Job, Report, Workload, is_a_graph
 from rolecast._engine.search.supervisor import TrialSupervisor
-from rolecast._engine.search.workers import Step, Workers
+from rolecast._engine.search.workers import UserCall, Workers
 from rolecast._util.calling import is_async, own_copy
 from rolecast._util.errors import Unavailable
 
@@ -169,7 +169,7 @@ class _RunningTrial:
         self._callers = CallerWatch(self._supervisor, executor.attribution)
         self._run.meters = (self._callers, *self._run.meters)  # First, so that it hears the calls that are refused.
         self._activity = self._run.listener.trial_began(self._run.attributes, self._workload.search_span)
-        self._step: Step | None = None
+        self._step: UserCall | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._scorer_error: BaseException | None = None
         self._raised_in: str | None = None
@@ -285,10 +285,10 @@ class _RunningTrial:
         """A value for each name in `DETAILS`."""
         return {"tool_calls": self._supervisor.tools.uses, "expected_writes": None, **self._job.details}
 
-    async def _take_step(self, function: Callable[[], Any], scope: Scope, *, on_loop: bool) -> Step:
+    async def _take_step(self, function: Callable[[], Any], scope: Scope, *, on_loop: bool) -> UserCall:
         context = contextvars.copy_context()
         context.run(self._enter, scope)
-        step = self._step = Step(context, self._run, self._executor.watch_the_loop)
+        step = self._step = UserCall(context, self._run, self._executor.watch_the_loop)
         if on_loop:
             step.on_loop(function)
         else:
@@ -309,7 +309,7 @@ class _RunningTrial:
         if self._activity:
             self._activity.attach()
 
-    def _check_time(self, step: Step, seconds: float, waited_before: float, scoring: bool) -> None:
+    def _check_time(self, step: UserCall, seconds: float, waited_before: float, scoring: bool) -> None:
         """The clock stops while the trial waits on us: for the budget, a rate limit or a retry."""
         if step.ended is not None:
             return

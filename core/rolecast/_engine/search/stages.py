@@ -17,7 +17,7 @@ from rolecast._engine.search.dispatch import Reserve, Schedule, Work
 from rolecast._engine.search.executor import Job, Workload
 from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.supervisor import TrialSupervisor
-from rolecast._engine.search.workers import Step, Workers
+from rolecast._engine.search.workers import UserCall, Workers
 from rolecast._engine.store.study import Study
 from rolecast._util.errors import RolecastError, SearchError, Unavailable
 
@@ -41,7 +41,7 @@ class Chooser:
     async def ask(self) -> Proposal | None:
         if not self._selector.blocking:
             return self._selector.ask()
-        step, workers = Step(contextvars.copy_context()), Workers()
+        step, workers = UserCall(contextvars.copy_context()), Workers()
         step.on_thread(self._selector.ask, workers)
         workers.close()
         self._asking = True

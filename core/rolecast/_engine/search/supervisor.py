@@ -185,7 +185,7 @@ class Excerpts:
         self._heard: list[_Heard] = []
         self._tool_slots = tool_slots
 
-    def hear(self, call: Call, messages: Sequence[Message], reply: Message) -> None:
+    def on_call(self, call: Call, messages: Sequence[Message], reply: Message) -> None:
         asked = shorten(_last_asked(messages), _HELD)
         self._heard.append(_Heard(call, asked, reply.text, _requests(reply), len(self._tool_slots)))
 
@@ -360,7 +360,7 @@ class TrialSupervisor(Supervisor, Meter):
                     # Nobody else has seen this record yet, so it needn't be copied.
                     object.__setattr__(call, "reading", read(asked, said, earlier))
                 if self._workload.excerpts:
-                    self.excerpts.hear(call, asked.messages, said)
+                    self.excerpts.on_call(call, asked.messages, said)
         except Exception:  # A message that can't be read mustn't cost the agent its answer.
             return call
         return call

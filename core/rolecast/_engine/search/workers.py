@@ -68,7 +68,7 @@ class Workers(Executor):
             self._idle.append(inbox)
 
 
-class Step:
+class UserCall:
     """One call of an agent, a scorer or a selector, on the loop or on a thread."""
 
     def __init__(

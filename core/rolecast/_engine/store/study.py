@@ -221,7 +221,7 @@ class Sample(TypedDict):
 
 
 @dataclass
-class Outcome:
+class Findings:
     """What a study has found besides its trials, and how it last ended."""
 
     stop_reason: StopReason = "interrupted"
@@ -263,7 +263,7 @@ class Study:
         self._was_put_back = False
         with decoding(self.name):
             self.design = Design(**json.loads(row[3]))
-            self.outcome = Outcome(**json.loads(row[4]))
+            self.outcome = Findings(**json.loads(row[4]))
 
     @classmethod
     def find(cls, database: Database, name: str) -> Study | None:
@@ -272,7 +272,7 @@ class Study:
 
     @classmethod
     def create(cls, database: Database, name: str, design: Design) -> Study:
-        now, documents = time.time(), (_document(design), _document(Outcome()))
+        now, documents = time.time(), (_document(design), _document(Findings()))
         id = database.insert("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", (name, now, now, *documents))
         return cls(database, (id, name, now, *documents))
 
@@ -462,7 +462,7 @@ def sole_use(database: Database, name: str) -> Iterator[None]:
         lock.release()
 
 
-def _document(value: Design | Outcome) -> str:
+def _document(value: Design | Findings) -> str:
     return encode(dataclasses.asdict(value))
 
 

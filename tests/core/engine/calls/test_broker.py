@@ -11,8 +11,10 @@ from rolecast._engine.store.database import Database
 from rolecast._engine.store.study import ToolResults
 
 
-def ask(number, worst, *, rank=1, lane="lane", thread=None):
-    return Ask(str(number), (rank, number), lane, lane, None, Quote(0.0, worst, 1), thread or str(number), None, lane)
+def ask(number, worst, *, rank=1, target="target", thread=None):
+    return Ask(
+        str(number), (rank, number), target, target, None, Quote(0.0, worst, 1), thread or str(number), None, target
+    )
 
 
 def answer(admission):
@@ -30,8 +32,8 @@ def test_bounded_calls_never_pass_the_cap_and_every_one_is_answered(cap, calls, 
     while unasked or asked:
         answered = [call for call in asked if answer(call[0]) is not None]
         if unasked and (not answered or rng.random() < 0.6):
-            number, (worst, share, lane) = unasked.pop()
-            asked.append((broker.admit(ask(number, worst, lane=lane)), worst, share))
+            number, (worst, share, target) = unasked.pop()
+            asked.append((broker.admit(ask(number, worst, target=target)), worst, share))
             continue
         assert answered, "calls wait with nothing in flight"
         admission, worst, share = asked.pop(asked.index(rng.choice(answered)))
@@ -58,8 +60,8 @@ def test_a_started_trial_is_served_before_an_earlier_waiter():
 
 def test_two_open_streams_that_each_wait_on_the_others_model_do_not_deadlock():
     broker = LocalBroker(100)
-    broker.admit(ask(0, 1, lane="a", thread="one")), broker.admit(ask(1, 1, lane="b", thread="two"))
-    waits = broker.admit(ask(2, 1, lane="b", thread="one")), broker.admit(ask(3, 1, lane="a", thread="two"))
+    broker.admit(ask(0, 1, target="a", thread="one")), broker.admit(ask(1, 1, target="b", thread="two"))
+    waits = broker.admit(ask(2, 1, target="b", thread="one")), broker.admit(ask(3, 1, target="a", thread="two"))
     assert any(isinstance(answer(admission), Reservation) for admission in waits)
 
 

@@ -11,9 +11,9 @@ from rolecast._adapters import Adaptation, ErrorResponse
 from rolecast._engine.domain.models import CHANGES
 from rolecast.testing import Fault, Provider
 from rolecast_http._adapting import Adapter
-from rolecast_http._aiming import Aim
 from rolecast_http._changes import MAKERS, adapt
 from rolecast_http._routes import route_of
+from rolecast_http._targets import Target
 
 SETTINGS = {"temperature": 0.5, "top_p": 0.9, "max_tokens": 64000, "user": "u", "store": True, "min_p": 0.1}
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -21,7 +21,7 @@ SYSTEM = {"role": "system", "content": "Be brief."}
 
 def changed_by(message, status=400, path="/chat/completions", **fields):
     body = {"model": "m", "messages": user("hi"), **fields}
-    adapter = Adapter(Aim(route_of(f"http://own.test{path}"), "m", None, body, swapped=True))
+    adapter = Adapter(Target(route_of(f"http://own.test{path}"), "m", None, body, swapped=True))
     adapter.learn(ErrorResponse.read({"message": message}, status))
     return {key: adapter.body.get(key) for key in body | adapter.body if adapter.body.get(key) != body.get(key)}
 

@@ -264,7 +264,7 @@ def _marked(content: Any, mark: Body, text_type: str = "text") -> Any:
 
 
 @dataclass(slots=True)
-class Aim:
+class Target:
     """Where a call goes and what it says. Nothing in it depends on what has been learnt from refusals."""
 
     route: ApiRoute
@@ -282,7 +282,7 @@ class Aim:
     """What the model brought from a combo file."""
 
 
-def aim_at(model: Model, written: Aim, headers: Any) -> Aim:
+def target_for(model: Model, written: Target, headers: Any) -> Target:
     """`written` is the call as the agent made it, with these `headers`."""
     endpoint = model.endpoint()
     _check(model, endpoint, written.route)
@@ -291,36 +291,38 @@ def aim_at(model: Model, written: Aim, headers: Any) -> Aim:
         body["model"] = model.id
     if endpoint is None:
         route = renamed(written.route, model.id)
-        aim = Aim(route, model.id, written.provider, body, swapped=True)
+        target = Target(route, model.id, written.provider, body, swapped=True)
     else:
-        aim = _move(model, endpoint, written.route, body, headers)
-    form = aim.route.format
-    dialect = _dialect(model, aim)
+        target = _move(model, endpoint, written.route, body, headers)
+    form = target.route.format
+    dialect = _dialect(model, target)
     if model.params:
         refuse_ignored_params(form.wire, dialect, model)
-        aim.pinned = form.set_params(body, model.params)
+        target.pinned = form.set_params(body, model.params)
     if "messages" in body:  # The older Completions API has no dialects.
-        aim.fitted = tuple(adapt(body, form, known_for(form.wire, dialect), aim.pinned))
+        target.fitted = tuple(adapt(body, form, known_for(form.wire, dialect), target.pinned))
     if model.prompt_cache and body.keys() & {"messages", "input"}:
-        aim.headers = aim.headers and aim.headers.copy()  # They are shared, and may get this conversation's id.
-        ask_to_cache(Call(form, body, written.body, aim.headers), dialect or model.provider, model.id)
-    aim.carried = model.adaptations
-    return aim
+        target.headers = (
+            target.headers and target.headers.copy()
+        )  # They are shared, and may get this conversation's id.
+        ask_to_cache(Call(form, body, written.body, target.headers), dialect or model.provider, model.id)
+    target.carried = model.adaptations
+    return target
 
 
-def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, headers: Any) -> Aim:
+def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, headers: Any) -> Target:
     route = relocated(origin, model.provider, endpoint.base_url, model.id)
     if route.format.model_in_path:
         body.pop("model", None)
     else:
         body["model"] = model.id
-    aim = Aim(route, model.id, model.provider or route.provider, body, swapped=True)
+    target = Target(route, model.id, model.provider or route.provider, body, swapped=True)
     if endpoint.api_key and not (endpoint.api_key.isascii() and endpoint.api_key.isprintable()):
         raise UsageError(f"The key of {model.label} holds a character that no key has. Copy it again.")
-    key = _routes.key_header(route, aim.provider, endpoint.api_key) if endpoint.api_key else None
+    key = _routes.key_header(route, target.provider, endpoint.api_key) if endpoint.api_key else None
     if key or not _shares_signer(origin, route):
-        aim.headers = _routes.rekeyed(headers, key, moved=route.base != origin.base)
-    return aim
+        target.headers = _routes.rekeyed(headers, key, moved=route.base != origin.base)
+    return target
 
 
 def _shares_signer(origin: ApiRoute, route: ApiRoute) -> bool:
@@ -330,10 +332,10 @@ def _shares_signer(origin: ApiRoute, route: ApiRoute) -> bool:
     return route.base == origin.base or bool(bedrock_region(origin.base) and bedrock_region(route.base))
 
 
-def _dialect(model: Model, aim: Aim) -> str | None:
+def _dialect(model: Model, target: Target) -> str | None:
     """Whose rules the server follows. None leaves the call's parameters as they are, until one is refused."""
-    if aim.route.provider:
-        return aim.route.provider
+    if target.route.provider:
+        return target.route.provider
     if model.provider:
         # OPENAI_BASE_URL may lead to any compatible server.
         return None if model.provider == "openai" else model.provider
@@ -375,36 +377,38 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
 class RequestBuilder:
     """Builds the requests of one aimed call, from the agent's `original`."""
 
-    def __init__(self, library: Any, original: Any, written: Aim, aim: Aim) -> None:
+    def __init__(self, library: Any, original: Any, written: Target, target: Target) -> None:
         self._headers = _routes.steady(original.headers)
         _routes.remember(self._headers)
-        self.aim = aim
+        self.target = target
         self._library = library
         self._original = original
         self._written = written
 
     def fingerprint(self) -> bytes | None:
-        route, body = self.aim.route, self.aim.body
+        route, body = self.target.route, self.target.body
         if not route.format.cacheable(body):
             return None
-        aimed = self._headers if self.aim.headers is None else _routes.steady(self.aim.headers)
+        aimed = self._headers if self.target.headers is None else _routes.steady(self.target.headers)
         versions, routing = _header_facts(self._headers, aimed)
         fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
-        facts = dump([route.base, route.action, route.public_query, self.aim.model, versions, fields]) + routing
-        if self.aim.carried:  # People may edit them. What is learnt follows from the request, so needs no place here.
-            facts += dump(self.aim.carried)
+        facts = dump([route.base, route.action, route.public_query, self.target.model, versions, fields]) + routing
+        if (
+            self.target.carried
+        ):  # People may edit them. What is learnt follows from the request, so needs no place here.
+            facts += dump(self.target.carried)
         return _replies.VERSION + facts
 
     def build(self, body: Body) -> Any:
-        aim = self.aim
-        same_place = aim.route is self._written.route
-        if same_place and aim.headers is None and body == self._written.body:
+        target = self.target
+        same_place = target.route is self._written.route
+        if same_place and target.headers is None and body == self._written.body:
             return self._original
-        return self._request(self._original.url if same_place else parsed_url(self._library, aim.route), body)
+        return self._request(self._original.url if same_place else parsed_url(self._library, target.route), body)
 
     def _request(self, url: Any, body: Body) -> Any:
         original, content = self._original, dump(body)
-        headers = original.headers if self.aim.headers is None else self.aim.headers
+        headers = original.headers if self.target.headers is None else self.target.headers
         request = self._library.Request(
             "POST",
             url,
@@ -416,7 +420,7 @@ class RequestBuilder:
         request.headers["Content-Length"] = str(len(content))
         if _is_chunked(self._headers):
             request.headers.pop("transfer-encoding", None)
-        if self.aim.route.base != self._written.route.base:
+        if self.target.route.base != self._written.route.base:
             request.headers["Host"] = url.netloc.decode()
             for name in ("sni_hostname", "target"):
                 request.extensions.pop(name, None)
