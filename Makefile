@@ -21,7 +21,7 @@ help:
 	@echo "make test        run the tests"
 	@echo "make test-frameworks  test CrewAI, DSPy and the other rows of docs/frameworks/index.md"
 	@echo "make test-stacks run the contract suites at the oldest supported versions, and on Python 3.13"
-	@echo "make lint        check style, types and imports"
+	@echo "make lint        check style, types, imports and size"
 	@echo "make docs        build the manual into site/"
 
 demo: $(DEMO)/.models
@@ -58,6 +58,7 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+	$(DEV)/bin/python .ci/size.py
 
 docs: $(DEV)/.installed
 	$(DEV)/bin/mkdocs build --strict

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from rolecast._analysis.records import ComboResult
     from rolecast._api.optimize import aoptimize, optimize
     from rolecast._api.result import Result, Store
-    from rolecast._api.use import Router, use
+    from rolecast._api.router import Router
+    from rolecast._api.use import use
     from rolecast._engine.calls.inside import budget_left, charge, harness, model_for
     from rolecast._engine.calls.roles import role
     from rolecast._extensions.tools import tool
@@ -45,7 +46,7 @@ _LAZY = {
     "Escalate": "_serving.escalate",
     "Feedback": "_serving.feedback",
     "Result": "_api.result",
-    "Router": "_api.use",
+    "Router": "_api.router",
     "RunResult": "_serving.runs",
     "Store": "_api.result",
     "aoptimize": "_api.optimize",

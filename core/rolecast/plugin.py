@@ -1,7 +1,6 @@
 """The contracts that selectors, integrations and executors implement. See docs/extending/plugins.md."""
 
-from rolecast._api.optimize import asearch, search
-from rolecast._api.worker import Worker
+from rolecast._api.optimize import Worker, asearch, search
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.inside import active, in_trial, report_unseen_call, stop_search
 from rolecast._engine.calls.roles import default_role

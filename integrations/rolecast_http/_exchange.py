@@ -246,6 +246,8 @@ class WireExchange(Exchange[Any]):
 
     def _read(self, response: Any) -> Outcome[Any]:
         content, form, adapter = response.content, self._builder.target.route.format, self._adapter
+        # httpx's stream refers back to its response, which would keep the prompt until a full garbage collection.
+        response.stream = self._sender.library.ByteStream(content)
         if response.status_code not in _SUCCESS:
             error = ErrorResponse.read(content, response.status_code, response.headers)
             return self._learn(error) or self._refused(response, error)

@@ -1,23 +1,55 @@
-"""The entry points that start a search."""
+"""The entry points that start a search, or run its trials in another process."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Unpack
 
 from rolecast._api.config import AGENT_OPTIONS, load_config, resolve_settings
 from rolecast._api.keywords import SETTINGS, SearchKeywords
 from rolecast._api.result import Result
+from rolecast._engine.calls.broker import Broker
 from rolecast._engine.domain.integration import Agent, Integration
-from rolecast._engine.search.executor import Target
+from rolecast._engine.search.executor import Executor, Job, Report, Target, Workload
 from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._util.errors import RolecastError, StoreError
 
 if TYPE_CHECKING:
     from rolecast._engine.search.search import Search
+
+
+class Worker(Executor):
+    """Start it with `Workload.portable()` and a broker that relays to the search's. It loads the agent, checks this
+    process's keys, and holds the hooks and the export of spans until it is closed."""
+
+    async def start(self, workload: Workload, broker: Broker) -> None:
+        from rolecast import _tracing
+        from rolecast._engine.calls.hooks import hooked
+        from rolecast._engine.calls.pricing import load_list_prices
+        from rolecast._engine.search.local_executor import LocalExecutor
+        from rolecast._engine.search.settings import check_models
+
+        agent = workload.target.load()
+        swapped = [each for model in workload.models.values() for each in model._members]
+        check_models(agent, swapped, [*workload.scorer.models, *agent.harness_models])
+        load_list_prices()
+        _tracing.start_export()
+        self._stack = ExitStack()
+        self._stack.callback(_tracing.flush)
+        self._stack.enter_context(hooked(workload.target.integrations()))
+        self._local = LocalExecutor()
+        await self._local.start(dataclasses.replace(workload, agent=agent), broker)
+
+    async def run(self, job: Job) -> Report:
+        return await self._local.run(job)
+
+    async def close(self) -> None:
+        with self._stack:
+            await self._local.close()
 
 
 def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeywords]) -> Result:

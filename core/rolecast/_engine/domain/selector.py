@@ -361,8 +361,8 @@ def load_selector(selector: object) -> Selector:
 
 def selector_name(selector: Selector) -> str:
     kind = type(selector)
-    path = f"{kind.__module__}:{kind.__name__}"
-    return next((name for name, entry in registered("selector").items() if entry.value == path), kind.__name__)
+    namesakes = (entry for entry in registered("selector").values() if entry.attr == kind.__name__)
+    return next((entry.name for entry in namesakes if entry.load() is kind), kind.__name__)
 
 
 class Cell(NamedTuple):
