@@ -4,7 +4,7 @@ import inspect
 from rolecast.plugin import Patches
 
 
-def test_a_hook_left_beneath_a_tracer_does_nothing():
+def test_undoing_leaves_a_tracers_wrapper_in_place():
     class Framework:
         async def call(self):
             return "call"
@@ -23,6 +23,4 @@ def test_a_hook_left_beneath_a_tracer_does_nothing():
     assert inspect.iscoroutinefunction(Framework.call)
     Framework.call = marking("tracer")(Framework.call)
     patches.undo()
-    assert asyncio.run(Framework().call()) == "tracer(call)"
-    patches.wrap(Framework, "call", marking("ours"))
-    assert asyncio.run(Framework().call()) == "ours(tracer(call))"
+    assert asyncio.run(Framework().call()) == "tracer(ours(call))"

@@ -23,7 +23,7 @@ from rolecast._engine.calls.prompt_text import opening
 from rolecast._engine.calls.run import Meter, Run, Timing
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, Visit, current_scope
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.prompts import Caller, Instructions, Message
+from rolecast._engine.domain.prompts import CHARACTERS_READ, Caller, Instructions, Message
 from rolecast._engine.domain.records import Call, Verdict
 from rolecast._engine.domain.tools import Tool, ToolModes, sounds_like_an_action
 from rolecast._util.calling import Step, Steps, adrive, drive
@@ -71,7 +71,8 @@ def _caller(exchange: Exchange[Any], visit: Visit | None, role: str, instruction
     try:
         model = exchange.written_model()
         if told := instructions or exchange.instructions():
-            system, tools = told.system, frozenset(told.tools.split(", ") if told.tools else ())
+            system = told.system[:CHARACTERS_READ]  # A trial keeps its callers, and a prompt may be a whole book.
+            tools = frozenset(told.tools.split(", ") if told.tools else ())
     except Exception:
         pass  # A request that can't be read mustn't cost the agent its answer.
     return Caller(role, known.graph, known.nodes, known.node, system, tools, model)

@@ -21,7 +21,7 @@ DEFAULT_ROLE = "agent"
 _MATCH_SECONDS = 0.25
 _FLAG_LETTERS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
-_CHARACTERS_READ = 2000
+CHARACTERS_READ = 2000
 _PHRASES_KEPT = 32
 _MOST_PROMPTS = 6
 """A role with more system prompts than this is taken to write one for each input."""
@@ -316,7 +316,7 @@ def _same_prompt(known: frozenset[str], seen: frozenset[str]) -> bool:
 
 
 def _phrases(system: str) -> frozenset[str]:
-    return _hashed_pairs(system[:_CHARACTERS_READ])
+    return _hashed_pairs(system[:CHARACTERS_READ])
 
 
 @functools.lru_cache(maxsize=256)
