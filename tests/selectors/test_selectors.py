@@ -29,7 +29,7 @@ def trials_by_combo(selector, world, **settings):
 
 
 def test_every_registered_selector_is_exported_and_none_loads_torch():
-    ours = [entry for entry in registered("selector").values() if entry.module.startswith("rolecast_selectors.")]
+    ours = [entry for entry in registered("selector").values() if entry.module == "rolecast_selectors"]
     assert sorted(entry.attr for entry in ours) == selectors.__all__
     code = "import sys; from rolecast_selectors import *; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
