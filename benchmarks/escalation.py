@@ -16,6 +16,7 @@ from __future__ import annotations
 import argparse
 import csv
 import dataclasses
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -135,6 +136,7 @@ def main() -> None:
                 tools="live",
                 baseline=False,
                 store=store,
+                budget=math.inf,
                 progress=False,
             )
 

@@ -4,6 +4,7 @@ Usage: python benchmarks/faults.py [--seeds 5]
 """
 
 import argparse
+import math
 import random
 
 import openai
@@ -45,6 +46,7 @@ def search(selector, seed, failing):
             seed=seed,
             baseline=False,
             progress=False,
+            budget=math.inf,
             store=None,
         )
 

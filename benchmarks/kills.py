@@ -6,6 +6,7 @@ Usage: python benchmarks/kills.py [--kills 100]
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import random
@@ -46,6 +47,7 @@ def search(base_url, folder, datapoints, started):
         concurrency=CONCURRENCY,
         progress=False,
         study="killed",
+        budget=math.inf,
         store=folder,
     )
 

@@ -6,6 +6,7 @@ Usage: python benchmarks/long_search.py [--trials 100000]
 
 import argparse
 import itertools
+import math
 import resource
 import tempfile
 import time
@@ -50,6 +51,7 @@ def main():
             selector="brute_force",
             baseline=False,
             progress=False,
+            budget=math.inf,
             store=store,
         )
         str(result)

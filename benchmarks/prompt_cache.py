@@ -17,6 +17,7 @@ import argparse
 import contextlib
 import gzip
 import json
+import math
 import random
 import sys
 from pathlib import Path
@@ -103,6 +104,7 @@ def search(agent, inputs, models, **options):
         tools="live",
         baseline=False,
         store=None,
+        budget=math.inf,
         progress=False,
         **options,
     )

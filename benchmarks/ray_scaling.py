@@ -4,6 +4,7 @@ Usage: python benchmarks/ray_scaling.py
 """
 
 import hashlib
+import math
 import sys
 import tempfile
 import time
@@ -57,6 +58,7 @@ def measure(provider, workers, trials, calls, rounds):
             progress=False,
             store=store,
             concurrency=4 if rounds else 20,
+            budget=math.inf,
             executor=Ray(workers=workers),
         )
         cpu = time.process_time() - cpu

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import math
 import time
 
 import numpy as np
@@ -41,6 +42,7 @@ def study(inputs: list[str], scores: np.ndarray, seed: int) -> rolecast.Result:
         baseline=False,
         store=None,
         progress=False,
+        budget=math.inf,
         seed=seed,
     )
 

@@ -9,6 +9,7 @@ are noisy. The baseline is a model that is not among the candidates, so a twin o
 from __future__ import annotations
 
 import argparse
+import math
 import random
 import warnings
 from collections import Counter
@@ -63,6 +64,7 @@ class Scenario(NamedTuple):
             holdout=self.holdout,
             seed=seed,
             store=None,
+            budget=math.inf,
             progress=False,
         )
         return result.verdict, result.best is not None and self.is_better(*truth[result.best.combo["solver"]])
