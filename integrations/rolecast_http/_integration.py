@@ -77,7 +77,7 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
             "like 'openai:gpt-5-mini', or give rolecast.Model a base_url=."
         )
     wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
-    route = route_of(NOWHERE + _PATHS[wire])  # It is then aimed like any swapped call.
+    route = route_of(NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.
     assert route is not None
     body = route.format.ask(prompt, system)
     headers = {"content-type": "application/json"} | ({"anthropic-version": "2023-06-01"} if wire == "messages" else {})

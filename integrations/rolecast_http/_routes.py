@@ -43,7 +43,7 @@ _SECRET_QUERY = re.compile(r"key|token|secret|sig|auth|password|^code$", re.IGNO
 _BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)$")
 _OLLAMA_PORT = 11434
 NOWHERE = "http://rolecast.invalid"
-"""A host that can't exist, for a call that has yet to be aimed."""
+"""A host that can't exist, for a call that has no target yet."""
 
 Header: TypeAlias = tuple[bytes, bytes]
 Headers: TypeAlias = tuple[Header, ...]

@@ -101,7 +101,7 @@ class Call(NamedTuple):
 
     format: Format
     body: Body
-    """As aimed. Nested objects are shared with the agent's own, so they are never edited."""
+    """As it will be sent. Nested objects are shared with the agent's own, so they are never edited."""
     written: Body
     headers: Any
     """None where the call keeps the agent's own."""
@@ -375,7 +375,7 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
 
 
 class RequestBuilder:
-    """Builds the requests of one aimed call, from the agent's `original`."""
+    """Builds the requests of one call to a target, from the agent's `original`."""
 
     def __init__(self, library: Any, original: Any, written: Target, target: Target) -> None:
         self._headers = _routes.steady(original.headers)
@@ -389,8 +389,8 @@ class RequestBuilder:
         route, body = self.target.route, self.target.body
         if not route.format.cacheable(body):
             return None
-        aimed = self._headers if self.target.headers is None else _routes.steady(self.target.headers)
-        versions, routing = _header_facts(self._headers, aimed)
+        outgoing = self._headers if self.target.headers is None else _routes.steady(self.target.headers)
+        versions, routing = _header_facts(self._headers, outgoing)
         fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
         facts = dump([route.base, route.action, route.public_query, self.target.model, versions, fields]) + routing
         if (
@@ -429,10 +429,10 @@ class RequestBuilder:
 
 
 @functools.lru_cache(maxsize=128)
-def _header_facts(written: _routes.Headers, aimed: _routes.Headers) -> tuple[list[tuple[str, str]], bytes]:
+def _header_facts(written: _routes.Headers, outgoing: _routes.Headers) -> tuple[list[tuple[str, str]], bytes]:
     """The headers' two parts in a fingerprint: those that choose a version of the API, and any that may route."""
     versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
-    routing = routing_headers(pair for pair in aimed if pair[0].lower() not in _ANSWER_HEADERS)
+    routing = routing_headers(pair for pair in outgoing if pair[0].lower() not in _ANSWER_HEADERS)
     return sorted(versions), dump(routing) if routing else b""
 
 

@@ -128,15 +128,17 @@ class _Bridge(Bridge):
         return received(request, response.status_code, headers.multi_items(), body)
 
     def _prepared(self, request: httpx.Request, *, signed: bool) -> Any:
-        aimed: dict[str, Any] = self._written | {"url": str(request.url), "body": request.content}
+        outgoing: dict[str, Any] = self._written | {"url": str(request.url), "body": request.content}
         if not signed:
-            prepared = self._endpoint.create_request(aimed | {"headers": {}})  # Without an operation, no signer runs.
+            prepared = self._endpoint.create_request(
+                outgoing | {"headers": {}}
+            )  # Without an operation, no signer runs.
             prepared.stream_output = self._operation.has_event_stream_output
         else:
-            context, region = aimed["context"], bedrock_region(aimed["url"])
+            context, region = outgoing["context"], bedrock_region(outgoing["url"])
             if region and region != bedrock_region(self._written["url"]):
-                aimed["context"] = context | {"signing": context.get("signing", {}) | {"region": region}}
-            prepared = self._endpoint.create_request(aimed, self._operation)
+                outgoing["context"] = context | {"signing": context.get("signing", {}) | {"region": region}}
+            prepared = self._endpoint.create_request(outgoing, self._operation)
         for name, value in headers_to_send(request):  # Handlers may have added some after the first signing.
             prepared.headers.setdefault(name, value)
         return prepared

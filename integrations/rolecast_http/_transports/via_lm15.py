@@ -70,8 +70,8 @@ class _Bridge(Bridge):
 
     def _open(self, request: httpx.Request) -> Any:
         url, headers = str(request.url), headers_to_send(request)
-        aimed = dataclasses.replace(self._written, url=url, headers=headers, body=request.content)
-        return self._send(self._transport, aimed)
+        outgoing = dataclasses.replace(self._written, url=url, headers=headers, body=request.content)
+        return self._send(self._transport, outgoing)
 
 
 class _AsyncBridge(_Bridge):

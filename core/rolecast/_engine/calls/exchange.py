@@ -2,7 +2,7 @@
 
 An integration wraps each model call that it intercepts in an `Exchange` and hands it to `perform` or `aperform`. The
 call path chooses the model, consults the cache, reserves, retries, prices, stores and traces; the exchange knows only
-how to aim, send and read one kind of request.
+how to build, send and read one kind of request.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ refused this request) fails the trial. `fatal` (bad key, unknown model, exhauste
 
 @dataclass(slots=True)
 class Request:
-    """The facts about a request, as aimed."""
+    """The facts about a request, as it will be sent."""
 
     model: str
     """The name that the provider is asked for."""
@@ -242,7 +242,7 @@ class Exchange(ABC, Generic[R]):
         return None
 
     def for_draft(self) -> Self:
-        """The same call, to be aimed and sent beside this one, and of which the agent may never hear."""
+        """The same call, to be sent beside this one, and of which the agent may never hear."""
         return copy.copy(self)
 
     def read(self, response: R) -> tuple[R, Message]:
