@@ -16,9 +16,9 @@ import httpx
 import pytest
 
 import rolecast
-from rolecast import Conversation, Limits, Price, Result, SearchError, UsageError
+from rolecast import Conversation, Price, Result, UsageError
 from rolecast._inputs.scoring.scorers import exact
-from rolecast.testing import Fault, Provider, Request, ToolCall
+from rolecast.testing import Provider, Request, ToolCall
 from rolecast.testing.integration_suite import BARE_SEARCH
 
 __all__ = ["ApprovalSuite", "ConversationSuite", "Desk"]
@@ -88,13 +88,6 @@ class ConversationSuite:
         assert trial.cost == pytest.approx(_billed_for(provider, "small"))
         assert result.spent == pytest.approx(provider.billed)
 
-    def test_a_simulated_user_takes_over_from_a_script_up_to_the_limit_on_turns(self, provider: Provider) -> None:
-        goals = ["Name 9 items.", {"turns": ["item0"], "goal": "Name 9 items.", "max_turns": 2}]
-        outputs = [trial.output for trial in self._search(provider, goals, conversation=_SIMULATED).trials]
-        said = sorted([message["content"] for message in output["messages"][::2]] for output in outputs)
-        assert said == [["item0", "item2"], ["item1", "item2", "item3", "item4"]]
-        assert {output["ended"] for output in outputs} == {"max_turns"}
-
     def test_a_second_search_of_conversations_buys_nothing(self, provider: Provider, tmp_path: Path) -> None:
         given: dict[str, Any] = {"models": {"clerk": _CANDIDATES}, "cache": True, "store": tmp_path}
         given["conversation"] = _SIMULATED
@@ -103,14 +96,6 @@ class ConversationSuite:
         again = self._search(provider, ["Name 2 items."], study="again", **given)
         assert again.spent == 0 < first.spent == pytest.approx(provider.billed)
         assert [trial.output["ended"] for trial in again.trials] == ["user"] * 2
-
-    def test_the_users_faults_are_not_the_agents(self, provider: Provider) -> None:
-        provider.script = _failing_after_a_turn(Fault.server_error())
-        (trial,) = self._search(provider, ["Name 2 items."], conversation=_SIMULATED).trials
-        assert (trial.status, trial.score) == ("unavailable", None)
-        provider.script = _failing_after_a_turn(Fault.rejected("Too long."))
-        with pytest.raises(SearchError, match=r"openai:person \(the harness\)"):
-            self._search(provider, ["Name 2 items."], conversation=_SIMULATED)
 
     def test_calls_in_a_harness_inside_the_agent_are_left_as_written(self, provider: Provider) -> None:
         def book(item: str) -> str:
@@ -124,11 +109,6 @@ class ConversationSuite:
         assert (trial.error, len(trial.combo)) == (None, 1)
         assert [(call.model, call.scoring) for call in trial.calls][1:] == [("person", True), ("small", False)]
         assert trial.cost == pytest.approx(_billed_for(provider, "small"))
-
-    def test_a_limit_on_calls_counts_the_agents_in_all_turns_and_not_the_users(self, provider: Provider) -> None:
-        goals = ["Name 2 items.", "Name 3 items."]
-        result = self._search(provider, goals, conversation=_SIMULATED, limits=Limits(calls=2))
-        assert {trial.cause for trial in result.trials} == {None, "call limit"}
 
     def test_a_tool_is_replayed_turn_by_turn_and_the_scorer_gets_the_calls_of_all_turns(
         self, provider: Provider
@@ -231,10 +211,6 @@ def _as_clerk(request: Request) -> Any:
     items = re.findall(r"item\w+", " ".join(message.text for message in request.messages if message.role == "user"))
     tools = sum(message.role == "tool" for message in request.messages)
     return " ".join(["heard", *items, *([f"after {tools} tool"] if tools else [])])
-
-
-def _failing_after_a_turn(fault: Fault) -> Callable[[Request], Any]:
-    return lambda request: fault if request.model == "person" and "heard" in request.text else _script(request)
 
 
 def _billed_for(provider: Provider, model: str) -> float:

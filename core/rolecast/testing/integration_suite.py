@@ -18,7 +18,7 @@ from typing import Any
 import pytest
 
 import rolecast
-from rolecast import Escalate, Limits, Price, Result, SearchError
+from rolecast import Limits, Price, Result, SearchError
 from rolecast._util.calling import finish
 from rolecast.testing import Fault, Provider, Request, ToolCall
 
@@ -209,88 +209,6 @@ class IntegrationSuite:
             assert self._answer(provider, stream=stream) == "large found fact-q0"
         asked = [model for role, model in _served(provider) if role == "solver"]
         assert asked == ["small", "large"] * 2, "each call moves at once, and two failures don't mark a model as down"
-
-    @_streamed_or_not
-    @pytest.mark.parametrize("second", ["agrees", "differs", "rejected", "cut off", "broken"])
-    def test_a_tool_runs_once_under_escalate(
-        self, provider: Provider, second: str, stream: bool, tmp_path: Path
-    ) -> None:
-        first_step = {
-            "agrees": ToolCall("look_up", '{ "topic" : "q0" }'),
-            "differs": ToolCall("look_up", {"topic": "q7"}),
-            "rejected": Fault.rejected("Too long."),
-            "cut off": "Words without end. " * 100,
-            "broken": Fault.cut_stream("Half of this arrives.") if stream else Fault.rejected("No."),
-        }[second]
-        looked_up = []
-
-        def look_up(topic: str) -> str:
-            """Look a topic up, and leave a trace."""
-            looked_up.append(topic)
-            return f"fact-{topic}"
-
-        async def script(request: Request) -> Any:
-            is_second = request.model == "base" and _role(request) == "solver"
-            begun = any(result.name == "look_up" for result in request.tool_results)
-            return first_step if is_second and not begun else await _script(request)
-
-        provider.script = script
-        models = {"solver": [Escalate(["anthropic:small", "base"], to="anthropic:large")]}
-        result = self._search(provider, models, stream=stream, tool=look_up, cache=True, store=tmp_path)
-        (trial,), (rate,) = result.trials, result.escalations
-        assert (trial.error, trial.score, looked_up) == (None, 1, ["q0"])
-        assert "small found" in str(trial.output) and "base found" not in str(trial.output)
-        reason = {"agrees": None, "differs": "disagreement", "cut off": "cut off"}.get(second, "error")
-        assert (rate.calls, rate.reasons) == (2, {reason: 1} if reason else {})
-        assert _served(provider).count(("solver", "large")) == rate.escalated
-        assert {entry.stream for entry in provider.ledger} == {stream}
-        if second != "broken":  # What a cut stream cost is an estimate.
-            assert result.spent == pytest.approx(provider.billed) == trial.cost
-        if reason != "error":
-            again = self._search(provider, models, stream=stream, tool=look_up, cache=True, store=tmp_path)
-            assert (again.spent, again.escalations, again.trials[0].score) == (0, [rate], 1)
-
-    @_streamed_or_not
-    def test_use_escalates_for_a_risky_tool_and_past_a_draft_that_is_down(
-        self, provider: Provider, stream: bool
-    ) -> None:
-        with rolecast.use({"solver": Escalate(["openai:small"], to="anthropic:large", always=look_up.__name__)}):
-            assert self._answer(provider, stream=stream) == "small found fact-q0"
-        _fail(provider, "small", Fault.overloaded())
-        with rolecast.use({"solver": Escalate(["openai:small"], to=rolecast.AS_WRITTEN)}):
-            assert self._answer(provider, stream=stream) == "base found fact-q0"
-        asked = [model for role, model in _served(provider) if role == "solver"]
-        assert asked[:4] == ["small", "large", "small", "small"] and asked.count("base") == 2
-
-    def test_a_mistyped_risky_tool_is_left_to_the_strong_model(self, provider: Provider) -> None:
-        mistyped = Escalate(["openai:small"], to="anthropic:large", always="fetch_record")
-        with rolecast.use({"solver": mistyped}):
-            self._answer(provider, stream=False)
-        assert [model for role, model in _served(provider) if role == "solver"] == ["small", "large", "small"]
-        (rate,) = self._search(provider, {"solver": [mistyped]}, tool=look_up).escalations
-        assert rate.reasons == {"unmatched always": 1}
-
-    def test_a_trials_calls_are_read_alike_from_every_provider(self, provider: Provider) -> None:
-        trials = self._search(provider, {"solver": _CANDIDATES}).trials
-        one, other = ([call.reading for call in trial.calls if call.role == "solver"] for trial in trials)
-        assert one == other
-        assert [(read.flaw, read.progress.tools.get("look_up")) for read in one if read] == [(None, None), (None, 1)]
-
-    @_streamed_or_not
-    def test_a_trial_keeps_an_excerpt_of_each_call_also_from_the_cache(
-        self, provider: Provider, stream: bool, tmp_path: Path
-    ) -> None:
-        fresh, cached = (
-            self._search(provider, {"solver": _CANDIDATES}, stream=stream, cache=True, store=tmp_path) for _ in range(2)
-        )
-        assert cached.spent == 0
-        for trial in (*fresh.trials, *cached.trials):
-            asking, answering = (each for each in trial.excerpts if trial.calls[each.call].role == "solver")
-            assert asking.asked and asking.tool_calls == (("look_up", '{"topic": "q0"}'),)
-            assert "fact-q0" in answering.asked and answering.reply.endswith("found fact-q0")
-            assert trial.tool_calls[asking.tools_before : answering.tools_before] == tuple(
-                use for use in trial.tool_calls if use.name == "look_up"
-            )
 
     def _answer(self, provider: Provider, *, stream: bool) -> str:
         return self.text(self.serve(self.build(Blueprint(provider.base_url, look_up, stream)), "q0", stream=stream))

@@ -1,4 +1,4 @@
-"""The tests of `tools=` and `volatile=` that every integration with tools must pass. They need pytest.
+"""The tests of `tools=` that every integration with tools must pass. They need pytest.
 
 Subclass `ToolSuite` under a name that starts with `Test`, and write its `build` and `text`.
 """
@@ -23,12 +23,11 @@ import pytest
 import rolecast
 from rolecast import Cascade, Price, Result, ToolUse, UsageError
 from rolecast.testing import Provider, Request, ToolCall
-from rolecast.testing.integration_suite import BARE_SEARCH, hold_until_crowded
+from rolecast.testing.integration_suite import BARE_SEARCH
 
 __all__ = ["Clerk", "ToolSuite"]
 
 _PRICES = {"base": Price(20, 40), "small": Price(1, 2), "large": Price(5, 10)}
-_SLOW = 0.2
 _TOOLS = ("search", "refund", "balance", "get_receipt")
 _REPLAY_ALL = dict.fromkeys(_TOOLS, "replay")
 _direct_or_not = pytest.mark.parametrize("delegated", [False, True], ids=["direct", "in a subagent"])
@@ -141,25 +140,6 @@ class ToolSuite:
             sorted(trial.cost or 0 for trial in first.trials)
         )
 
-    def test_trials_that_ask_at_once_share_one_run_and_its_latency(self, provider: Provider, shop: _Shop) -> None:
-        shop.seconds = _SLOW
-        hold_until_crowded(provider, 3)
-        result = self._search(provider, shop, [_plan(_search("a"))], tools={"search": "replay"}, repeats=2)
-        assert shop.log == ["search a"]
-        assert sorted(use.source for _, use in _uses(result, "search")) == ["live", "replay", "replay", "replay"]
-        # Not all of it, as a trial's clock stops while another trial holds the loop.
-        assert all(trial.latency >= use.latency >= _SLOW / 2 for trial, use in _uses(result, "search"))
-
-    @pytest.mark.parametrize("tools", [{"balance": "replay"}, {"balance": "replay", "refund": "replay"}])
-    def test_a_read_after_a_write_is_not_the_read_before_it(self, provider: Provider, shop: _Shop, tools: Any) -> None:
-        read, write = ("balance", dict[str, int]()), ("refund", {"order": 5})
-        result = self._search(
-            provider, shop, [_plan(read, write, read, large=[write, read])], tools=tools, concurrency=1
-        )
-        reads = {len(trial.tool_calls): [use.result for use in trial.tool_calls] for trial in result.trials}
-        assert reads[3][0] != reads[3][2]
-        assert "balance 0" not in (reads[3][2], reads[2][1])
-
     def test_an_error_is_not_kept(self, provider: Provider, shop: _Shop) -> None:
         shop.outages = 1
         result = self._search(provider, shop, [_plan(_search("a"))], tools=_REPLAY_ALL, repeats=2, concurrency=1)
@@ -210,11 +190,6 @@ class ToolSuite:
         result = self._search(provider, shop, [_plan(_search("a"))], tools={"search": stand_in})
         assert ([use.result for _, use in _uses(result, "search")], shop.log) == (["A", "A"], [])
         assert result.spent == pytest.approx(provider.billed + 4)
-
-    def test_a_stand_in_that_does_not_fit_stops_the_search(self, provider: Provider, shop: _Shop) -> None:
-        with pytest.raises(UsageError, match=r"stand-in for refund takes \(order, customer\)"):
-            self._search(provider, shop, [_plan(("refund", {"order": 7}))], tools={"refund": lambda order, customer: 1})
-        assert shop.log == []
 
     @_direct_or_not
     def test_a_misspelt_name_lets_no_tool_run(self, provider: Provider, shop: _Shop, delegated: bool) -> None:
@@ -285,24 +260,6 @@ class ToolSuite:
             orders = [use.arguments["order"] for use in trial.tool_calls if use.name == "refund"]
             assert trial.score == (orders == [7])
         assert {trial.score for trial in result.trials} == {0, 1}
-
-    def test_with_no_labels_other_writes_lose_whatever_the_scorer(self, provider: Provider, shop: _Shop) -> None:
-        right, wrong = ("refund", {"order": 7}), ("refund", {"order": 8})
-        plan = _plan(right, small=[wrong], large=[_search("a"), right])
-        result = self._search(provider, shop, [], dataset=[plan], tools={"refund": "skip", "*": "live"})
-        assert {trial.combo["clerk"]: trial.score for trial in result.trials} == {"small": 0, "large": 1}
-
-    def test_volatile_text_is_shown_and_can_be_left_out(self, provider: Provider, shop: _Shop, tmp_path: Path) -> None:
-        def search(**given: Any) -> Result:
-            keywords: dict[str, Any] = {"models": {"clerk": [rolecast.AS_WRITTEN]}, "baseline": True, "cache": True}
-            return self._search(provider, shop, [_plan(_search("a"))], store=tmp_path, **keywords, **given)
-
-        (note,) = search().notes
-        shown = re.search(r"hit (\S{36}).* became .*hit (\S{36}).*volatile=\[r\'(.*)\'\]", note)
-        assert shown and shown[1] != shown[2]
-        assert search(volatile=[shown[3]]).notes == []
-        sent = len(provider.ledger)
-        assert (search(volatile=[shown[3]]).spent, len(provider.ledger)) == (2, sent), "only the tool is paid for"
 
     def _search(
         self, provider: Provider, shop: _Shop, plans: Sequence[str], delegated: bool = False, **given: Any

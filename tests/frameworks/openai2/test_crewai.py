@@ -13,10 +13,9 @@ import rolecast
 from docs.pages import DOCS
 from docs.test_examples import run
 from frameworks.suite import FrameworkSuite, role_of
+from integrations.suites import IntegrationSuite, ToolSuite
 from rolecast import UsageError
 from rolecast.testing import Provider, ToolCall
-from rolecast.testing.integration_suite import IntegrationSuite
-from rolecast.testing.tool_suite import ToolSuite
 
 
 def member(role, llm, **options):

@@ -6,8 +6,7 @@ from autogen_agentchat.tools import AgentTool
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from integrations.autogen.helpers import INFO
-from rolecast.testing.integration_suite import IntegrationSuite
-from rolecast.testing.tool_suite import ToolSuite
+from integrations.suites import IntegrationSuite, ToolSuite
 from rolecast_autogen import optimize_team
 
 

@@ -5,9 +5,9 @@ from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 
 from integrations.autogen.helpers import INFO
+from integrations.suites import ConversationSuite
 from rolecast import Conversation
 from rolecast.testing import Provider, Reply, ToolCall
-from rolecast.testing.conversation_suite import ConversationSuite
 from rolecast_autogen import optimize_team
 
 

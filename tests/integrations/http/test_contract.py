@@ -5,8 +5,7 @@ import json
 import openai
 
 import rolecast
-from rolecast.testing.integration_suite import IntegrationSuite
-from rolecast.testing.tool_suite import ToolSuite
+from integrations.suites import IntegrationSuite, ToolSuite
 
 TOOL = {"name": "look_up", "parameters": {"type": "object", "properties": {"topic": {"type": "string"}}}}
 

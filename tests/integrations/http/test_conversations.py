@@ -3,7 +3,7 @@ import json
 import openai
 
 import rolecast
-from rolecast.testing.conversation_suite import ConversationSuite
+from integrations.suites import ConversationSuite
 
 TOOL = {"name": "book", "parameters": {"type": "object", "properties": {"item": {"type": "string"}}}}
 

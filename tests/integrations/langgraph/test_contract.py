@@ -5,8 +5,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 
-from rolecast.testing.integration_suite import IntegrationSuite
-from rolecast.testing.tool_suite import ToolSuite
+from integrations.suites import IntegrationSuite, ToolSuite
 from rolecast_langgraph import optimize_graph
 
 

@@ -10,8 +10,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
 import rolecast
+from integrations.suites import ApprovalSuite
 from rolecast import Conversation
-from rolecast.testing.conversation_suite import ApprovalSuite
 from rolecast_langgraph import optimize_graph
 
 

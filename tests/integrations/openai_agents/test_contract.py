@@ -3,8 +3,7 @@ import asyncio
 import openai
 from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner, function_tool
 
-from rolecast.testing.integration_suite import IntegrationSuite
-from rolecast.testing.tool_suite import ToolSuite
+from integrations.suites import IntegrationSuite, ToolSuite
 from rolecast_openai_agents import optimize_agent
 
 

@@ -3,9 +3,9 @@ import math
 import openai
 from agents import Agent, OpenAIResponsesModel, RunContextWrapper, function_tool
 
+from integrations.suites import ApprovalSuite
 from rolecast import Conversation
 from rolecast.testing import Provider, ToolCall
-from rolecast.testing.conversation_suite import ApprovalSuite
 from rolecast_openai_agents import optimize_agent
 
 
