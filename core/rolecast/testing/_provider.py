@@ -26,7 +26,6 @@ from rolecast._util.errors import RolecastError, UsageError, check_number, did_y
 from rolecast.testing._http import Connection, Server
 from rolecast.testing._rules import PromptCaches, refusal_of, state_field
 from rolecast.testing._script import (
-    Answer,
     Entry,
     Fault,
     Refused,
@@ -43,173 +42,6 @@ Script: TypeAlias = Callable[[Request], Any]
 _MOST_THREADS = 1024
 
 _ANY_KEY = "test-key"
-
-
-class Service:
-    def __init__(
-        self,
-        script: Script,
-        prices: Mapping[str, Price | None] | None,
-        latency: float,
-        api_key: str | None,
-        reasoning: Collection[str] | None,
-        rules: bool,
-        caches: PromptCaches,
-    ) -> None:
-        self._caches = caches
-        self.script, self.prices, self.latency = script, prices, latency
-        self.api_key, self.reasoning, self.rules = api_key, reasoning, rules
-        self.ledger: list[Entry] = []
-        self.in_flight = self.peak_in_flight = 0
-        self.script_error: BaseException | None = None
-        self._wires = all_wires()
-        self._threads: ThreadPoolExecutor | None = None
-
-    def totals(self) -> dict[str, Any]:
-        entries = list(self.ledger)
-        billed = math.fsum(entry.cost or 0.0 for entry in entries)
-        return {"calls": len(entries), "billed": billed, "peak_in_flight": self.peak_in_flight}
-
-    def release_threads(self) -> None:
-        if self._threads:
-            self._threads.shutdown(wait=False)
-            self._threads = None
-
-    async def handle(self, connection: Connection) -> None:
-        path = urlsplit(connection.target).path
-        if connection.method == "POST" and (wire := next((w for w in self._wires if w.route.search(path)), None)):
-            request = Request("", wire.name, connection.target, {}, connection.headers)
-            entry = Entry(request, _key_of(connection), time.monotonic())
-            self.in_flight += 1
-            self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
-            try:
-                await self._serve(connection, wire, entry)
-            finally:
-                self._end(entry)
-        elif (connection.method, path) == ("GET", "/ledger"):
-            connection.send_json(200, self.totals())
-        elif connection.method == "GET" and path.endswith("/models"):
-            models = [{"id": name, "object": "model", "created": 0, "owned_by": "test"} for name in self.prices or ()]
-            connection.send_json(200, {"object": "list", "data": models})
-        else:
-            connection.send_json(404, {"error": {"message": f"Invalid URL ({connection.method} {path})"}})
-
-    async def _serve(self, connection: Connection, wire: Wire, entry: Entry) -> None:
-        request = entry.request
-        fault = self._admit(connection, wire, entry)
-        self.ledger.append(entry)
-        if fault is None:
-            cache, lookup = self._caches.of(request.model), None
-            try:
-                fault, replies = await self._consult(request)
-                if replies:
-                    answer = make_answer(request, replies, state_field(request) if self.rules else None)
-                    if cache and not (answer.usage.cache_read or answer.usage.cache_write):
-                        lookup = cache.look_up(request, answer.usage)
-                        answer.usage = lookup.usage
-                    answer.usage = wire.reportable(answer.usage)
-                    content = wire.events(request, answer) if request.stream else wire.whole(request, answer)
-            except asyncio.CancelledError:
-                raise
-            except BaseException as error:  # pytest's failures aren't Exceptions.
-                self.script_error = self.script_error or error
-                fault, replies = Fault("server_error", f"The script raised {error!r}."), []
-            entry.fault = fault.kind if fault else None
-            if replies:
-                self._charge(entry, answer)
-                await connection.wait(self.latency + replies[0].delay)
-                if cache and lookup:
-                    cache.fill(lookup)
-                if entry.fault != "reset":
-                    return await self._send(connection, wire, entry, content, fault, replies[0].chunk_delay)
-        assert fault is not None
-        return await self._fail(connection, wire, entry, fault)
-
-    def _admit(self, connection: Connection, wire: Wire, entry: Entry) -> Fault | None:
-        request, refusal = entry.request, None
-        try:
-            body = json.loads(connection.content)
-            if not isinstance(body, dict):
-                raise Refused("The request body must be a JSON object.")
-            request.body = body
-            wire.read(request)
-            if self.reasoning is not None:
-                wire.check_reasoning(request, request.model in self.reasoning)
-            if cache := self._caches.of(request.model):
-                cache.check(request)
-            refusal = refusal_of(request) if self.rules else None
-        except Refused as refused:
-            refusal = refused.fault
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            refusal = Fault.rejected(f"The request is malformed: {error!r}.")
-        if self.api_key is not None and entry.api_key != self.api_key:
-            return Fault.bad_key()
-        if request.model and self.prices is not None and request.model not in self.prices:
-            return Fault.unknown_model()
-        return refusal
-
-    async def _consult(self, request: Request) -> tuple[Fault | None, list[Reply]]:
-        replies = []
-        for _ in range(request.n):
-            value = await self._run_script(request)
-            if isinstance(value, Fault):
-                begun = value.reply is not None and (request.stream or value.kind in ("cut_stream", "reset"))
-                return value, [as_reply(value.reply)] if begun else []
-            replies.append(as_reply(value))
-        return None, replies
-
-    async def _run_script(self, request: Request) -> object:
-        if inspect.iscoroutinefunction(self.script):
-            return await self.script(request)
-        # On a thread, so that a script which sleeps or waits holds up no other call.
-        self._threads = self._threads or ThreadPoolExecutor(_MOST_THREADS, "rolecast-script")
-        value = await asyncio.get_running_loop().run_in_executor(self._threads, _call, self.script, request)
-        return await value if inspect.isawaitable(value) else value
-
-    def _charge(self, entry: Entry, answer: Answer) -> None:
-        price = (self.prices or {}).get(entry.model)
-        entry.usage, entry.cost = answer.usage, bill(answer.usage, price) if price else None
-
-    async def _send(
-        self,
-        connection: Connection,
-        wire: Wire,
-        entry: Entry,
-        content: dict[str, Any] | list[bytes],
-        fault: Fault | None,
-        chunk_delay: float,
-    ) -> None:
-        entry.status = 200
-        if isinstance(content, dict):
-            self._end(entry)
-            return connection.send_json(200, content, cut=fault is not None)
-        events, cut = content, fault is not None and fault.kind == "cut_stream"
-        if fault:
-            events = events[: len(events) // 2] + ([] if cut else [wire.error_event(fault)])
-        connection.start_stream(wire.stream_type)
-        for number, event in enumerate(events, 1):
-            if last := number == len(events):
-                self._end(entry)
-            connection.send_chunk(event, last=last and not cut)
-            await connection.wait(0 if last or connection.closed else chunk_delay)
-        return connection.close() if cut else None
-
-    async def _fail(self, connection: Connection, wire: Wire, entry: Entry, fault: Fault) -> None:
-        entry.fault = fault.kind
-        if fault.kind in ("hang", "reset"):
-            await connection.wait(fault.seconds if fault.kind == "hang" else 0)
-            self._end(entry)
-            return connection.reset()
-        # Gemini's compatible endpoint keeps Google's error shape, and wraps it in a list.
-        compatible = "/v1beta/openai/" in entry.path
-        entry.status, headers, body = error_response(fault, "google" if compatible else wire.vendor, entry.model)
-        self._end(entry)
-        return connection.send_json(entry.status, [body] if compatible else body, headers)
-
-    def _end(self, entry: Entry) -> None:
-        if entry.ended is None:
-            entry.ended = time.monotonic()
-            self.in_flight -= 1
 
 
 def _call(script: Script, request: Request) -> object:
@@ -314,43 +146,30 @@ class Provider(Address):
         check_number("latency", latency, least=0)
         if script is not None and not callable(script):
             raise UsageError(f"The script must be a function of one request, not {script!r}.")
-        self._service = Service(script or _echo, prices, latency, api_key, reasoning, rules, PromptCaches(prompt_cache))
-        self._gzip = gzip
-        self._server: Server | None = None
-
-    @property
-    def script(self) -> Script:
+        self.script: Script = script or _echo
         """It may be replaced at any time."""
-        return self._service.script
-
-    @script.setter
-    def script(self, script: Script) -> None:
-        self._service.script = script
-
-    @property
-    def ledger(self) -> list[Entry]:
+        self.ledger: list[Entry] = []
         """Every request to a model, in order of arrival."""
-        return self._service.ledger
+        self.in_flight = 0
+        """How many requests are being served now."""
+        self.peak_in_flight = 0
+        """The most that were served at once."""
+        self._latency, self._reasoning, self._rules, self._gzip = latency, reasoning, rules, gzip
+        self._caches = PromptCaches(prompt_cache)
+        self._wires = all_wires()
+        self._script_error: BaseException | None = None
+        self._server: Server | None = None
 
     @property
     def billed(self) -> float:
         """Dollars, over the whole ledger."""
-        return float(self._service.totals()["billed"])
-
-    @property
-    def in_flight(self) -> int:
-        """How many requests are being served now."""
-        return self._service.in_flight
-
-    @property
-    def peak_in_flight(self) -> int:
-        """The most that were served at once."""
-        return self._service.peak_in_flight
+        return math.fsum(entry.cost or 0.0 for entry in list(self.ledger))
 
     def start(self) -> Self:
         """Listen; after `stop`, on the same port and with the same ledger."""
         if self._server is None:
-            self._server = Server(self._service.handle, self.port, self._gzip)
+            self._threads = ThreadPoolExecutor(_MOST_THREADS, "rolecast-script")
+            self._server = Server(self._handle, self.port, self._gzip)
             self.port = self._server.port
         return self
 
@@ -359,16 +178,145 @@ class Provider(Address):
         server, self._server = self._server, None
         if server:
             server.stop()
-            self._service.release_threads()
+            self._threads.shutdown(wait=False)
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        error, self._service.script_error = self._service.script_error, None
+        error, self._script_error = self._script_error, None
         if error:
             raise error
+
+    async def _handle(self, connection: Connection) -> None:
+        path = urlsplit(connection.target).path
+        if connection.method == "POST" and (wire := next((w for w in self._wires if w.route.search(path)), None)):
+            request = Request("", wire.name, connection.target, {}, connection.headers)
+            entry = Entry(request, _key_of(connection), time.monotonic())
+            self.in_flight += 1
+            self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+            try:
+                await self._serve(connection, wire, entry)
+            finally:
+                self._end(entry)
+        elif (connection.method, path) == ("GET", "/ledger"):
+            totals = {"calls": len(self.ledger), "billed": self.billed, "peak_in_flight": self.peak_in_flight}
+            connection.send_json(200, totals)
+        elif connection.method == "GET" and path.endswith("/models"):
+            models = [{"id": name, "object": "model", "created": 0, "owned_by": "test"} for name in self._known or ()]
+            connection.send_json(200, {"object": "list", "data": models})
+        else:
+            connection.send_json(404, {"error": {"message": f"Invalid URL ({connection.method} {path})"}})
+
+    async def _serve(self, connection: Connection, wire: Wire, entry: Entry) -> None:
+        request = entry.request
+        refusal = self._admit(connection, wire, entry)
+        self.ledger.append(entry)
+        try:
+            fault, replies = (refusal, []) if refusal else await self._consult(request)
+            if replies:
+                answer = make_answer(request, replies, state_field(request) if self._rules else None)
+                usage, prefixes = self._caches.look_up(request, answer.usage)
+                answer.usage = wire.reportable(usage)
+                content = wire.events(request, answer) if request.stream else wire.whole(request, answer)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # pytest's failures aren't Exceptions.
+            self._script_error = self._script_error or error
+            fault, replies = Fault("server_error", f"The script raised {error!r}."), []
+        entry.fault = fault.kind if fault else None
+        if replies:
+            price = self.prices.get(entry.model)
+            entry.usage, entry.cost = answer.usage, bill(answer.usage, price) if price else None
+            await connection.wait(self._latency + replies[0].delay)
+            self._caches.held |= prefixes  # As the answer begins, so requests that arrive together all miss.
+        if fault and (not replies or fault.kind == "reset"):
+            return await self._fail(connection, wire, entry, fault)
+        return await self._send(connection, wire, entry, content, fault, replies[0].chunk_delay)
+
+    def _admit(self, connection: Connection, wire: Wire, entry: Entry) -> Fault | None:
+        request, refusal = entry.request, None
+        try:
+            body = json.loads(connection.content)
+            if not isinstance(body, dict):
+                raise Refused("The request body must be a JSON object.")
+            request.body = body
+            wire.read(request)
+            checks = [*wire.checks]
+            if self._reasoning is not None:
+                checks += wire.reasoning_checks if request.model in self._reasoning else wire.plain_checks
+            for check in checks:
+                if check.is_broken(request):
+                    raise Refused(check.message, check.param, check.code)
+            self._caches.check(request)
+            refusal = refusal_of(request) if self._rules else None
+        except Refused as refused:
+            refusal = refused.fault
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            refusal = Fault.rejected(f"The request is malformed: {error!r}.")
+        if self.api_key is not None and entry.api_key != self.api_key:
+            return Fault.bad_key()
+        if request.model and self._known is not None and request.model not in self._known:
+            return Fault.unknown_model()
+        return refusal
+
+    async def _consult(self, request: Request) -> tuple[Fault | None, list[Reply]]:
+        replies = []
+        for _ in range(request.n):
+            value = await self._run_script(request)
+            if isinstance(value, Fault):
+                begun = value.reply is not None and (request.stream or value.kind in ("cut_stream", "reset"))
+                return value, [as_reply(value.reply)] if begun else []
+            replies.append(as_reply(value))
+        return None, replies
+
+    async def _run_script(self, request: Request) -> object:
+        if inspect.iscoroutinefunction(self.script):
+            return await self.script(request)
+        # On a thread, so that a script which sleeps or waits holds up no other call.
+        value = await asyncio.get_running_loop().run_in_executor(self._threads, _call, self.script, request)
+        return await value if inspect.isawaitable(value) else value
+
+    async def _send(
+        self,
+        connection: Connection,
+        wire: Wire,
+        entry: Entry,
+        content: dict[str, Any] | list[bytes],
+        fault: Fault | None,
+        chunk_delay: float,
+    ) -> None:
+        entry.status = 200
+        if isinstance(content, dict):
+            self._end(entry)
+            return connection.send_json(200, content, cut=fault is not None)
+        events, cut = content, fault is not None and fault.kind == "cut_stream"
+        if fault:
+            events = events[: len(events) // 2] + ([] if cut else [wire.error_event(fault)])
+        connection.start_stream(wire.stream_type)
+        for number, event in enumerate(events, 1):
+            if last := number == len(events):
+                self._end(entry)
+            connection.send_chunk(event, last=last and not cut)
+            await connection.wait(0 if last or connection.closed else chunk_delay)
+        return connection.close() if cut else None
+
+    async def _fail(self, connection: Connection, wire: Wire, entry: Entry, fault: Fault) -> None:
+        if fault.kind in ("hang", "reset"):
+            await connection.wait(fault.seconds if fault.kind == "hang" else 0)
+            self._end(entry)
+            return connection.reset()
+        # Gemini's compatible endpoint keeps Google's error shape, and wraps it in a list.
+        compatible = "/v1beta/openai/" in entry.path
+        entry.status, headers, body = error_response(fault, "google" if compatible else wire.vendor, entry.model)
+        self._end(entry)
+        return connection.send_json(entry.status, [body] if compatible else body, headers)
+
+    def _end(self, entry: Entry) -> None:
+        if entry.ended is None:
+            entry.ended = time.monotonic()
+            self.in_flight -= 1
 
 
 class ProviderProcess(Address):
@@ -409,7 +357,7 @@ class ProviderProcess(Address):
     def __enter__(self) -> Self:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._options, theirs), daemon=True)
+        self._process = context.Process(target=_run_provider, args=(self._options, theirs), daemon=True)
         self._process.start()
         theirs.close()
         try:
@@ -439,7 +387,7 @@ class ProviderProcess(Address):
             return dict(json.load(connection.getresponse()))
 
 
-def _serve(options: bytes, pipe: PipeEnd) -> None:
+def _run_provider(options: bytes, pipe: PipeEnd) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     with Provider(**pickle.loads(options)) as provider, contextlib.suppress(EOFError):
         pipe.send(provider.port)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from rolecast._engine.domain.records import Usage
-from rolecast._util.errors import UsageError, did_you_mean
+from rolecast._util.errors import UsageError
 from rolecast.testing._script import CHARS_PER_TOKEN, Fault, Refused, Request
+from rolecast.testing._wires.base import field_at
 
 _UNSIGNED = "Function call is missing a thought_signature in functionCall parts."
 _SIGNATURES = "docs.cloud.google.com/vertex-ai/generative-ai/docs/thought-signatures"
@@ -37,15 +37,9 @@ class Rule(NamedTuple):
     status: int = 400
 
 
-def _at(data: Any, path: str) -> Any:
-    for key in path.split("."):
-        data = data.get(key) if isinstance(data, dict) else None
-    return data
-
-
 def _asks(path: str, *values: object) -> Callable[[Request], object]:
     """For one of these values, or with none given for any that is true."""
-    return lambda request: _at(request.body, path) in values if values else _at(request.body, path)
+    return lambda request: field_at(request.body, path) in values if values else field_at(request.body, path)
 
 
 def _limit_over(tokens: int) -> Callable[[Request], object]:
@@ -88,7 +82,7 @@ RULES = (
         "claude_loose_schema",
         "claude",
         "chat",
-        lambda request: request.schema and not _at(request.body, "response_format.json_schema.strict"),
+        lambda request: request.schema and not field_at(request.body, "response_format.json_schema.strict"),
         "response_format.json_schema.strict: Field required",
         "github.com/ogx-ai/ogx/issues/6020",
     ),
@@ -105,7 +99,7 @@ RULES = (
             f"claude_limit_under_budget_{wire}",
             "claude",
             wire,
-            lambda request: 0 < (request.max_tokens or 0) <= (_at(request.body, "thinking.budget_tokens") or 0),
+            lambda request: 0 < (request.max_tokens or 0) <= (field_at(request.body, "thinking.budget_tokens") or 0),
             "`max_tokens` must be greater than `thinking.budget_tokens`.",
             "The anthropic SDK's reference for budget_tokens",
         )
@@ -306,7 +300,7 @@ def refusal_of(request: Request) -> Fault | None:
 def state_field(request: Request) -> str | None:
     """Where this model puts the reasoning state that comes with its tool calls, if it has any."""
     if request.wire == "messages":
-        return "thinking" if _at(request.body, "thinking.type") in ("enabled", "adaptive") else None
+        return "thinking" if field_at(request.body, "thinking.type") in ("enabled", "adaptive") else None
     fields = {_DEEPSEEK_THINKS: "reasoning_content", "gemini-3": "thought_signature"}
     return next((field for models, field in fields.items() if re.match(models, request.model)), None)
 
@@ -317,34 +311,58 @@ class Lookup(NamedTuple):
     """By digest, the tokens of each prefix that the request leaves in the cache."""
 
 
-class PromptCache(ABC):
-    def __init__(self) -> None:
-        self._held: dict[bytes, int] = {}
+class PromptCaches:
+    """The prefixes that the models hold. `kinds` is one kind of cache for all models, or each caching model's."""
+
+    def __init__(self, kinds: str | Mapping[str, str] | None) -> None:
+        self._kinds = kinds or {}
+        for kind in self._kinds.values() if isinstance(self._kinds, Mapping) else [kinds]:
+            if kind not in ("automatic", "breakpoints"):
+                raise UsageError(f"prompt_cache must be 'automatic' or 'breakpoints', not {kind!r}.")
+        self.held: dict[bytes, int] = {}
+        """The tokens of each prefix, by a digest that starts from its model's name."""
 
     def check(self, request: Request) -> None:
-        """Raise `Refused` for a request that asks for what this cache can't do."""
-        return
-
-    @abstractmethod
-    def look_up(self, request: Request, usage: Usage) -> Lookup: ...
-
-    def fill(self, lookup: Lookup) -> None:
-        """Called as the answer begins, so requests that arrive together all miss."""
-        self._held.update(lookup.filled)
-
-
-class Automatic(PromptCache):
-    """As OpenAI's: it keeps every prompt unasked, in blocks, and a write costs nothing extra."""
+        if self._kind_for(request) == "breakpoints":
+            marks = sum(block.mark is not None for block in _blocks(request))
+            if marks > _MOST_BREAKPOINTS:
+                raise Refused(f"A maximum of 4 blocks with cache_control may be provided. Found {marks}.")
 
     def look_up(self, request: Request, usage: Usage) -> Lookup:
+        """A script's own counts of cached tokens stand."""
+        if not (kind := self._kind_for(request)) or usage.cache_read or usage.cache_write:
+            return Lookup(usage, {})
+        return self._automatic(request, usage) if kind == "automatic" else self._breakpoints(request, usage)
+
+    def _kind_for(self, request: Request) -> str | None:
+        return self._kinds if isinstance(self._kinds, str) else self._kinds.get(request.model)
+
+    def _automatic(self, request: Request, usage: Usage) -> Lookup:
+        """As OpenAI's: it keeps every prompt unasked, in blocks, and a write costs nothing extra."""
         text = (json.dumps(request.tools) if request.tools else "") + request.text
-        digest, prefixes = hashlib.sha256(), {}
+        digest, prefixes = hashlib.sha256(ascii(request.model).encode()), {}
         for end in range(_BLOCK_TOKENS, min(usage.input, len(text) // CHARS_PER_TOKEN) + 1, _BLOCK_TOKENS):
             digest.update(ascii(text[(end - _BLOCK_TOKENS) * CHARS_PER_TOKEN : end * CHARS_PER_TOKEN]).encode())
             if end >= _LEAST_TOKENS:
                 prefixes[digest.digest()] = end
-        read = max((tokens for prefix, tokens in prefixes.items() if prefix in self._held), default=0)
+        read = max((tokens for prefix, tokens in prefixes.items() if prefix in self.held), default=0)
         return Lookup(usage._replace(cache_read=read), prefixes)
+
+    def _breakpoints(self, request: Request, usage: Usage) -> Lookup:
+        """As Anthropic's: it keeps a prompt up to each block with a `cache_control`, and bills for writing it."""
+        blocks = list(_blocks(request))
+        filled, read, end, hour = {}, 0, 0, 0
+        for place, block in enumerate(blocks):
+            tokens = self.held.get(block.prefix) or block.chars // CHARS_PER_TOKEN
+            if block.mark is None or (tokens := min(tokens, usage.input)) < _LEAST_TOKENS:
+                continue
+            near = blocks[max(place + 1 - _LOOK_BACK, 0) : place + 1]
+            read = min(max(read, *(self.held.get(each.prefix, 0) for each in near)), tokens)
+            filled[block.prefix] = end = tokens
+            hour = tokens if block.mark.get("ttl") == "1h" else hour
+        return Lookup(
+            usage._replace(cache_read=read, cache_write=end - read, cache_write_1h=max(hour - read, 0)), filled
+        )
 
 
 class _Block(NamedTuple):
@@ -352,29 +370,6 @@ class _Block(NamedTuple):
     """A digest of the prompt up to its end."""
     chars: int
     mark: dict[str, Any] | None
-
-
-class Breakpoints(PromptCache):
-    """As Anthropic's: it keeps a prompt up to each block with a `cache_control`, and bills for writing it."""
-
-    def check(self, request: Request) -> None:
-        if (marks := sum(block.mark is not None for block in _blocks(request))) > _MOST_BREAKPOINTS:
-            raise Refused(f"A maximum of 4 blocks with cache_control may be provided. Found {marks}.")
-
-    def look_up(self, request: Request, usage: Usage) -> Lookup:
-        blocks = list(_blocks(request))
-        filled, read, end, hour = {}, 0, 0, 0
-        for place, block in enumerate(blocks):
-            tokens = self._held.get(block.prefix) or block.chars // CHARS_PER_TOKEN
-            if block.mark is None or (tokens := min(tokens, usage.input)) < _LEAST_TOKENS:
-                continue
-            near = blocks[max(place + 1 - _LOOK_BACK, 0) : place + 1]
-            read = min(max(read, *(self._held.get(each.prefix, 0) for each in near)), tokens)
-            filled[block.prefix] = end = tokens
-            hour = tokens if block.mark.get("ttl") == "1h" else hour
-        return Lookup(
-            usage._replace(cache_read=read, cache_write=end - read, cache_write_1h=max(hour - read, 0)), filled
-        )
 
 
 def _blocks(request: Request) -> Iterator[_Block]:
@@ -392,7 +387,7 @@ def _blocks(request: Request) -> Iterator[_Block]:
                 parts.append((message["role"], part))
             elif parts:
                 parts[-1] = (parts[-1][0], parts[-1][1] | {"cache_control": part["cachePoint"]})
-    digest, chars = hashlib.sha256(), 0
+    digest, chars = hashlib.sha256(ascii(request.model).encode()), 0
     for number, (role, part) in enumerate(parts, 1):
         digest.update(json.dumps([role, part | {"cache_control": None}], sort_keys=True).encode())
         chars += len(_counted_text(part))
@@ -411,23 +406,3 @@ def _counted_text(part: Any) -> str:
     if spec := part.get("toolSpec"):
         return json.dumps({spec["name"]: spec["inputSchema"]["json"]})
     return _counted_text(part.get("text") or part.get("content") or part.get("toolResult"))
-
-
-class PromptCaches:
-    """`kinds` is one kind for all models, or each caching model's."""
-
-    def __init__(self, kinds: str | Mapping[str, str] | None) -> None:
-        self._kinds = kinds or {}
-        for kind in self._kinds.values() if isinstance(self._kinds, Mapping) else [kinds]:
-            if kind not in _KINDS:
-                raise UsageError(
-                    f"prompt_cache must be 'automatic' or 'breakpoints', not {kind!r}.{did_you_mean(str(kind), _KINDS)}"
-                )
-        self._caches: dict[str, PromptCache] = {}
-
-    def of(self, model: str) -> PromptCache | None:
-        kind = self._kinds if isinstance(self._kinds, str) else self._kinds.get(model)
-        return self._caches.setdefault(model, _KINDS[kind]()) if kind else None
-
-
-_KINDS: dict[str, type[PromptCache]] = {"automatic": Automatic, "breakpoints": Breakpoints}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import unquote
 
 from rolecast._engine.domain.records import Usage
@@ -24,14 +24,66 @@ _PARAMETERS = {
     "gemini": "model tools contents systemInstruction generationConfig toolConfig safetySettings",
 }
 _KNOWN = set(" ".join(_PARAMETERS.values()).split())
-_FOREIGN = {wire: _KNOWN - set(own.split()) for wire, own in _PARAMETERS.items()}
+
+
+class Check(NamedTuple):
+    """A kind of request that gets a 400, and the words for it."""
+
+    is_broken: Callable[[Request], object]
+    message: str
+    param: str | None = None
+    code: str | None = None
+
+
+def field_at(data: Any, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    for key in path.split("."):
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def refusing(names: Iterable[str], message: str, code: str | None = None) -> list[Check]:
+    """A check for each parameter that mustn't be sent at all. Its name goes into the braces of `message`."""
+
+    def check(name: str) -> Check:
+        return Check(lambda request: name in request.body, message.format(name), name, code)
+
+    return list(map(check, sorted(names)))
+
+
+def foreign_to(wire: str) -> list[Check]:
+    """Checks for the parameters of the other formats, and for `stream_options` without a stream."""
+    return [
+        *refusing(_KNOWN - set(_PARAMETERS[wire].split()), "Unknown parameter: '{}'.", "unknown_parameter"),
+        Check(
+            lambda request: request.body.get("stream_options") is not None and not request.stream,
+            "The 'stream_options' parameter is only allowed when 'stream' is enabled.",
+            "stream_options",
+        ),
+    ]
+
+
+def unsupported(path: str, *, unless: object = None, advice: str = "") -> Check:
+    """A parameter that some models don't take, `unless` it has that value."""
+    message = f"Unsupported parameter: '{path}' is not supported with this model.{advice}"
+    return Check(
+        lambda request: field_at(request.body, path) not in (None, unless), message, path, "unsupported_parameter"
+    )
 
 
 class Wire(ABC):
+    """Reads the requests of one format, and writes its answers."""
+
     name: ClassVar[str]
     vendor: ClassVar[Vendor] = "openai"
     route: ClassVar[re.Pattern[str]]
     stream_type: ClassVar[str] = "text/event-stream; charset=utf-8"
+    checks: ClassVar[Sequence[Check]] = ()
+    """Made in order, once the request has been read."""
+    reasoning_checks: ClassVar[Sequence[Check]] = ()
+    """Further ones for a model that reasons."""
+    plain_checks: ClassVar[Sequence[Check]] = ()
+    """Further ones for a model that doesn't."""
 
     @abstractmethod
     def read(self, request: Request) -> None:
@@ -42,10 +94,6 @@ class Wire(ABC):
 
     def events(self, request: Request, answer: Answer) -> list[bytes]:
         return [event(self.whole(request, answer))]
-
-    def check_reasoning(self, request: Request, reasons: bool) -> None:
-        """Refuse the parameters that a model which reasons, or one which doesn't, won't take."""
-        return
 
     def reportable(self, usage: Usage) -> Usage:
         """Without the counts that this format has no field for, so that a client can work out the bill."""
@@ -71,21 +119,6 @@ def read_model(request: Request) -> None:
     if not model or not isinstance(model, str):
         raise Refused("You must provide a model parameter.", "model")
     request.model, request.stream = model, bool(request.body.get("stream"))
-
-
-def refuse_foreign(request: Request) -> None:
-    if foreign := sorted(_FOREIGN[request.wire].intersection(request.body)):
-        raise Refused(f"Unknown parameter: '{foreign[0]}'.", foreign[0], "unknown_parameter")
-    if request.body.get("stream_options") is not None and not request.stream:
-        raise Refused("The 'stream_options' parameter is only allowed when 'stream' is enabled.", "stream_options")
-
-
-def refuse_unsupported(request: Request, *names: str) -> None:
-    for name in names:
-        if request.body.get(name) is not None and (name, request.body[name]) not in (("temperature", 1), ("top_p", 1)):
-            message = f"Unsupported parameter: '{name}' is not supported with this model."
-            advice = " Use 'max_completion_tokens' instead." if name == "max_tokens" else ""
-            raise Refused(message + advice, name, "unsupported_parameter")
 
 
 def required(holder: Any, key: str, where: str = "") -> Any:
@@ -128,6 +161,13 @@ def add_tool(request: Request, name: Any, schema: Any) -> None:
 def add_tool_result(request: Request, name: str, text: str) -> None:
     request.tool_results.append(ToolResult(text, name))
     request.messages.append(Message("tool", text))
+
+
+def answer_call(request: Request, awaited: dict[str, str], call_id: Any, text: str) -> None:
+    """Add a tool's result. `awaited` has the tool's name for the id of each call that has none yet."""
+    if call_id not in awaited:
+        raise Refused(f"The tool result for {call_id!r} must be a response to a preceding tool call.", "messages")
+    add_tool_result(request, awaited.pop(call_id), text)
 
 
 def choose_tool(request: Request, mode: str | None, name: str | None = None) -> None:

@@ -16,7 +16,7 @@ from pydantic.alias_generators import to_snake
 from rolecast._engine.domain.records import Usage
 from rolecast.testing._script import Answer, Completion, Message, Refused, Request
 from rolecast.testing._wires import base
-from rolecast.testing._wires.base import one_of, required
+from rolecast.testing._wires.base import Check, one_of, required
 
 _MODES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none"}
 _FOREIGN_SETTINGS = {"max_tokens", "max_completion_tokens", "reasoning_effort", "response_format", "stop", "n"}
@@ -28,29 +28,32 @@ class Gemini(base.Wire):
     name = "gemini"
     vendor = "google"
     route = re.compile(r"/models/[^/]+:(generateContent|streamGenerateContent)$")
+    checks = (
+        Check(
+            lambda request: request.stream and "alt=sse" not in request.path,
+            "This provider streams only server-sent events. Add ?alt=sse.",
+        ),
+        Check(
+            lambda request: not request.body.get("contents"),
+            "GenerateContentRequest.contents: contents is not specified",
+        ),
+        *base.foreign_to("gemini"),
+    )
+    plain_checks = (Check(lambda request: _thinks(request.body), "Thinking is not supported by this model."),)
 
     def read(self, request: Request) -> None:
         body = request.body
         request.model, request.stream = model_in(request.path), ":streamGenerateContent" in request.path
-        if request.stream and "alt=sse" not in request.path:
-            raise Refused("This provider streams only server-sent events. Add ?alt=sse.")
         if system := _get(body, "systemInstruction"):
             request.messages.append(Message("system", base.text_of(system["parts"])))
         _read_contents(request)
-        base.refuse_foreign(request)
         _read_tools(request)
         config = _get(body, "generationConfig") or {}
-        if foreign := sorted(_FOREIGN_SETTINGS & config.keys()):
-            raise Refused(f"Invalid JSON payload received. Unknown name \"{foreign[0]}\" at 'generation_config'.")
+        _refuse_unknown(config.keys() & _FOREIGN_SETTINGS, "generation_config")
         request.max_tokens = base.count(config, "maxOutputTokens") or base.count(config, "max_output_tokens")
         request.n = base.count(config, "candidateCount") or base.count(config, "candidate_count") or 1
         if _get(config, "responseMimeType") == "application/json":
             request.schema = _get(config, "responseJsonSchema") or _get(config, "responseSchema") or {}
-
-    def check_reasoning(self, request: Request, reasons: bool) -> None:
-        thinking = _get(_get(request.body, "generationConfig") or {}, "thinkingConfig") or {}
-        if not reasons and (_get(thinking, "thinkingBudget") or _get(thinking, "thinkingLevel")):
-            raise Refused("Thinking is not supported by this model.")
 
     def reportable(self, usage: Usage) -> Usage:
         return super().reportable(usage)._replace(cache_write=0)
@@ -78,10 +81,18 @@ def _get(holder: dict[str, Any], name: str) -> Any:
     return holder[name] if name in holder else holder.get(to_snake(name))
 
 
+def _refuse_unknown(names: set[str], where: str) -> None:
+    if names:
+        raise Refused(f"Invalid JSON payload received. Unknown name \"{min(names)}\" at '{where}'.")
+
+
+def _thinks(body: dict[str, Any]) -> bool:
+    thinking = _get(_get(body, "generationConfig") or {}, "thinkingConfig") or {}
+    return bool(_get(thinking, "thinkingBudget") or _get(thinking, "thinkingLevel"))
+
+
 def _read_contents(request: Request) -> None:
-    if not request.body.get("contents"):
-        raise Refused("GenerateContentRequest.contents: contents is not specified")
-    for content in request.body["contents"]:
+    for content in request.body.get("contents") or ():
         role = one_of(content.get("role") or "user", ("user", "model", "function", "tool"), "contents.role")
         parts = required(content, "parts", "contents")
         results = [result for part in parts if (result := _get(part, "functionResponse"))]
@@ -100,8 +111,7 @@ def _result_text(response: Any) -> str:
 
 def _read_tools(request: Request) -> None:
     for tool in request.body.get("tools") or ():
-        if foreign := sorted(tool.keys() & {"type", "name", "function"}):
-            raise Refused(f"Invalid JSON payload received. Unknown name \"{foreign[0]}\" at 'tools'.")
+        _refuse_unknown(tool.keys() & {"type", "name", "function"}, "tools")
         for function in _get(tool, "functionDeclarations") or ():
             schema = _get(function, "parametersJsonSchema") or function.get("parameters")
             base.add_tool(request, function.get("name"), schema)

@@ -5,52 +5,62 @@ from __future__ import annotations
 import binascii
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
 from rolecast._engine.domain.records import Usage
 from rolecast.testing._script import Answer, Fault, Message, Refused, Request, error_response
 from rolecast.testing._wires import base
-from rolecast.testing._wires.base import one_of, required
+from rolecast.testing._wires.base import Check, field_at, one_of, required
 
 _FOREIGN_BLOCKS = ("image_url", "input_text", "output_text", "function_call", "reasoning")
 _UNANSWERED = "messages: `tool_use` ids were found without `tool_result` blocks immediately after."
 
 _FOREIGN = {"model", "stream", "tools", "tool_choice", "max_tokens", "temperature", "top_p", "thinking", "contents"}
-_CONVERSE_UNANSWERED = "Expected toolResult blocks at messages.content for the toolUse blocks of the previous turn."
 
 
 class Messages(base.Wire):
     name = "messages"
     vendor = "anthropic"
     route = re.compile(r"/v1/messages$")
+    checks = (
+        Check(
+            lambda request: not any(role in ("user", "tool") for role, _ in request.messages),
+            "messages: at least one message with the user role is required",
+        ),
+        *base.foreign_to("messages"),
+        Check(lambda request: request.max_tokens is None, "max_tokens: Field required"),
+        Check(lambda request: (request.body.get("temperature") or 0) > 1, "temperature: range: 0..1"),
+        Check(
+            lambda request: _thinks(request.body) and request.body.get("temperature") not in (None, 1),
+            "`temperature` may only be set to 1 when thinking is enabled.",
+        ),
+        Check(
+            lambda request: (
+                _thinks(request.body) and request.body["thinking"].get("budget_tokens", 0) >= request.max_tokens
+            ),
+            "`max_tokens` must be greater than `thinking.budget_tokens`.",
+        ),
+    )
+    reasoning_checks = (base.unsupported("temperature", unless=1),)
+    plain_checks = (
+        Check(
+            lambda request: _thinks(request.body) or field_at(request.body, "output_config.effort"),
+            "This model does not support thinking or the effort parameter.",
+        ),
+    )
 
     def read(self, request: Request) -> None:
         body = request.body
         base.read_model(request)
         if body.get("system"):
             request.messages.append(Message("system", base.text_of(body["system"], ("text",))))
-        _read_messages(request)
-        base.refuse_foreign(request)
+        _read_turns(request, map(_turn, required(body, "messages")))
         _read_tools(request)
         request.max_tokens = base.count(body, "max_tokens")
-        if request.max_tokens is None:
-            raise Refused("max_tokens: Field required")
-        if (body.get("temperature") or 0) > 1:
-            raise Refused("temperature: range: 0..1")
-        if _thinks(body):
-            if body.get("temperature") not in (None, 1):
-                raise Refused("`temperature` may only be set to 1 when thinking is enabled.")
-            if body["thinking"].get("budget_tokens", 0) >= request.max_tokens:
-                raise Refused("`max_tokens` must be greater than `thinking.budget_tokens`.")
-        if form := (body.get("output_config") or {}).get("format") or body.get("output_format"):
+        if form := field_at(body, "output_config.format") or body.get("output_format"):
             request.schema = required(form, "schema", "output_config.format")
-
-    def check_reasoning(self, request: Request, reasons: bool) -> None:
-        if reasons:
-            base.refuse_unsupported(request, "temperature")
-        elif _thinks(request.body) or (request.body.get("output_config") or {}).get("effort"):
-            raise Refused(f"'{request.model}' does not support thinking or the effort parameter.")
 
     def reportable(self, usage: Usage) -> Usage:
         return usage
@@ -104,29 +114,29 @@ def _thinks(body: dict[str, Any]) -> bool:
     return bool(body.get("thinking")) and body["thinking"].get("type") != "disabled"
 
 
-def _read_messages(request: Request) -> None:
+def _turn(message: dict[str, Any]) -> tuple[Any, list[dict[str, Any]]]:
+    if extra := sorted(message.keys() & {"name", "tool_calls", "tool_call_id"}):
+        raise Refused(f"messages.{extra[0]}: Extra inputs are not permitted")
+    content = required(message, "content", "messages")
+    return message.get("role"), [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _read_turns(request: Request, turns: Iterable[tuple[Any, list[dict[str, Any]]]]) -> None:
+    """Each turn is a role and its blocks, as Anthropic writes them."""
     awaited: dict[str, str] = {}
-    for message in required(request.body, "messages"):
-        role = one_of(required(message, "role", "messages"), ("user", "assistant"), "messages.role")
-        if extra := sorted(message.keys() & {"name", "tool_calls", "tool_call_id"}):
-            raise Refused(f"messages.{extra[0]}: Extra inputs are not permitted")
-        content = required(message, "content", "messages")
-        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    for role, blocks in turns:
+        one_of(role, ("user", "assistant"), "messages.role")
         for block in blocks:
             if block["type"] in _FOREIGN_BLOCKS:
                 raise Refused(f"messages.content: Input tag '{block['type']}' does not match any of the expected tags")
             if block["type"] == "tool_use":
                 awaited[block["id"]] = block["name"]
             elif block["type"] == "tool_result":
-                if block["tool_use_id"] not in awaited:
-                    raise Refused("messages: unexpected `tool_use_id` found in `tool_result` blocks.")
-                base.add_tool_result(request, awaited.pop(block["tool_use_id"]), base.text_of(block.get("content")))
+                base.answer_call(request, awaited, block["tool_use_id"], base.text_of(block.get("content")))
         if role == "assistant" or any(block["type"] != "tool_result" for block in blocks):
             request.messages.append(Message(role, base.text_of(blocks)))
     if awaited:
         raise Refused(_UNANSWERED)
-    if not any(role in ("user", "tool") for role, _ in request.messages):
-        raise Refused("messages: at least one message with the user role is required")
 
 
 def _read_tools(request: Request) -> None:
@@ -166,15 +176,21 @@ class Converse(base.Wire):
     vendor = "aws"
     route = re.compile(r"/model/([^/]+)/converse(-stream)?$")
     stream_type = "application/vnd.amazon.eventstream"
+    checks = (
+        *base.refusing(_FOREIGN, "Malformed input request: extraneous key [{}] is not permitted."),
+        Check(
+            lambda request: [message["role"] for message in request.body["messages"][:1]] != ["user"],
+            "A conversation must start with a user message.",
+        ),
+    )
 
     def read(self, request: Request) -> None:
         body, (*_, model, action) = request.body, request.path.partition("?")[0].split("/")
         request.model, request.stream = unquote(model), action == "converse-stream"
-        if foreign := sorted(_FOREIGN & body.keys()):
-            raise Refused(f"Malformed input request: extraneous key [{foreign[0]}] is not permitted.")
         if body.get("system"):
             request.messages.append(Message("system", base.text_of(body["system"])))
-        _read_converse_messages(request)
+        messages = required(body, "messages")
+        _read_turns(request, ((each["role"], list(map(_as_anthropics, each["content"]))) for each in messages))
         _read_converse_tools(request)
         request.max_tokens = base.count(body.get("inferenceConfig") or {}, "maxTokens")
         if form := (body.get("outputConfig") or {}).get("textFormat"):
@@ -212,28 +228,16 @@ class Converse(base.Wire):
         return _frame("exception", "internalServerException", {"message": fault.message})
 
 
-def _read_converse_messages(request: Request) -> None:
-    awaited: dict[str, str] = {}
-    messages = required(request.body, "messages")
-    if not messages or messages[0].get("role") != "user":
-        raise Refused("A conversation must start with a user message.")
-    for message in messages:
-        role = one_of(required(message, "role", "messages"), ("user", "assistant"), "messages.role")
-        blocks = required(message, "content", "messages")
-        if not isinstance(blocks, list) or any(len(block) != 1 for block in blocks):
-            raise Refused("Each block of messages.content must set exactly one key.")
-        for block in blocks:
-            if use := block.get("toolUse"):
-                awaited[use["toolUseId"]] = use["name"]
-            elif result := block.get("toolResult"):
-                if result["toolUseId"] not in awaited:
-                    raise Refused("The number of toolResult blocks exceeds the number of toolUse blocks.")
-                text = "".join(part.get("text") or json.dumps(part.get("json")) for part in result["content"])
-                base.add_tool_result(request, awaited.pop(result["toolUseId"]), text)
-        if role == "assistant" or any("toolResult" not in block for block in blocks):
-            request.messages.append(Message(role, base.text_of(blocks)))
-    if awaited:
-        raise Refused(_CONVERSE_UNANSWERED)
+def _as_anthropics(block: Any) -> dict[str, Any]:
+    """One of Converse's blocks, whose kind is its one key."""
+    if not isinstance(block, dict) or len(block) != 1:
+        raise Refused("Each block of messages.content must set exactly one key.")
+    if use := block.get("toolUse"):
+        return {"type": "tool_use", "id": use["toolUseId"], "name": use["name"]}
+    if result := block.get("toolResult"):
+        text = "".join(part.get("text") or json.dumps(part.get("json")) for part in result["content"])
+        return {"type": "tool_result", "tool_use_id": result["toolUseId"], "content": text}
+    return {"type": "text", "text": block.get("text")}
 
 
 def _read_converse_tools(request: Request) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from rolecast._engine.domain.records import Usage
-from rolecast.testing._script import Answer, Completion, Fault, Message, Refused, Request, ToolCall, ToolResult
+from rolecast.testing._script import Answer, Completion, Fault, Message, Refused, Request, ToolCall
 from rolecast.testing._wires import base
-from rolecast.testing._wires.base import one_of, required
+from rolecast.testing._wires.base import Check, field_at, one_of, required, unsupported
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _CHAT_PARTS = ("text", "image_url", "input_audio", "refusal", "audio", "file")
@@ -18,31 +18,32 @@ _UNANSWERED = "An assistant message with 'tool_calls' must be followed by tool m
 
 _RESPONSES_PARTS = ("input_text", "input_image", "input_file", "input_audio", "output_text", "refusal")
 _LEAST_OUTPUT_BOUND = 16
+_NO_SAMPLING = (unsupported("temperature", unless=1), unsupported("top_p", unless=1))
 
 
 class Chat(base.Wire):
     name = "chat"
     route = re.compile(r"/chat/completions$")
+    checks = (
+        Check(lambda request: not request.messages, "Invalid 'messages': empty array.", "messages", "empty_array"),
+        *base.foreign_to("chat"),
+        Check(
+            lambda request: request.body.get("max_tokens") and request.body.get("max_completion_tokens"),
+            "Setting 'max_tokens' and 'max_completion_tokens' at the same time is not supported.",
+        ),
+    )
+    reasoning_checks = (unsupported("max_tokens", advice=" Use 'max_completion_tokens' instead."), *_NO_SAMPLING)
+    plain_checks = (unsupported("reasoning_effort"),)
 
     def read(self, request: Request) -> None:
         body = request.body
         base.read_model(request)
         _read_messages(request)
-        base.refuse_foreign(request)
         _read_chat_tools(request)
-        if body.get("max_tokens") and body.get("max_completion_tokens"):
-            raise Refused("Setting 'max_tokens' and 'max_completion_tokens' at the same time is not supported.")
         request.max_tokens = base.count(body, "max_completion_tokens") or base.count(body, "max_tokens")
         request.n = base.count(body, "n") or 1
         if form := body.get("response_format"):
-            kind = one_of(form.get("type"), ("text", "json_object", "json_schema"), "response_format.type")
-            request.schema = None if kind == "text" else {}
-            if kind == "json_schema":
-                required(required(form, "json_schema", "response_format"), "name", "response_format.json_schema")
-                request.schema = form["json_schema"].get("schema", {})
-
-    def check_reasoning(self, request: Request, reasons: bool) -> None:
-        base.refuse_unsupported(request, *(("max_tokens", "temperature", "top_p") if reasons else ["reasoning_effort"]))
+            request.schema = _schema(form.get("type"), form.get("json_schema"), "response_format")
 
     def whole(self, request: Request, answer: Answer) -> dict[str, Any]:
         choices = []
@@ -76,22 +77,27 @@ class Chat(base.Wire):
 
 
 def _read_messages(request: Request) -> None:
-    if not required(request.body, "messages"):
-        raise Refused("Invalid 'messages': empty array.", "messages", "empty_array")
     awaited: dict[str, str] = {}
-    for message in request.body["messages"]:
+    for message in required(request.body, "messages"):
         role = one_of(required(message, "role", "messages"), _ROLES, "messages.role")
         text = base.text_of(message.get("content"), _CHAT_PARTS)
         if role == "tool":
-            if message.get("tool_call_id") not in awaited:
-                raise Refused("A message with role 'tool' must be a response to a preceding message with 'tool_calls'.")
-            request.tool_results.append(ToolResult(text, awaited.pop(message["tool_call_id"])))
+            base.answer_call(request, awaited, message.get("tool_call_id"), text)
         elif awaited:
-            raise Refused(_UNANSWERED, "messages")
-        awaited |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
-        request.messages.append(Message({"developer": "system", "function": "tool"}.get(role, role), text))
+            break
+        else:
+            awaited = {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
+            request.messages.append(Message({"developer": "system", "function": "tool"}.get(role, role), text))
     if awaited:
         raise Refused(_UNANSWERED, "messages")
+
+
+def _schema(kind: object, definition: Any, where: str) -> Any:
+    """For a format of this kind: None for text, and `{}` for any JSON."""
+    if one_of(kind, ("text", "json_object", "json_schema"), f"{where}.type") != "json_schema":
+        return None if kind == "text" else {}
+    required(definition, "name", where)
+    return definition.get("schema", {})
 
 
 def _read_chat_tools(request: Request) -> None:
@@ -138,6 +144,26 @@ def _usage(usage: Usage) -> dict[str, Any]:
 class Responses(base.Wire):
     name = "responses"
     route = re.compile(r"/responses$")
+    checks = (
+        *base.foreign_to("responses"),
+        Check(
+            lambda request: "include_usage" in (request.body.get("stream_options") or {}),
+            "Unknown parameter: 'stream_options.include_usage'.",
+            "stream_options",
+            "unknown_parameter",
+        ),
+        Check(
+            lambda request: (
+                field_at(request.body, "text.format.type") == "json_schema"
+                and field_at(request.body, "text.format.schema") is None
+            ),
+            "Missing required parameter: 'text.format.schema'.",
+            "text.format.schema",
+            "missing_required_parameter",
+        ),
+    )
+    reasoning_checks = _NO_SAMPLING
+    plain_checks = (unsupported("reasoning.effort"),)
 
     def __init__(self) -> None:
         self._conversations: dict[str, list[dict[str, Any]]] = {}
@@ -148,24 +174,10 @@ class Responses(base.Wire):
         if body.get("instructions"):
             request.messages.append(Message("system", body["instructions"]))
         _read_items(request, self._items(request))
-        base.refuse_foreign(request)
-        if "include_usage" in (body.get("stream_options") or {}):
-            raise Refused("Unknown parameter: 'stream_options.include_usage'.", "stream_options", "unknown_parameter")
         _read_responses_tools(request)
         request.max_tokens = base.count(body, "max_output_tokens", _LEAST_OUTPUT_BOUND)
-        if form := (body.get("text") or {}).get("format"):
-            kind = one_of(form.get("type"), ("text", "json_object", "json_schema"), "text.format.type")
-            request.schema = None if kind == "text" else {}
-            if kind == "json_schema":
-                required(form, "name", "text.format")
-                request.schema = required(form, "schema", "text.format")
-
-    def check_reasoning(self, request: Request, reasons: bool) -> None:
-        if reasons:
-            base.refuse_unsupported(request, "temperature", "top_p")
-        elif (request.body.get("reasoning") or {}).get("effort"):
-            message = "Unsupported parameter: 'reasoning.effort' is not supported with this model."
-            raise Refused(message, "reasoning.effort", "unsupported_parameter")
+        if form := field_at(body, "text.format"):
+            request.schema = _schema(form.get("type"), form, "text.format")
 
     def whole(self, request: Request, answer: Answer) -> dict[str, Any]:
         choice, usage = answer.choices[0], answer.usage
@@ -240,9 +252,7 @@ def _read_items(request: Request, items: list[dict[str, Any]]) -> None:
         elif kind == "function_call":
             called[item["call_id"]] = item["name"]
         elif kind == "function_call_output":
-            if item["call_id"] not in called:
-                raise Refused(f"No tool call found for function call output with call_id {item['call_id']}.", "input")
-            base.add_tool_result(request, called[item["call_id"]], base.text_of(item["output"]))
+            base.answer_call(request, called, item["call_id"], base.text_of(item["output"]))
 
 
 def _read_responses_tools(request: Request) -> None:
