@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rolecast._engine.domain.selector import Candidate, Cell, Combo, Recording, Space, average
-from rolecast._inputs.datasets.tables import Row, column_key, read_table
+from rolecast._inputs.datasets.tables import Row, check_distinct, column_key, read_table
 from rolecast._util.errors import UsageError, did_you_mean
 
 _ROLE = "role."
@@ -84,10 +84,9 @@ class _NamedColumns:
     ) -> None:
         table = read_table(path, [*required, *optional])
         self.path, self.header, self.rows = path, table.header, table.rows
-        self.columns: dict[str, int] = {}
-        for column, key in enumerate(map(column_key, table.header)):
-            if key in (*required, *optional) and self.columns.setdefault(key, column) != column:
-                raise UsageError(f"{path} has two {key!r} columns. Remove or rename one.")
+        keys = list(map(column_key, table.header))
+        check_distinct(path, [key for key in keys if key in (*required, *optional)])
+        self.columns = _places(keys)
         for name in required:
             if name not in self.columns:
                 raise UsageError(f"{path} has no {name!r} column.{did_you_mean(name, self.header)} {self._found()}")
@@ -97,11 +96,12 @@ class _NamedColumns:
         self._decimal_comma = not any("." in row.cells[column] for row in self.rows for column in columns)
 
     def roles(self) -> dict[str, int]:
-        roles: dict[str, int] = {}
-        for column, name in enumerate(self.header):
-            role = name[len(_ROLE) :].strip() if name[: len(_ROLE)].lower() == _ROLE else ""
-            if role and roles.setdefault(role, column) != column:
-                raise UsageError(f"{self.path} has two {name!r} columns. Remove or rename one.")
+        """The column of each role."""
+        found = {
+            at: name[len(_ROLE) :].strip() for at, name in enumerate(self.header) if name.lower().startswith(_ROLE)
+        }
+        check_distinct(self.path, [_ROLE + role for role in found.values() if role])
+        roles = {role: column for column, role in found.items() if role}
         if not roles:
             raise UsageError(f"{self.path} needs a column of models for each role, like 'role.agent'. {self._found()}")
         return roles
@@ -109,7 +109,7 @@ class _NamedColumns:
     def text(self, row: Row, column: int) -> str:
         if not (cell := row.cells[column]):
             raise self.error(row, f"{self.header[column]!r} is blank. Fill it in, or remove the row.")
-        return _ESCAPED_FORMULA.sub("", cell) if cell[0] == "'" else cell
+        return _ESCAPED_FORMULA.sub("", cell)
 
     def number(self, row: Row, name: str, *, least: float = -math.inf) -> float | None:
         if name not in self.columns or not (cell := row.cells[self.columns[name]]):

@@ -80,8 +80,8 @@ def test_prices_reach_the_candidates(read):
         (CLEAN + ROWS[0], "line 6: .* already on line 2.*'repeat'"),
         (CLEAN.replace("score", "scores"), "no 'score' column. Did you mean 'scores'"),
         (CLEAN.replace("role.", ""), "like 'role.agent'"),
-        (CLEAN.replace("latency", "cost"), "two 'cost' columns"),
-        (CLEAN.replace("solver", "planner"), "two 'role.planner' columns"),
+        (CLEAN.replace("latency", "cost"), "several columns named 'cost'"),
+        (CLEAN.replace("solver", "planner"), "several columns named 'role.planner'"),
         (HEADER, "no rows"),
     ],
 )

@@ -30,18 +30,17 @@ from rolecast._inputs.datasets.columns import (
     split_rows,
 )
 from rolecast._inputs.datasets.tables import (
-    MAX_ROWS,
     Source,
     Table,
     check_distinct,
     check_rows,
     column_key,
-    item_lines,
     read_json,
     read_parquet,
     read_sheet,
     read_table,
     warn,
+    within_limit,
 )
 from rolecast._inputs.datasets.traces import format_of, root_runs
 from rolecast._util.errors import UsageError
@@ -161,7 +160,7 @@ def from_file(path: Path, names: list[str]) -> Source:
 def from_memory(rows: Any) -> Source:
     name = "The dataset"
     if isinstance(rows, Mapping):
-        rows = _unwrap(name, rows)[1]
+        rows = _unwrap(name, rows)
     if isinstance(rows, (str, bytes, set, frozenset)) or not (isinstance(rows, Iterable) or hasattr(rows, "columns")):
         raise UsageError(
             f"A dataset is a path, a list of pairs, dicts or inputs, or a DataFrame, not {type(rows).__name__}."
@@ -176,9 +175,7 @@ def from_memory(rows: Any) -> Source:
             rows = (dict(zip(columns, map(_unboxed, row), strict=True)) for row in rows)
     elif export := getattr(rows, "to_dicts", None) or getattr(rows, "to_pylist", None) or getattr(rows, "tolist", None):
         rows = export()  # polars, Arrow, numpy
-    taken = list(itertools.islice(rows, MAX_ROWS + 1))
-    check_rows(name, len(taken))
-    return Source(name, taken, in_memory=True)
+    return Source(name, within_limit(name, rows), in_memory=True)
 
 
 def _unboxed(cell: Any) -> Any:
@@ -206,18 +203,14 @@ def _is_total(cells: list[str]) -> bool:
 
 
 def _from_json(path: Path) -> Source:
-    text, values = read_json(path)
-    if len(values) == 1:
-        value, key, rows = values[0][1], None, None
-        is_lines = path.suffix.lower() != ".json"
-        if isinstance(value, list) and (not is_lines or all(isinstance(item, dict) for item in value)):
-            rows = value
-        elif isinstance(value, dict) and not is_lines and not _is_row(value):
-            key, rows = _unwrap(str(path), value)
-        if rows is not None:
-            check_rows(path, len(rows))
-            return Source(str(path), rows, item_lines(path, text, key, rows) if key or rows is value else None)
-    return Source(str(path), [value for _, value in values], [line for line, _ in values])
+    name, values = str(path), within_limit(path, read_json(path))
+    whole = values[0][1] if len(values) == 1 else None
+    is_lines = path.suffix.lower() != ".json"
+    if isinstance(whole, dict) and not is_lines and not _is_row(whole):
+        return Source(name, within_limit(path, _unwrap(name, whole)))
+    if isinstance(whole, list) and (not is_lines or all(isinstance(item, dict) for item in whole)):
+        return Source(name, within_limit(path, whole))
+    return Source(name, [value for _, value in values], [line for line, _ in values])
 
 
 def _out_of_wrappers(source: Source, names: list[str]) -> Source:
@@ -241,33 +234,32 @@ def _is_row(value: Mapping[Any, Any]) -> bool:
     )
 
 
-def _unwrap(name: str, value: Mapping[Any, Any]) -> tuple[str | None, Any]:
-    """The rows in a mapping, and the key that they are under: `{"data": rows}`, or a list for each column."""
+def _unwrap(name: str, value: Mapping[Any, Any]) -> Any:
+    """The rows in a mapping, such as `{"data": rows}`, or a list for each column."""
     if format_of(value):  # One trace, whose lists are its own.
-        return None, [value]
+        return [value]
     lists = {
         key: item for key, item in value.items() if isinstance(item, Iterable) and not isinstance(item, (str, dict))
     }
     wrappers = [key for key in lists if column_key(key) in _WRAPPERS]
     if len(wrappers) == 1 and isinstance(value.get("columns"), list):  # pandas' orient="split"
-        return None, [dict(zip(value["columns"], row, strict=False)) for row in value[wrappers[0]]]
+        return [dict(zip(value["columns"], row, strict=False)) for row in value[wrappers[0]]]
     if len(wrappers) == 1 or len(lists) == 1:
-        key = (wrappers or list(lists))[0]
-        return key, lists[key]
+        return lists[(wrappers or list(lists))[0]]
     if any(map(is_usual, value)):
         if len(lists) == len(value):
             columns = [list(column) for column in lists.values()]
             if len({len(column) for column in columns}) > 1:
                 lengths = ", ".join(f"{key!r} has {len(column)}" for key, column in zip(lists, columns, strict=True))
                 raise UsageError(f"{name}: the columns differ in length ({lengths}). Give each a value in every row.")
-            return None, [dict(zip(lists, row, strict=True)) for row in zip(*columns, strict=True)]
+            return [dict(zip(lists, row, strict=True)) for row in zip(*columns, strict=True)]
         if all(isinstance(column, dict) for column in value.values()):  # pandas' default for to_json and to_dict
             index = dict.fromkeys(itertools.chain.from_iterable(value.values()))
             if not any(map(is_usual, index)):
-                return None, [{key: column.get(at) for key, column in value.items()} for at in index]
-            return None, [value]
+                return [{key: column.get(at) for key, column in value.items()} for at in index]
+            return [value]
     if all(isinstance(row, dict) and any(map(is_usual, row)) for row in value.values()):  # Rows under their ids.
-        return None, list(value.values())
+        return list(value.values())
     keys = ", ".join(repr(key)[:40] for key in itertools.islice(value, 10))
     raise UsageError(
         f"{name} is a mapping ({keys}), not a list of rows. If those are splits, pass one of them. "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import datetime
+import functools
 import io
 import itertools
 import json
@@ -18,11 +19,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rolecast._util.errors import RolecastWarning, UsageError, did_you_mean, missing_extra
 from rolecast._util.files import decode, read_bytes
 from rolecast._util.plain_data import nests_deeper
+
+T = TypeVar("T")
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 1_000_000
@@ -30,7 +33,6 @@ _FENCE = re.compile(r"```\w*(?=\n)")
 
 _MAX_DEPTH = 400
 _SPACE = re.compile(r"[\s\ufeff]*")
-_SEPARATOR = re.compile(r"[\s,]*")
 _decode = json.JSONDecoder().raw_decode
 
 UNCALCULATED = "#UNCALCULATED!"
@@ -42,7 +44,7 @@ _TITLE_ROWS = 30
 # Excel's first line, sep=;
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _RULE = re.compile(r":?-{3,}:?|={3,}")  # Under a typed header: :---: or ===.
-_TEXT_FORMULA = re.compile(r'="([^"]*)"')  # How exports keep a spreadsheet from turning 007 into 7.
+_TEXT_FORMULA = re.compile(r'\A="([^"]*)"\Z')  # How exports keep a spreadsheet from turning 007 into 7.
 
 MAX_UNPACKED = 50_000_000  # openpyxl holds an object for each cell.
 MAX_CELLS = 2_000_000
@@ -108,6 +110,13 @@ def check_rows(source: object, rows: int) -> None:
         raise UsageError(f"{source} has over {MAX_ROWS:,} rows, which is the limit. Use a sample.")
 
 
+def within_limit(source: object, rows: Iterable[T]) -> list[T]:
+    """All the rows. It reads no further than the limit, since a generator may have no end."""
+    taken = list(itertools.islice(rows, MAX_ROWS + 1))
+    check_rows(source, len(taken))
+    return taken
+
+
 def check_distinct(source: object, columns: Sequence[Any]) -> None:
     if len(set(columns)) < len(columns):
         raise UsageError(f"{source} has several columns named {max(columns, key=columns.count)!r}. Rename all but one.")
@@ -117,29 +126,10 @@ def warn(message: str) -> None:
     warnings.warn(message, RolecastWarning, stacklevel=2)
 
 
-def read_json(path: Path) -> tuple[str, list[tuple[int, Any]]]:
-    """The text, and each value at its top level. A JSON file has one, and a JSON Lines file many."""
-    text = read_text(path)
-    values = []
-    for value in _values(path, text, 0, _SPACE):
-        values.append(value)
-        check_rows(path, len(values))
-    return text, values
-
-
-def item_lines(path: Path, text: str, key: str | None, items: list[Any]) -> list[int] | None:
-    """The line of each item of the file's array: the one at its top, or the one under `key`."""
-    lead = rf"{re.escape(json.dumps(key, ensure_ascii=False))}\s*:\s*" if key else ""
-    if opening := re.search(rf"{lead}\[", text):
-        lines = [line for line, _ in _values(path, text, opening.end(), _SEPARATOR, closing="]")]
-        if len(lines) == len(items) == len(set(lines)):
-            return lines
-    return None
-
-
-def _values(path: Path, text: str, at: int, gap: re.Pattern[str], closing: str = "") -> Iterator[tuple[int, Any]]:
-    line, counted = 1, 0
-    while (skipped := gap.match(text, at)) and (at := skipped.end()) < len(text) and text[at] != closing:
+def read_json(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value at the top level, after its line. A JSON file has one, and a JSON Lines file many."""
+    text, at, line, counted = read_text(path), 0, 1, 0
+    while (space := _SPACE.match(text, at)) and (at := space.end()) < len(text):
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = _decode(text, at)
@@ -205,17 +195,13 @@ def read_table(path: str | os.PathLike[str], names: Iterable[str] = ()) -> Table
     layout = max(filter(None, layouts), key=lambda layout: layout.fit, default=None)
     if layout is None:
         raise UsageError(f"{path} is empty. It needs a header row, and a row for each example.")
+    rows = functools.partial(_rows, text, layout.delimiter, start=layout.header_line)
     try:
-        return _delimited(path, text, layout, quoted=True)
+        return _table(_aligned(path, rows(path=path), layout.delimiter))
     except _BadQuote:
         if layout.delimiter not in ("\t", _ONE_COLUMN):
             raise
-        return _delimited(path, text, layout, quoted=False)  # Plain TSV has no quoting: its quotes are text.
-
-
-def table_of(path: Path, rows: list[Row], known: set[str]) -> Table:
-    """From rows of one width, none blank. `known` has the keys of columns that it may have."""
-    return _table(path, iter(rows[_find_header(rows[:_SAMPLE_ROWS], known) :]))
+        return _table(_aligned(path, rows(quoted=False), layout.delimiter))  # In plain TSV, quotes are text.
 
 
 class _BadQuote(UsageError):
@@ -230,22 +216,17 @@ class _Layout(NamedTuple):
 
 def _rows(text: str, delimiter: str, *, start: int = 1, quoted: bool = True, path: Path | None = None) -> Iterator[Row]:
     """The rows that aren't blank, from line `start`. With a `path` to blame, bad quoting is an error."""
-    lines = itertools.islice(io.StringIO(text), start - 1, None)
+    lines, written = itertools.tee(itertools.islice(io.StringIO(text), start - 1, None))
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    taken: list[str] = []
-
-    def take() -> Iterator[str]:
-        for source in lines:
-            taken.append(source)
-            yield source
-
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     # The strict mode of csv would also refuse space after a closing quote, which is harmless.
     field = rf' *"(?:[^"]++|"")*+"[^\S{re.escape(delimiter)}]*+|(?! *")[^{re.escape(delimiter)}]*+'
     # So a,"b ""c""" ,d passes, and a,"b"c,d doesn't.
     well_quoted = re.compile(rf"(?:{field})(?:{re.escape(delimiter)}(?:{field}))*+")
     line = start
-    for cells in csv.reader(take(), delimiter=delimiter, skipinitialspace=True, quoting=quoting):
-        if path and quoted and '"' in taken[0] and not well_quoted.fullmatch("".join(taken)):
+    for cells in reader:
+        source = "".join(itertools.islice(written, start + reader.line_num - line))  # A cell may span several lines.
+        if path and '"' in source and not well_quoted.fullmatch(source):
             raise _BadQuote(
                 f"{path}, line {line}: a cell opens with a quote that doesn't close at its end. "
                 'Put quotes around the whole cell, and write each quote inside it twice ("").'
@@ -253,8 +234,7 @@ def _rows(text: str, delimiter: str, *, start: int = 1, quoted: bool = True, pat
         cells = [cell.strip() for cell in cells]
         if any(cells):
             yield Row(line, cells)
-        line += len(taken)
-        taken.clear()
+        line = start + reader.line_num
 
 
 def _layout(sample: str, delimiter: str, known: set[str]) -> _Layout | None:
@@ -294,41 +274,33 @@ def _known_count(row: Row, known: set[str]) -> int:
 
 def _extent(row: Row) -> int:
     """How many cells the row has, less the blank ones at its end."""
-    extent = len(row.cells)
-    while not row.cells[extent - 1]:
-        extent -= 1
-    return extent
+    return max(place for place, cell in enumerate(row.cells, 1) if cell)
 
 
-def _delimited(path: Path, text: str, layout: _Layout, *, quoted: bool) -> Table:
-    rows = _rows(text, layout.delimiter, start=layout.header_line, quoted=quoted, path=path)
-    return _table(path, _aligned(path, rows, layout))
-
-
-def _aligned(path: Path, rows: Iterator[Row], layout: _Layout) -> Iterator[Row]:
+def _aligned(path: Path, rows: Iterator[Row], delimiter: str) -> list[Row]:
     """The header, and then each row at its width."""
-    yield (header := next(rows))
+    header, body = next(rows), within_limit(path, rows)
     width = len(header.cells)
-    extents: dict[tuple[int, int], Row] = {}
-    for row in rows:
-        if any(row.cells[width:]):
-            raise _too_wide(path, row, layout, width)
-        extents.setdefault((len(row.cells), _extent(row)), row)
-        yield Row(row.line, row.cells + [""] * (width - len(row.cells)))
     # A stray delimiter pushes a row's cells into columns that are otherwise blank, and its blanks past the header.
-    regular = min((extent for length, extent in extents if length == width), default=width)
-    for (length, extent), row in extents.items():
-        if length > width and extent > regular:
-            raise _too_wide(path, row, layout, width)
+    regular = min((_extent(row) for row in body if len(row.cells) == width), default=width)
+    for row in body:
+        if len(row.cells) > width and _extent(row) > regular:
+            raise UsageError(
+                f"{path}, line {row.line}: the row has {len(row.cells)} cells, but the header on line {header.line} "
+                f"has {width}. Put quotes around any cell that holds {delimiter!r}."
+            )
+        row.cells.extend([""] * (width - len(row.cells)))
+    return [header, *body]
 
 
-def _table(path: Path, source: Iterator[Row]) -> Table:
-    header = next(source).cells
+def _table(source: list[Row]) -> Table:
+    """From the header and the rows below it, all of one width."""
+    header = source[0].cells
     named = [at for at, name in enumerate(header) if name]
     blank = [at for at, name in enumerate(header) if not name]
     rows, unnamed = list[Row](), set[int]()
-    for line, cells in source:
-        kept = [_as_typed(cells[at]) for at in named]
+    for line, cells in source[1:]:
+        kept = [_TEXT_FORMULA.sub(r"\1", cells[at]) for at in named]
         # Files that were joined repeat their header, and typed ones may underline it.
         is_header = all(
             cell.lstrip("\ufeff").lower() == header[at].lower() for cell, at in zip(kept, named, strict=True)
@@ -336,19 +308,7 @@ def _table(path: Path, source: Iterator[Row]) -> Table:
         if not is_header and any(kept) and not all(map(_RULE.fullmatch, kept)):
             rows.append(Row(line, kept))
             unnamed.update(at + 1 for at in blank if cells[at] and (at or not cells[at].isdecimal()))
-        check_rows(path, len(rows))
     return Table([header[at] for at in named], rows, sorted(unnamed))
-
-
-def _too_wide(path: Path, row: Row, layout: _Layout, width: int) -> UsageError:
-    return UsageError(
-        f"{path}, line {row.line}: the row has {len(row.cells)} cells, but the header on line {layout.header_line} "
-        f"has {width}. Put quotes around any cell that holds {layout.delimiter!r}."
-    )
-
-
-def _as_typed(cell: str) -> str:
-    return match[1] if cell.startswith('="') and (match := _TEXT_FORMULA.fullmatch(cell)) else cell
 
 
 def read_sheet(path: Path, title: str | None, names: Iterable[str]) -> tuple[str, Table]:
@@ -366,9 +326,9 @@ def read_sheet(path: Path, title: str | None, names: Iterable[str]) -> tuple[str
     results = _open(path, content, calculated=True) if has_formulas else book
     known = set(map(column_key, names))
     tables = {
-        sheet.title: table_of(path, rows, known)
+        sheet.title: _table(rows[_find_header(rows[:_SAMPLE_ROWS], known) :])
         for sheet in candidates
-        if (rows := list(_sheet_rows(sheet, results[sheet.title])))
+        if (rows := within_limit(path, _sheet_rows(sheet, results[sheet.title])))
     }
     fitting = [name for name, table in tables.items() if table.rows and known & set(map(column_key, table.header))]
     if not tables:

@@ -157,7 +157,7 @@ def test_the_last_reply_of_a_chat_is_its_label_and_never_reaches_the_agent():
         ("a.jsonl", '{"input": "a"}\n"b"\n', "line 2: this row is a bare input"),
         ("a.jsonl", '{"src": "a", "tgt": "b"}', "no column that is known as the input"),
         ("a.jsonl", "[" * 100_000, "nested too deeply"),
-        ("a.json", '{"data": [\n{"input": "a"},\n\n{"input": null}\n]}', "line 4: the input is missing"),
+        ("a.json", '{"data": [\n{"input": "a"},\n\n{"input": null}\n]}', "row 2: the input is missing"),
         ("a.json", json.dumps({"train": ROWS, "test": ROWS}), "If those are splits"),
         ("a.json", "[]", "no datapoints"),
     ],
