@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import reprlib
-import shlex
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,12 +21,11 @@ from rolecast._api.optimize import wire_search
 from rolecast._cli.launch import Launch, missing_flags
 from rolecast._cli.output import Exit, Output, percent, table, with_flags
 from rolecast._cli.short_search import ShortSearch, Tried
-from rolecast._engine.calls.pay import NOMINAL, unknown_price
+from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.pricing import PriceBook, Tariff
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.models import AS_WRITTEN, Composite
 from rolecast._engine.domain.prompts import RolePatterns
-from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Call, ToolUse, Trial
 from rolecast._engine.domain.tools import Tool
 from rolecast._engine.search.workers import run_on_own_loop
@@ -47,34 +45,31 @@ _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 """The roles can be found before it is chosen."""
 # What `auto` does in simulation: see docs/explanation/auto.md.
 _SMALL_SPACE, _SMALL_SPACE_SHARE = 256, 1 / 3
-_FINDS = {100: 0.5, 300: 0.8}
-"""From a budget, in runs of today's agent, to the share of the possible saving that it finds."""
+_RUNS_WORTH_BUYING = 300
 
 
-def tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+def _tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     settings, trials = search.settings, search.every_trial
     known = {tool.name: tool for tool in search.agent.tools()}
-    uses: dict[str, list[ToolUse]] = {name: [] for name in (*sorted(known), *settings.tools.named)}
-    for use in (use for trial in trials for use in trial.tool_calls):
-        uses.setdefault(use.name, []).append(use)
-    planned, found = _trials_planned(search, estimate), {}
-    for name, calls in uses.items():
-        tool = known.get(name, Tool(name))
+    uses = [use for trial in trials for use in trial.tool_calls]
+    found = {}
+    for name in dict.fromkeys([*sorted(known), *settings.tools.named, *(use.name for use in uses)]):
+        tool, calls = known.get(name, Tool(name)), [use for use in uses if use.name == name]
         ran, each = sum(use.source == "live" for use in calls), len(calls) / max(len(trials), 1)
         effect = _effect(tool, calls, skipped=settings.tools.of(tool) == "skip")
         mode = _mode(search, tool, effect, ran)
-        runs: float | None = None
+        runs = None
         if mode in _NEVER_RUN:
             runs = 0
         elif calls and mode == "replay":  # Once for each datapoint, at the least.
             runs = math.ceil(ran * len(settings.dataset) / len({trial.datapoint for trial in trials}))
-        elif calls and planned:
-            runs = math.ceil(each * planned)
+        elif calls and estimate:  # A budget is no bound, as cached trials are free.
+            runs = math.ceil(each * min(estimate["runs"], search.planned.limits.trials or math.inf))
         found[name] = {"mode": mode, "effect": effect, "calls": each, "ran": ran, "runs_in_a_search": runs}
     return found
 
 
-def tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
+def _tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
     readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
     note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
     return [note + 'Give "replay" to each that only reads.'] if readers else []
@@ -103,23 +98,13 @@ def _mode(search: ShortSearch, tool: Tool, effect: str, ran: int) -> str | None:
     return "live" if (given == "skip" and ran) or (given == "replay" and not is_replayed) else given
 
 
-def _trials_planned(search: ShortSearch, estimate: dict[str, Any] | None) -> float | None:
-    """Every combo on every datapoint, up to the limit. A budget is no bound, as cached trials are free."""
-    settings = search.planned
-    most = [settings.limits.trials] if settings.limits.trials else []
-    if estimate:
-        beside = len(settings.dataset) * (settings.repeats * settings.baseline + (not settings.labelled))
-        most.append(estimate["trials"] + beside)
-    return min(most, default=None)
-
-
 def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
     if found["roles"]:
         yield from (_role_lines(found["roles"]), "")
     if found["proposed_roles"]:
         yield from _proposal(found["proposed_roles"])
-    if models := list(_models(found)):
-        yield from (table(("model", "status", ">in / out, per million", ">cost a run"), models), "")
+    if found["models"]:
+        yield from (table(("model", "status", ">in / out, per million", ">cost a run"), _models(found)), "")
     if found["tools"]:
         yield from (_tools(found["tools"]), "")
     if sample := found["sample"]:
@@ -129,7 +114,7 @@ def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
     if found["saving"]:
         yield _saving_lines(found["saving"])
     if found["estimate"]:
-        yield from _budget(found["estimate"], found["advice"], found["budget"])
+        yield _estimate_lines(found["estimate"])
     elif found["models"]:
         yield "The search's cost can't be estimated until every model has a price and runs."
     yield f"This check spent {dollars(found['spent'])}{' (nominal)' if NOMINAL in found['notes'] else ''}."
@@ -160,20 +145,16 @@ def _proposal(roles: dict[str, dict[str, Any]]) -> Iterator[RenderableType]:
     yield "Calls that now share a role differ in their instructions. These roles would tell them apart:"
     yield table(("proposed role", *_ROLE_HEADINGS), (_role_cells(name, role) for name, role in _dearest_first(roles)))
     yield "\nTo search them, put this at the end of rolecast.toml, under any names that you like:\n\n[roles]"
-    flags = []
     for name, role in roles.items():
-        pattern = role["pattern"]
-        if isinstance(pattern, str):
-            yield _setting(name, pattern)
-        else:
-            pattern = f"{{ {', '.join(_setting(*each) for each in pattern.items())} }}"
-            yield _setting(name, "").removesuffix('""') + pattern
-        flags.append(f"--role {shlex.quote(f'{name}={pattern}')}")
-    yield f"\nOr pass: {' '.join(flags)}\n"
+        yield _setting(name, role["pattern"])
+    yield ""
 
 
-def _setting(key: str, value: str) -> str:
-    return tomli_w.dumps({key: value}).strip()
+def _setting(key: str, value: str | dict[str, str]) -> str:
+    """One line of TOML. `tomli_w` would move a table to the end, and the order of patterns matters."""
+    if isinstance(value, str):
+        return tomli_w.dumps({key: value}).strip()
+    return _setting(key, "").removesuffix('""') + f"{{ {', '.join(_setting(*each) for each in value.items())} }}"
 
 
 def _tools(tools: dict[str, dict[str, Any]]) -> RenderableType:
@@ -193,7 +174,6 @@ def _runs(tool: dict[str, Any]) -> str:
 
 
 def _models(found: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    yield from ((name, "as written", _rates(price), "") for name, price in found["as_written"].items())
     for model in found["models"]:
         status = f"proposed, {model['status']}" if found["proposed"] else model["status"]
         rates = "varies by call" if model.get("escalates") else _rates(model["price"])
@@ -210,24 +190,12 @@ def _saving_lines(saving: dict[str, float]) -> str:
     )
 
 
-def _budget(estimate: dict[str, Any], advice: dict[str, Any] | None, budget: float | None) -> Iterator[str]:
-    yield (
+def _estimate_lines(estimate: dict[str, Any]) -> str:
+    return (
         f"A trial costs about {dollars(estimate['per_trial'])}. Trying {count(estimate['combos'], 'combo')} on all "
-        f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}."
+        f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}.\n"
+        f"A budget of about {dollars(estimate['worth_spending'])} is worth spending."
     )
-    if advice is None:
-        return
-    if found := advice["finds"]:
-        parts = " and ".join(f"{percent(each['share'])} with {dollars(each['budget'])}" for each in found)
-        why = f"In simulation, the share of the possible saving that a search finds is about {parts}."
-    else:
-        why = "The default selector usually stops by itself near there."
-    yield f"A budget of about {dollars(advice['budget'])} is worth spending. {why}"
-    if advice["runs_to_repay"]:
-        yield f"At best, the saving repays it after {count(advice['runs_to_repay'], 'run')}."
-    if budget is not None:
-        part = percent(budget / advice["budget"])
-        yield f"Your budget of {dollars(budget)} is {f'{part} of that' if budget < advice['budget'] else 'enough'}."
 
 
 def _rates(price: dict[str, float] | None) -> str:
@@ -265,12 +233,12 @@ def check(options: Namespace, output: Output) -> Exit:
     if snapshot.stop_reason == "interrupted":
         raise KeyboardInterrupt
 
-    problems = [*search.problems, *_unpriced(search), *problems]
+    problems = [*search.problems, *problems]
     if "score" not in launch:
         problems.append(str(missing_flags(["score"])))
     found = _findings(search)
     found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
-    found["notes"] = _notes(search, snapshot, problems) + tool_notes(found["tools"])
+    found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"])
     found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
     output.give({"ok": not problems, **found}, *shown(found))
     return Exit.STOPPED if problems else Exit.OK
@@ -279,18 +247,15 @@ def check(options: Namespace, output: Output) -> Exit:
 def _findings(search: ShortSearch) -> dict[str, Any]:
     bill = _mean_cost(search.baseline, len(search.baseline)) or None
     roles = _roles(search, bill)
-    estimate = _estimate(search) if search.tried and search.settings.lineup.roles else None
-    saving = _saving([role for role in roles.values() if role["calls"]], bill)
+    estimate = _estimate(search, bill) if search.tried and search.settings.lineup.roles else None
     return {
         "roles": roles,
         "proposed_roles": _proposed_roles(search, bill),
-        "tools": tools_found(search, estimate),
-        "as_written": _prices_assumed(_calls(search.baseline), search.prices),
+        "tools": _tools_found(search, estimate),
         "models": [_model(tried, search.prices) for tried in search.tried.values()],
         "sample": _sample(search),
         "estimate": estimate,
-        "saving": saving,
-        "advice": estimate and _advice(estimate, _scoring(search) + (bill or estimate["per_trial"]), saving),
+        "saving": _saving([role for role in roles.values() if role["calls"]], bill),
     }
 
 
@@ -323,7 +288,7 @@ def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]
 
 def _proposed_roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:
     """Roles for the calls that no code marks. There are none unless they would split a role."""
-    runs = [(str(point.input), report) for point, report in search.as_written if report.trial]
+    runs = [(str(point.input), report) for point, report in search.as_written]
     heard = [(Seen(told, input), call) for input, report in runs for told, call in report.unmarked if not call.scoring]
     taken = {*search.settings.roles.by_role, *(call.role for call in _calls(search.baseline))}
     patterns = RolePatterns.given(dict(propose_roles([seen for seen, _ in heard], taken)))
@@ -366,18 +331,6 @@ def _saving(roles: Sequence[dict[str, Any]], bill: float | None) -> dict[str, fl
     return {"today": bill, "most": bill * math.fsum(role["could_save"] for role in roles)}
 
 
-def _prices_assumed(calls: Sequence[Call], prices: PriceBook) -> dict[str, dict[str, float] | None]:
-    """The rates of each model that was called. A call doesn't keep its provider, which is known by the bill."""
-    rates = {}
-    for name, call in {call.model: call for call in calls if _is_agents_chat(call) and call.error is None}.items():
-        names = (name, call.answered_by or name)
-        tariffs = filter(None, (prices.find(None, each, provider) for each in names for provider in (None, *PROVIDERS)))
-        nearest = min(tariffs, key=lambda tariff: abs(tariff.cost(call.usage) - (call.cost or 0.0)), default=None)
-        used = None if nearest is None or call.cost is None else nearest.rates(call.usage.input)
-        rates[name] = {"input": used.input, "output": used.output} if used else None
-    return rates
-
-
 def _model(tried: Tried, prices: PriceBook) -> dict[str, Any]:
     tariff = prices.for_model(tried.model)
     return {
@@ -406,7 +359,7 @@ def _scoring(search: ShortSearch) -> float:
     return math.fsum(call.spent for call in _calls(trials) if call.scoring) / max(len(trials), 1)
 
 
-def _estimate(search: ShortSearch) -> dict[str, Any] | None:
+def _estimate(search: ShortSearch, bill: float | None) -> dict[str, Any] | None:
     """A combo's cost is taken as the sum of what each role cost with its model, and the rest as written."""
     settings, lineup = search.planned, search.planned.lineup
     runs = {label: tried.trial for label, tried in search.tried.items() if tried.trial and tried.trial.status == "ok"}
@@ -423,41 +376,21 @@ def _estimate(search: ShortSearch) -> dict[str, Any] | None:
 
     scoring = _scoring(search)
     per_trial = scoring + mean_part("", labels) + sum(mean_part(role, listed) for role, listed in lineup.roles.items())
-    written = fmean([trial.cost or 0.0 for trial in search.baseline] or [0.0])
     combos = math.prod(map(len, lineup.dimensions.values())) + len(lineup.contenders)
     size, held = len(settings.dataset), sum(map(settings.held_out, settings.dataset))
     trials = (combos * (size - held) + held) * settings.repeats
-    total = trials * per_trial
-    if settings.baseline:
-        total += size * settings.repeats * (written + scoring)
-    if not settings.labelled:  # The references.
-        total += size * written
-    return {"combos": combos, "datapoints": size, "trials": trials, "per_trial": per_trial, "brute_force": total}
-
-
-def _advice(estimate: dict[str, Any], run: float, saving: dict[str, float] | None) -> dict[str, Any] | None:
-    """The budget that is worth spending. `run` is the cost of a scored run of today's agent."""
-    finds = [{"budget": runs * run, "share": share} for runs, share in _FINDS.items()]
-    budget = estimate["brute_force"] * _SMALL_SPACE_SHARE
-    if estimate["combos"] <= _SMALL_SPACE or budget < finds[-1]["budget"]:
-        finds = []
-    else:
-        budget = finds[-1]["budget"]
-    repay = math.ceil(budget / saving["most"]) if saving and saving["most"] else None
-    return {"budget": budget, "finds": finds, "runs_to_repay": repay} if budget else None
-
-
-def _unpriced(search: ShortSearch) -> list[str]:
-    """The missing prices that would stop the search."""
-    if not search.planned.needs_prices:
-        return []
-    # Without a baseline, today's models are called only where the candidates' runs leave them as written.
-    trials = [trial for trial in search.every_trial if search.planned.baseline or trial.name is None]
-    names = [call.model for call in _calls(trials) if call.cost is None]
-    for label, tried in search.tried.items():
-        if (tried.model.provider or tried.model.base_url) and search.prices.for_model(tried.model) is None:
-            names.append(label)
-    return [str(unknown_price(name, candidate=name in search.tried)) for name in names]
+    baselines, references = size * settings.repeats * settings.baseline, 0 if settings.labelled else size
+    total = trials * per_trial + baselines * scoring + (baselines + references) * (bill or 0.0)
+    most = math.inf if combos <= _SMALL_SPACE else _RUNS_WORTH_BUYING * (scoring + (bill or per_trial))
+    return {
+        "combos": combos,
+        "datapoints": size,
+        "trials": trials,
+        "runs": trials + baselines + references,
+        "per_trial": per_trial,
+        "brute_force": total,
+        "worth_spending": min(total * _SMALL_SPACE_SHARE, most),
+    }
 
 
 def _calls(trials: Iterable[Trial]) -> list[Call]:

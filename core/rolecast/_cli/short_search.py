@@ -1,4 +1,4 @@
-"""The short search that `check` runs. It has a search's proposals and health rules, and goes on after a problem."""
+"""The short search that `check` runs. It has a search's proposals and health rules."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 from rolecast._analysis.doubts import UNGRADED, Signal, explain, explain_ungraded
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.local_broker import LocalBroker
+from rolecast._engine.calls.pay import unknown_price
 from rolecast._engine.domain.integration import Agent, expects_a_block
 from rolecast._engine.domain.models import Composite, Model
 from rolecast._engine.domain.records import BASELINE, Datapoint, Trial
@@ -23,7 +24,7 @@ from rolecast._engine.search.stages import completer
 from rolecast._engine.store.database import Database
 from rolecast._engine.store.study import StopReason, ToolResults
 from rolecast._extensions.reference_answers import is_block
-from rolecast._util.errors import RolecastError
+from rolecast._util.errors import RolecastError, SearchError
 from rolecast._util.text import count
 
 _UNSCORED = "proposal"
@@ -39,26 +40,20 @@ class Tried:
     model: Model
     problem: str | None = None
     trial: Trial | None = None
-    """The agent's run on it. None if it was only asked a question, or not reached."""
+    """The agent's run on it. None if it was only asked a question."""
     answered: bool = False
 
     @property
     def status(self) -> str:
-        if self.problem:
-            return "failed"
-        if self.trial and self.trial.status != "ok":  # In the same way as written, so the model isn't to blame.
-            return "agent failed"
-        return "ok" if self.answered else "not tried"
+        return "failed" if self.problem else "ok" if self.answered else "not tried"
 
 
 class _Recorder(LocalExecutor):
-    """Runs trials in this process, and keeps every report. Once scoring has failed, it leaves the scorer out."""
+    """Runs trials in this process, and keeps every report."""
 
-    def __init__(self, *, scores: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.runs: list[tuple[Job, Report]] = []
-        self.scores = scores
-        self.scorer_problem: str | None = None
 
     async def start(self, workload: Workload, broker: Broker) -> None:
         # Model calls use no cache, so that each key is really tried.
@@ -68,38 +63,28 @@ class _Recorder(LocalExecutor):
 
     async def run(self, job: Job) -> Report:
         job.surveyed = True
-        report = await super().run(job) if self.scores or not job.scored else await self._run_unscored(job)
-        if self.scores and job.scored and report.verdict and report.verdict.kind == "fatal":
-            # If the same job runs without the scorer, that was to blame, and it mustn't hide what else there is to see.
-            problem, report = report.verdict.message, await self._run_unscored(job)
-            if report.trial:
-                self.scorer_problem, self.scores = problem, False
+        report = await super().run(job)
         self.runs.append((job, report))
-        return report
-
-    async def _run_unscored(self, job: Job) -> Report:
-        report = await super().run(dataclasses.replace(job, purpose=_UNSCORED))
-        if report.trial and report.trial.status == "ok":
-            report.trial = dataclasses.replace(report.trial, score=0.0)
         return report
 
 
 class ShortSearch(Search):
-    """Runs the agent as written, then once with each model, then until it is clear that the scores mean something."""
+    """Runs the agent as written, then once with each model, then until it is clear that the scores mean something.
+
+    It ends after the first of these stages that finds a problem.
+    """
 
     def __init__(
         self, target: Target, agent: Agent, settings: Settings, *wiring: Any, cap: float, datapoints: int, scores: bool
     ) -> None:
         self.planned = settings
         """Those of the search that is being checked."""
-        self.recorder = _Recorder(scores=scores)
-        self.as_written: list[tuple[Datapoint, Report]] = []
-        """The first run of today's agent on each of the first datapoints."""
+        self.recorder = _Recorder()
         self.tried: dict[str, Tried] = {}
         self.problems: list[str] = []
+        self.scores = scores
+        """Whether the user has chosen a scorer."""
         self._datapoints = datapoints
-        self._stops: list[str] = []
-        """What would have stopped a search while it scored."""
         short = dataclasses.replace(
             settings,
             is_check=True,
@@ -119,13 +104,22 @@ class ShortSearch(Search):
         return [report.trial for _, report in self.recorder.runs if report.trial]
 
     @property
+    def as_written(self) -> list[tuple[Datapoint, Report]]:
+        """The first whole run of today's agent on each datapoint."""
+        first: dict[str, tuple[Datapoint, Report]] = {}
+        for job, report in self.recorder.runs:
+            if job.name == BASELINE and report.trial:
+                first.setdefault(job.datapoint.id, (job.datapoint, report))
+        return list(first.values())
+
+    @property
     def baseline(self) -> list[Trial]:
         return [report.trial for _, report in self.as_written if report.trial]
 
     @property
     def scored(self) -> list[tuple[Job, Trial]]:
         """The runs that ended in an answer, and were given to the scorer."""
-        runs = self.recorder.runs if self.recorder.scores else ()
+        runs = self.recorder.runs if self.scores else ()
         return [(job, ran.trial) for job, ran in runs if job.scored and ran.trial and ran.trial.output is not None]
 
     def make_broker(self) -> LocalBroker:
@@ -137,50 +131,40 @@ class ShortSearch(Search):
 
     async def run_stages(self) -> StopReason:
         try:
-            no_roles = None if await self.find_roles() == "finished" else _OVER_BUDGET
+            for stage in (self._run_as_written, self._try_models, self._check_signal):
+                if not self.problems:
+                    self.problems = await stage()
         except RolecastError as error:
-            no_roles = str(error)
-        await self._run_as_written()
-        crashes = self._crashes()
-        self.problems += [f"The agent, as written: {crash}" for crash in crashes]
-        await self._try_models()
-        if not crashes and not any(trial.role_costs for trial in self.every_trial) and not self.problems:
-            no_roles = f"The agent called no model on {count(len(self.as_written), 'datapoint')}. Raise --datapoints."
-        is_priced = all(trial.cost is not None for trial in self.every_trial) or not self.planned.needs_prices
-        if self.recorder.scores and is_priced and not (crashes or self._stops) and not self._needs_models():
-            self.problems += filter(None, [await self._why_no_signal()])
-        for problem in filter(None, [None if crashes else no_roles, self.recorder.scorer_problem, *self._stops]):
-            if not any(problem in listed for listed in self.problems):
-                self.problems.append(problem)
+            # A scorer that gives no grades makes today's agent look unavailable.
+            self.problems = _ungraded(self.baseline) or [str(error)]
         return "finished"
 
-    async def _run_as_written(self) -> None:
-        points = self.schedule.datapoints[: min(self._datapoints, self.schedule.searched)]
-        for point in points:
-            if (await self._score(point))[1].trial is None:
-                break
-        first = {job.datapoint.id: report for job, report in reversed(self.recorder.runs) if job.name == BASELINE}
-        self.as_written = [(point, first[point.id]) for point in points if point.id in first]
-
-    def _needs_models(self) -> bool:
-        """Whether the agent builds its clients from `model_for`, and so can't run as written."""
-        reports = [report for _, report in self.as_written]
-        return all(map(_failure, reports)) and any(report.asked_roles for report in reports)
-
-    def _crashes(self) -> list[str]:
-        """How the agent failed as written. A guardrail that trips on some inputs is no failure."""
+    async def _run_as_written(self) -> list[str]:
+        """Gives the ways in which today's agent fails. A guardrail that trips on some inputs is no failure."""
+        if await self.find_roles() != "finished":
+            return [_OVER_BUDGET]
+        for point in self._first(self._datapoints):
+            if (await self._score(point))[1] is None:
+                return [_OVER_BUDGET]
+        if self._needs_models():
+            return []
         answers = any(_failure(report) is None for _, report in self.as_written)
-        failures = []
+        crashes = []
         for point, report in self.as_written:
             may_block = expects_a_block(point.expected) if self.settings.labelled else answers
             if (failure := _failure(report)) and not (may_block and is_block(report.verdict)):
-                failures.append(failure)
-        return [] if self._needs_models() else failures
+                crashes.append(f"The agent, as written: {failure}")
+        return crashes
 
-    async def _try_models(self) -> None:
+    def _needs_models(self) -> bool:
+        """Whether the agent builds its clients from `model_for`, and so can't run as written."""
+        return self.trials.uses_model_for and all(_failure(report) for _, report in self.as_written)
+
+    async def _try_models(self) -> list[str]:
         lineup, turns = self.settings.lineup, asyncio.Semaphore(self.settings.concurrency)
         escalations = [model for model in lineup.models.values() if isinstance(model, Composite)]
         self.tried = {model.label: Tried(model) for model in (*lineup.swapped_models(), *escalations)}
+        labels: dict[str, list[str]] = {}  # By problem, so that what several models have in common is said once.
 
         async def take_turn(tried: Tried) -> None:
             async with turns:
@@ -190,12 +174,13 @@ class ShortSearch(Search):
                     tried.problem = _OVER_BUDGET if str(error) == self.broker.exhausted else str(error)
 
         await asyncio.gather(*map(take_turn, self.tried.values()))
-        labels: dict[str, list[str]] = {}  # What several models have in common is said once.
         for label, tried in self.tried.items():
             if tried.problem:
                 labels.setdefault(tried.problem, []).append(label)
-        for problem, named in labels.items():
-            self.problems.append(problem if problem.startswith(named[0]) else f"{', '.join(named)}: {problem}")
+        problems = [text if text.startswith(own[0]) else f"{', '.join(own)}: {text}" for text, own in labels.items()]
+        if not problems and not any(trial.role_costs for trial in self.every_trial):
+            return [f"The agent called no model on {count(len(self.as_written), 'datapoint')}. Raise --datapoints."]
+        return problems + self._unpriced()
 
     async def _try(self, tried: Tried) -> None:
         model = tried.model
@@ -206,9 +191,8 @@ class ShortSearch(Search):
             tried.trial, members = report.trial, {member.label for member in model._members}
             calls = report.trial.calls if report.trial else ()
             tried.answered = any(call.model in members and call.error is None for call in calls)
-            # What also fails as written is no fault of this model's, and is reported once, as the agent's.
-            own = [*self._stops, *(_failure(ran) for _, ran in self.as_written if not self._needs_models())]
-            if (failure := _failure(report)) not in own or failure == _OVER_BUDGET:
+            blocks = [] if self._needs_models() else [_failure(ran) for _, ran in self.as_written]
+            if (failure := _failure(report)) not in blocks:  # What today's agent blocks too is no fault of the model's.
                 tried.problem = failure
         if not tried.answered and tried.problem is None and model.endpoint() is not None:
             await asyncio.to_thread(self.recorder.ask, "Reply with: OK", model)  # The agent didn't get to it.
@@ -216,9 +200,8 @@ class ShortSearch(Search):
 
     async def _run_with(self, label: str) -> Report | None:
         """A run with this model in all its roles. None if it is only part of an escalation or a contender."""
-        lineup = self.settings.lineup
-        labels = {role: label for role, listed in lineup.roles.items() if label in listed}
-        if not labels and label not in lineup.for_every_role:
+        labels = self._in_its_roles(label)
+        if not labels and label not in self.settings.lineup.for_every_role:
             return None
         for job, report in self.recorder.runs:  # A proposed model has had its run.
             if labels and job.labels == labels:
@@ -228,58 +211,80 @@ class ShortSearch(Search):
             return await self.trials.run(Job(busiest, labels, every_role=label))
         return await self.trials.run(Job(busiest, labels, every_role=None if labels else label, purpose=_UNSCORED))
 
-    async def _why_no_signal(self) -> str | None:
+    def _unpriced(self) -> list[str]:
+        """The missing prices that would stop the search."""
+        if not self.planned.needs_prices:
+            return []
+        # Without a baseline, today's models are called only where the candidates' runs leave them as written.
+        trials = [trial for trial in self.every_trial if self.planned.baseline or trial.name is None]
+        names = [call.model for trial in trials for call in trial.calls if call.cost is None]
+        for label, tried in self.tried.items():
+            if (tried.model.provider or tried.model.base_url) and self.prices.for_model(tried.model) is None:
+                names.append(label)
+        return [str(unknown_price(name, candidate=name in self.tried)) for name in names]
+
+    async def _check_signal(self) -> list[str]:
+        """Gives the reason, if the scores can't tell good from bad."""
+        if not self.scores or self._needs_models():
+            return []
         settings = self.settings
         signal = Signal(settings.dataset, settings.goal, labelled=settings.labelled)
-        today = await self._measure(signal)
+        today = await self._measure(signal, {})
         scores = _scores(today)
-        ungraded = [trial for _, trial in today if trial.cause in UNGRADED]
-        if 2 * len(ungraded) > len(today):
-            return explain_ungraded(ungraded[0].error)
+        if problems := _ungraded([trial for _, trial in today]):
+            return problems
         if len(scores) < _FEWEST_MEASURED or (flaw := signal.why_useless(scores)) is None:
-            return None
+            return []
         # A candidate that scores well shows that the scorer works, and that it is today's agent that is bad.
-        for label, tried in self.tried.items() if settings.labelled else ():
-            if tried.status == "ok" and any(label in listed for listed in settings.lineup.roles.values()):
-                theirs = _scores(await self._measure(signal, label))
-                if theirs and signal.why_useless(theirs) is None:
-                    return None
+        for labels in filter(None, map(self._in_its_roles, self.tried)) if settings.labelled else ():
+            theirs = _scores(await self._measure(signal, labels))
+            if theirs and signal.why_useless(theirs) is None:
+                return []
         point, worst = min(today, key=lambda each: math.inf if each[1].score is None else each[1].score)
-        return explain(flaw, fmean(scores.values()), worst, point.expected, labelled=settings.labelled)
+        return [explain(flaw, fmean(scores.values()), worst, point.expected, labelled=settings.labelled)]
 
-    async def _measure(self, signal: Signal, label: str | None = None) -> list[tuple[Datapoint, Trial]]:
+    async def _measure(self, signal: Signal, labels: dict[str, str]) -> list[tuple[Datapoint, Trial]]:
         """Scores one datapoint after another, until the matter is clear or the money is gone."""
         measured: list[tuple[Datapoint, Trial]] = []
-        for point in self.schedule.datapoints[: min(max(self._datapoints, _MOST_MEASURED), self.schedule.searched)]:
-            point, report = await self._score(point, label)
-            if not self.recorder.scores:
-                return []
-            if report.trial is None or self._stops:
+        for point in self._first(max(self._datapoints, _MOST_MEASURED)):
+            point, trial = await self._score(point, labels)
+            if trial is None:
                 break
-            measured.append((point, report.trial))
+            measured.append((point, trial))
             scores = _scores(measured)
             is_clear = signal.surely_useful(scores) or signal.surely_useless(scores)
             if is_clear or (not scores and len(measured) >= _FEWEST_MEASURED):
                 break
         return measured
 
-    async def _score(self, point: Datapoint, label: str | None = None) -> tuple[Datapoint, Report]:
-        """The scored run with this model in all its roles, or of today's agent. It is run unless it has been."""
-        labels = {role: label for role, listed in self.settings.lineup.roles.items() if label and label in listed}
-        job = Job(point, labels) if label else Job(point, {}, BASELINE, purpose="baseline")
+    async def _score(self, point: Datapoint, labels: dict[str, str] | None = None) -> tuple[Datapoint, Trial | None]:
+        """The scored run with these models, or of today's agent. It is run unless it has been."""
+        job = Job(point, labels) if labels else Job(point, {}, BASELINE, purpose="baseline")
         earlier = [
             (ran, report)
             for ran, report in self.recorder.runs
-            if ran.scored and (ran.datapoint.id, ran.labels, ran.name) == (point.id, labels, job.name)
+            if ran.scored and (ran.datapoint.id, ran.labels, ran.name) == (point.id, job.labels, job.name)
         ]
         job, report = earlier[0] if earlier else (job, await self.trials.run(job))
         if report.verdict and report.verdict.kind == "fatal":
-            self._stops.append(report.verdict.message)
-        return job.datapoint, report  # Without labels, the job's datapoint has been given its reference.
+            raise SearchError(report.verdict.message)
+        return job.datapoint, report.trial  # Without labels, the job's datapoint has been given its reference.
+
+    def _first(self, datapoints: int) -> list[Datapoint]:
+        return self.schedule.datapoints[: min(datapoints, self.schedule.searched)]
+
+    def _in_its_roles(self, label: str) -> dict[str, str]:
+        return {role: label for role, listed in self.settings.lineup.roles.items() if label in listed}
 
 
 def _scores(measured: list[tuple[Datapoint, Trial]]) -> dict[str, float]:
     return {point.id: trial.score for point, trial in measured if trial.score is not None}
+
+
+def _ungraded(trials: list[Trial]) -> list[str]:
+    """Gives the problem, if the scorer left most of these answers without a score."""
+    errors = [trial.error for trial in trials if trial.cause in UNGRADED and trial.output is not None]
+    return [explain_ungraded(errors[0])] if 2 * len(errors) > len(trials) else []
 
 
 def _failure(report: Report) -> str | None:

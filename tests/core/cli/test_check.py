@@ -27,20 +27,18 @@ def test_the_estimate_counts_roles_left_as_written_repeats_and_references(cli, p
     assert estimate["brute_force"] == pytest.approx(cli(f"run {flags} --no-cache --json").data["spent"])
 
 
-def test_check_names_every_problem_at_once(cli, project, monkeypatch):
+def test_check_names_the_problems_of_all_models_at_once(cli, project, monkeypatch):
     monkeypatch.setenv("OTHER_KEY", "wrong")
     wrong_key = '{name = "openai:weak", api_key_env = "OTHER_KEY", label = "other"}'
-    ran = cli(
-        f"check --model openai:typo,groq:llama,openai:new --model '{wrong_key}' --score app.py:bad_score --budget 1"
-    )
+    ran = cli(f"check --model openai:typo,groq:llama,openai:new --model '{wrong_key}' --budget 1")
     assert ran.code == 3
-    for problem in ("404", "GROQ_API_KEY", "401", "No price is known for openai:new", "The scorer returned None"):
+    for problem in ("404", "GROQ_API_KEY", "401", "No price is known for openai:new"):
         assert problem in ran.out
 
 
 def test_an_agent_that_fails_is_not_blamed_on_its_models(cli, project):
     found = cli("check app.py:broken --json").data
-    assert [model["status"] for model in found["models"]] == ["agent failed", "agent failed"]
+    assert found["models"] == [] and list(found["roles"]) == ["agent"]
     assert len(found["problems"]) == 1 and found["problems"][0].startswith("The agent, as written: KeyError")
     assert found["notes"] == []
 
@@ -83,9 +81,8 @@ def test_check_shows_the_bill_by_role_and_the_most_that_could_be_saved(cli, proj
     found = cli("check --model solver=openai:weak --json").data
     planner, solver = found["roles"].values()
     assert planner["share"] + solver["share"] == pytest.approx(1) and planner["could_save"] == 0
-    assert found["as_written"] == {"strong": {"input": 10, "output": 20}}
     assert found["saving"]["most"] == pytest.approx(0.9 * solver["cost"])
-    assert found["advice"]["budget"] == pytest.approx(found["estimate"]["brute_force"] / 3)
+    assert found["estimate"]["worth_spending"] == pytest.approx(found["estimate"]["brute_force"] / 3)
 
 
 def test_check_advises_a_budget_in_runs_for_many_roles(cli, project):
@@ -93,7 +90,7 @@ def test_check_advises_a_budget_in_runs_for_many_roles(cli, project):
         app.write("def many(question):\n    for n in range(12):\n        with rolecast.role(f'r{n}'):\n")
         app.write("            ask(question)\n")
     found = cli("check app.py:many --json").data
-    assert found["advice"]["budget"] == pytest.approx(300 * found["saving"]["today"])
+    assert found["estimate"]["worth_spending"] == pytest.approx(300 * found["saving"]["today"])
     assert max(len(line) for line in cli("check app.py:many").out.splitlines()[:17]) <= 80
 
 
@@ -117,10 +114,14 @@ def test_tools_with_no_mode_are_refused_once(cli, project, proposing):
     assert ran.code == 3 and (ran.out + ran.err).count('refund = "skip"') == 1
 
 
-def test_a_judge_that_is_refused_hides_neither_the_roles_nor_the_models(cli, project):
-    found = cli("check --judge openai:typo --price typo=1,1 --json").data
-    assert list(found["roles"]) == ["planner", "solver"] and {model["status"] for model in found["models"]} == {"ok"}
-    assert len(found["problems"]) == 1 and "404" in found["problems"][0]
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [("--judge openai:typo --price typo=1,1", "404"), ("--score app.py:bad_score", "None")],
+)
+def test_a_broken_scorer_ends_the_check_before_any_candidate_is_paid_for(cli, project, provider, flags, problem):
+    found = cli(f"check {flags} --json").data
+    assert len(found["problems"]) == 1 and problem in found["problems"][0]
+    assert "weak" not in {entry.model for entry in provider.ledger}
 
 
 def test_the_roles_are_shown_although_no_model_can_be_proposed(cli, project, monkeypatch):

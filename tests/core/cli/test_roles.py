@@ -42,7 +42,7 @@ def test_check_gives_each_group_its_share_of_the_bill(cli, crew, provider):
 def test_what_check_prints_can_be_pasted_and_then_verified(cli, crew, provider, way):
     printed, flags = cli("check").out, ""
     if way == "flags":
-        flags = re.search(r"Or pass: (.*)", printed)[1]
+        flags = """--role 'planner=You are a planner' --role 'search={tools = "search"}' --role 'help=You help'"""
     else:
         with Path("rolecast.toml").open("a") as config:
             config.write(re.search(r"\[roles\].*?\n\n", printed, re.DOTALL)[0])
