@@ -77,16 +77,26 @@ class Setting:
 # Checks of a keyword's value.
 
 
-def _switch(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise UsageError(f"{name} must be a bool, not {shown(value)}. Write true or false, without quotes.")
-    return value
+def _must_be(description: str, holds: Callable[[Any], object], advice: str = "") -> Callable[[str, Any], Any]:
+    def check(name: str, value: object) -> object:
+        if not holds(value):
+            raise UsageError(f"{name} must be {description}, not {shown(value)}. {advice}".strip())
+        return value
+
+    return check
 
 
-def _instance_of(kind: type, name: str, value: object) -> object:
-    if not isinstance(value, kind):
-        raise UsageError(f"{name} must be a {kind.__name__}, not {shown(value)}.")
-    return value
+def _is_a_name(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and value.strip().isprintable()
+
+
+def _are_prices(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(price, Price) for price in value.values())
+
+
+_switch = _must_be("a bool", lambda value: isinstance(value, bool), "Write true or false, without quotes.")
+_study = _must_be("a name", lambda value: value is None or _is_a_name(value))
+_store = _must_be("a folder's path, or None to keep nothing", lambda value: isinstance(value, str | os.PathLike | None))
 
 
 def _budget(name: str, value: object) -> float:
@@ -107,24 +117,6 @@ def _holdout(name: str, value: object) -> float:
     if (share := check_number(name, value, least=0)) >= 1:
         raise UsageError(f"{name} is the share of datapoints to set aside, such as 0.2; not {value!r}.")
     return share
-
-
-def _prices(name: str, value: object) -> object:
-    if not isinstance(value, Mapping) or not all(isinstance(price, Price) for price in value.values()):
-        raise UsageError(f"{name} must map model names to rolecast.Price(input, output), not {shown(value)}.")
-    return value
-
-
-def _study(name: str, value: object) -> object:
-    if value is not None and not (isinstance(value, str) and value.strip() and value.strip().isprintable()):
-        raise UsageError(f"{name} must be a name, not {value!r:.200}.")
-    return value
-
-
-def _store(name: str, value: object) -> object:
-    if not isinstance(value, str | os.PathLike | None):
-        raise UsageError(f"{name} must be a folder's path, or None to keep nothing; not {shown(value)}.")
-    return value
 
 
 # Readers of what the config file holds.
@@ -379,7 +371,7 @@ class _Goal(TypedDict, total=False):
             Flag("--failure-score X", "a failed trial's score", "failure_score"),
             written=_Table,
             read=partial(_build, Goal),
-            check=partial(_instance_of, Goal),
+            check=_must_be("a Goal", lambda value: isinstance(value, Goal)),
             default=Goal(),
             merges=True,
         ),
@@ -444,7 +436,7 @@ class _Money(TypedDict, total=False):
         Setting(
             Flag("--price NAME=IN,OUT", "a model's dollars per million tokens", repeats=True),
             written=dict[Any, Annotated[Any, AfterValidator(price_from_data)]],
-            check=_prices,
+            check=_must_be("a dict from model names to rolecast.Price(input, output)", _are_prices),
             default={},
             merges=True,
         ),
@@ -458,7 +450,7 @@ class _Money(TypedDict, total=False):
             Flag("--trial-dollars DOLLARS|none", "fail a trial past this cost", "dollars"),
             written=_Table,
             read=partial(_build, Limits),
-            check=partial(_instance_of, Limits),
+            check=_must_be("a Limits", lambda value: isinstance(value, Limits)),
             default=Limits(),
             merges=True,
         ),

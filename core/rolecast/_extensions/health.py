@@ -115,8 +115,8 @@ class VolatileText(Rule):
 
 def describe(role: str, before: str, after: str) -> str:
     before, after = redact(before), redact(after)  # First, as a cut could leave part of a key.
-    start = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
-    start = min(len(before), len(after)) if start is None else start
+    differing = (at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1])
+    start = next(differing, min(len(before), len(after)))
     patterns = list(_shapes_that_differ(before, after))
     whole = (found for shape in patterns for found in re.finditer(shape, after) if found.start() <= start < found.end())
     start = next((found.start() for found in whole), start)
@@ -171,7 +171,6 @@ class Health(Extension):
         self._search = search
         self._grades = rules.NoGrades(search)
         self._rules: list[Rule] = [self._grades, *(rule(search) for rule in _RULES)]
-        self._unsettled = [rule for rule in self._rules if not rule.settled]
         self._notes: list[str] = []
         self._stop: str | None = None
         self._is_continued = False
@@ -183,14 +182,15 @@ class Health(Extension):
     async def before_trial(self, job: Job) -> Report | None:
         if self._stop:
             return Report(None, Verdict("fatal", "usage", self._stop))
-        for rule in self._unsettled:
-            rule.prepare(job)
+        for rule in self._rules:
+            if not rule.settled:
+                rule.prepare(job)
         return None
 
     async def after_trial(self, job: Job, report: Report) -> None:
         if report.verdict and report.verdict.message == SHARED_THREAD:
             self._act(Finding(f"{SHARED_THREAD} {NEW_STUDY}", distrust=True, stop="error"))
-        for rule in self._unsettled:
+        for rule in self._rules:
             # While one rule waits for a run of its own, another trial may settle the next, or stop the search.
             if report.trial is None or self._stop or rule.settled:
                 continue
@@ -208,7 +208,7 @@ class Health(Extension):
         if self._search.study.has_a_success():
             return stage
         failures = SameFailure(self._search, stage)
-        self._unsettled = [*self._unsettled, failures]
+        self._rules.append(failures)
         return failures
 
     def alerts(self) -> list[str]:
@@ -218,8 +218,6 @@ class Health(Extension):
         return self._notes
 
     def _update(self, rule: Rule, finding: Finding | None) -> None:
-        if rule.settled:
-            self._unsettled = [other for other in self._unsettled if other is not rule]
         if rule.opening:
             if self._is_continued and finding and not finding.stop:
                 return  # The study's earlier trials may have disproved it.

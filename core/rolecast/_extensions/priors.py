@@ -82,8 +82,8 @@ class Prior:
 class Priors(Extension):
     """Hands the selector its priors. One that fits no combo is refused before any money is spent."""
 
-    def __init__(self, search: Search, priors: Sequence[Prior]) -> None:
-        self._search, self._priors = search, priors
+    def __init__(self, search: Search) -> None:
+        self._search, self._priors = search, search.settings.priors
         lineup = search.settings.lineup
         if lineup.roles or not lineup.proposing:
             self._placed()

@@ -12,7 +12,7 @@ import itertools
 import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,8 +20,9 @@ from rolecast._engine.calls.volatile import NAMED_DATE, PLACEHOLDER, TIME_OR_UUI
 from rolecast._engine.domain.records import BASELINE, Trial, Usage
 from rolecast._engine.search.continuing import note_or_refuse
 from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report
-from rolecast._engine.search.settings import Settings
-from rolecast._engine.store.study import Sample, SampledRequest, Study
+from rolecast._engine.search.search import Search
+from rolecast._engine.search.trials import Extension
+from rolecast._engine.store.study import Sample, SampledRequest
 from rolecast._util.errors import StoreError, UsageError
 
 _DATAPOINTS = 5
@@ -35,24 +36,42 @@ _ID = re.compile(
 )
 
 
-class Samples:
+class Samples(Extension):
     """Takes a study's samples, and runs them again when it is continued."""
 
-    def __init__(self, study: Study, settings: Settings, run: Callable[[Job], Awaitable[Report]]) -> None:
-        self._study, self._settings, self._run = study, settings, run
-        self._points = {point.id: point for point in settings.dataset}
+    def __init__(self, search: Search) -> None:
+        self._search, self._settings = search, search.settings
+        self._points = {point.id: point for point in search.settings.dataset}
+
+    async def start(self) -> None:
+        """Raises `UsageError` if the requests have changed, and leaves the study as it was found."""
+        self._study, self._run = self._search.study, self._search.trials.run_aside
         # Those of a datapoint or a model that was left out can't be run, and others take their place.
         self._samples = [
             sample
-            for sample in study.outcome.samples
-            if sample["datapoint"] in self._points and set(sample["labels"].values()) <= set(settings.lineup.models)
+            for sample in self._study.outcome.samples
+            if sample["datapoint"] in self._points and self._has_models(sample["labels"])
         ]
+        is_unsampled = self._settings.cache and not self._study.outcome.samples
+        what = await self._requests_not_in_the_cache() if is_unsampled else None
+        for sample in self._samples:
+            what = what or await self._change_in(sample)
+        if what:
+            try:
+                note_or_refuse(self._study, self._settings, what)
+            except UsageError:
+                self._study.put_back()
+                raise
+            self._samples = []
+
+    async def before_trial(self, job: Job) -> None:
+        job.watched |= self._wants_more
 
     @property
-    def wanted(self) -> bool:
+    def _wants_more(self) -> bool:
         return len({sample["datapoint"] for sample in self._samples}) < _DATAPOINTS
 
-    def on_report(self, job: Job, report: Report) -> None:
+    async def after_trial(self, job: Job, report: Report) -> None:
         trial = report.trial
         if not report.prompts:
             return
@@ -74,19 +93,8 @@ class Samples:
             with suppress(StoreError):  # Saved now in case the process is killed. Storing the trial reports the error.
                 self._study.save()
 
-    async def check(self) -> None:
-        """Raises `UsageError` if the requests have changed, and leaves the study as it was found."""
-        is_unsampled = self._settings.cache and not self._study.outcome.samples
-        what = await self._requests_not_in_the_cache() if is_unsampled else None
-        for sample in self._samples:
-            what = what or await self._change_in(sample)
-        if what:
-            try:
-                note_or_refuse(self._study, self._settings, what)
-            except UsageError:
-                self._study.put_back()
-                raise
-            self._samples = []
+    def _has_models(self, labels: Mapping[str, str]) -> bool:
+        return set(labels.values()) <= set(self._settings.lineup.models)
 
     async def _requests_not_in_the_cache(self) -> str | None:
         """For a study with no samples, as an earlier release stored it: its trials must still find their calls."""
@@ -107,14 +115,12 @@ class Samples:
         return " and ".join(map(_requests_of, sorted(set.intersection(*missed)))) if missed else None
 
     def _can_run_for_free(self, trial: Trial) -> bool:
-        is_planned = trial.name == BASELINE or (
-            trial.name is None and set(trial.combo.values()) <= set(self._settings.lineup.models)
-        )
+        is_planned = trial.name == BASELINE or (trial.name is None and self._has_models(trial.combo))
         only_model_calls = not trial.tool_calls and all(call.usage != Usage() for call in trial.calls)
         return trial.status == "ok" and trial.datapoint in self._points and is_planned and only_model_calls
 
     def _shows_more(self, job: Job, prompts: Sequence[KeyedPrompt]) -> bool:
-        if self.wanted and all(sample["datapoint"] != job.datapoint.id for sample in self._samples):
+        if self._wants_more and all(sample["datapoint"] != job.datapoint.id for sample in self._samples):
             return True
         # Only a baseline's sample shows which model the agent itself calls.
         alike = [sample for sample in self._samples if sample["name"] == BASELINE or job.name is None]
