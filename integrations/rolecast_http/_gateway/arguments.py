@@ -19,7 +19,7 @@ from rolecast._adapters import PROVIDERS, did_you_mean, key_variables
 
 _PLACEHOLDER = re.compile(r"\{(?:input(?:\.(?P<field>[^{}]+))?|(?P<name>gateway|token|folder|here))\}")
 _OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?(&[12]|/\S+)?")
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+_SHELLS = ("sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh")
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 _USE_STDIN = "leave {input} out of the command, and the input goes to standard input"
 _SHELL_FORM = """sh -c 'my-agent "$1" | tail -1' sh {input}"""
@@ -66,15 +66,22 @@ def split(run: object) -> list[str]:
     for name in re.findall(r"\{(\w+)\}", " ".join(words)):
         if name != "input" and difflib.get_close_matches(name.lower(), ["input"], cutoff=0.8):
             raise UsageError(f"The command has {{{name}}}. Did you mean {{input}}?")
-    _refuse_input_as_code(words)
+    for at, word in enumerate(words):
+        if os.path.basename(word) in _SHELLS:
+            _refuse_input_as_code(words[at:])
     return words
 
 
-def _refuse_input_as_code(words: list[str]) -> None:
-    from_shell = itertools.dropwhile(lambda word: os.path.basename(word) not in _SHELLS, words)
-    for option, script in itertools.pairwise(from_shell):
-        if re.fullmatch(r"-[a-z]*c", option) and takes_input(script):
+def _refuse_input_as_code(from_shell: list[str]) -> None:
+    """A shell that is given code, with `-c` in any spelling, may have the input only among that code's arguments."""
+    has_code = False
+    for before, word in itertools.pairwise(from_shell):
+        has_code = has_code or (word.startswith("-") and "c" in word.lower())
+        if has_code and takes_input(word):
             raise UsageError(f"The shell would run the input as code. Pass it as an argument instead: {_SHELL_FORM}")
+        # An option may take the next word, as in `-o pipefail`. So only two plain words in a row surely end the code.
+        if not before.startswith(("-", "+")) and not word.startswith(("-", "+")):
+            break
 
 
 def takes_input(word: str) -> bool:

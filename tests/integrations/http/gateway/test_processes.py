@@ -42,6 +42,12 @@ def test_an_input_is_one_argument_whatever_it_holds(provider):
     assert not Path("made").exists()
 
 
+@pytest.mark.parametrize("shell", ["""sh -ce 'printf %s "$2"' sh""", "sh -e run.sh", "sh run.sh"])
+def test_a_shell_takes_the_input_as_an_argument(provider, shell):
+    Path("run.sh").write_text('printf %s "$2"')
+    assert [output.stdout for output in outputs(Command(shell + " -- {input}"), AWKWARD)] == AWKWARD
+
+
 def test_standard_input_takes_what_an_argument_cannot(provider):
     inputs = ["a\0b", "-x", "é" * 500_000, {"q": ["é", 1]}]
     seen = outputs(Command("cat"), inputs)
@@ -67,7 +73,11 @@ def test_fields_of_an_input_fill_words_and_variables(provider):
         ("agent.py {input}", "x", "interpreter first"),
         ("echo {inptu}", "x", "Did you mean {input}"),
         ("echo {input} | cat", "x", "No shell runs"),
-        ("bash -lc 'echo {input}'", "x", "as code"),
+        *(
+            (f"{shell} 'echo {{input}}'", "x", "as code")
+            for shell in ("bash -lc", "bash -ce", "bash -c --", "bash -Ec", "env sh -c -e", "bash -co pipefail")
+        ),
+        ("bash -o pipefail -c {input}", "x", "as code"),
         ("echo 'open", "x", "can't be split"),
         ("{input}", "x", "starts with a program"),
         ("", "x", "starts with a program"),
