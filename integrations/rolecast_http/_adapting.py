@@ -59,7 +59,6 @@ _above_maximum: dict[tuple[str, str], int] = {}
 _HAS_STATE = re.compile(rb'"(?:reasoning_(?:content|details)|extra_content|thoughtSignature|\w*thinking)"')
 _MOST_KEPT = 2048
 _RANDOM_ID = 16  # Characters. A shorter id, such as "call_0", may come up in any conversation.
-_state_lock = threading.Lock()
 _in_production: dict[bytes, Any] = {}
 
 _MOST_LESSONS = 16
@@ -361,7 +360,7 @@ class ReasoningState:
             return
         reader = reply.read()
         if reader.call_pieces and (state := reader.reasoning_state()):
-            with _state_lock:
+            with _lock:
                 self._kept[self._key(reader.call_pieces[0], self._turns)] = state
                 if len(self._kept) > _MOST_KEPT:
                     del self._kept[next(iter(self._kept))]
@@ -409,14 +408,6 @@ class Adapter:
     def hides_usage(self) -> bool:
         """Whether the stream will hold a usage event that the caller didn't ask for."""
         return self._asks_for_usage and bool(get(self.body, "stream_options.include_usage"))
-
-    def catch_up(self) -> bool:
-        """Take on what other calls have learnt while this one waited. True if that changed the body."""
-        if (latest := _learnt.get(self._place, ())) is self._recalled:
-            return False
-        before, self._recalled = self.body, latest
-        self._prepare()
-        return self.body != before
 
     def learn(self, error: ErrorResponse) -> bool:
         """True if the body has changed in a way that may avoid this error."""

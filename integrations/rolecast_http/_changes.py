@@ -158,7 +158,7 @@ def describe_json(body: Body, form: Format, _: Adaptation) -> None:
     if form.json_mode(body):
         schema = form.json_schema(body)
         words = f"{_DEMAND} It must fit this JSON Schema: {dump(schema).decode()}" if schema else _DEMAND
-        form.instruct(body, words, unless=_DEMAND)
+        _instruct(body, form, words, unless=_DEMAND)
 
 
 def json_object(body: Body, form: Format, _: Adaptation) -> None:
@@ -187,7 +187,12 @@ def tool_in_words(body: Body, form: Format, _: Adaptation) -> None:
         del body["tool_choice"]
         names = " or ".join(str(_name(tool) or tool.get("type")) for tool in objects(body.get("tools")))
         demand = f"You must answer by calling a tool: {names}."
-        form.instruct(body, demand, unless=demand)
+        _instruct(body, form, demand, unless=demand)
+
+
+def _instruct(body: Body, form: Format, words: str, unless: str) -> None:
+    if unless not in str(pick(body, (form.system, form.turns))):
+        form.instruct(body, words)
 
 
 def drop_from_tools(body: Body, form: Format, adaptation: Adaptation) -> None:
@@ -241,12 +246,20 @@ def adapt(body: Body, form: Format, adaptations: Iterable[Adaptation], pinned: C
     """Make these adaptations, and return those that changed something. `pinned` are the paths of the model's params."""
     made = []
     for adaptation in adaptations:
-        if not (pinned and _overrides_params(adaptation, form, pinned)):
-            before = dict(body)
-            MAKERS[adaptation.change](body, form, adaptation)
-            if body != before:
-                made.append(adaptation)
+        before = dict(body)
+        MAKERS[adaptation.change](body, form, adaptation)
+        if pinned and pick(body, pinned) != pick(before, pinned) and not _may_change_params(adaptation):
+            body.clear()
+            body.update(before)
+        elif body != before:
+            made.append(adaptation)
     return made
+
+
+def _may_change_params(adaptation: Adaptation) -> bool:
+    """A new name keeps the value, and Gemini's thinking budget is our own rendering of an effort of "none"."""
+    change, setting = adaptation.change, adaptation.setting
+    return change == "rename" or (change == "set" and setting.endswith("thinkingBudget"))
 
 
 def output_limit(body: Body, form: Format) -> int:
@@ -256,19 +269,6 @@ def output_limit(body: Body, form: Format) -> int:
 
 def _limits_in(body: Body, form: Format) -> dict[str, int]:
     return {path: limit for path, limit in pick(body, form.limits).items() if type(limit) is int and limit > 0}
-
-
-def _overrides_params(adaptation: Adaptation, form: Format, pinned: Collection[str]) -> bool:
-    change, setting = adaptation.change, adaptation.setting
-    if change == "set" and setting.endswith("thinkingBudget"):  # It is our own rendering of an effort of "none".
-        return False
-    paths = {
-        **dict.fromkeys(("set", "drop", "stop_afterwards"), (setting,)),
-        **dict.fromkeys(("fit_thinking_budget", "room_to_think", "least_output", "most_output"), form.limits),
-        **dict.fromkeys(("strict_schema", "json_object", "json_in_words"), form.json_paths),
-        **dict.fromkeys(("only_chosen_tool", "tool_in_words"), ("tool_choice",)),
-    }.get(change, ())
-    return any(f"{path}.".startswith(f"{own}.") or own.startswith(f"{path}.") for path in paths for own in pinned)
 
 
 def _rename(body: Body, form: Format, adaptation: Adaptation) -> None:

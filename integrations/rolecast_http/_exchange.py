@@ -16,7 +16,6 @@ from rolecast._adapters import (
     FaultKind,
     Instructions,
     Message,
-    OpenStream,
     Outcome,
     Prompt,
     Reply,
@@ -31,10 +30,10 @@ from rolecast_http import _adapting, _replies, _requests, _routes
 from rolecast_http._adapting import Adapter, OutputLimit
 from rolecast_http._formats import tools_of
 from rolecast_http._json import get, parse
-from rolecast_http._replies import EventRelay, Failure, Preview, ReplyBody, Upstream, relayed, with_body
-from rolecast_http._requests import offered_in, prompt_of
+from rolecast_http._replies import EventRelay, Failure, Preview, ReplyBody, relayed_body_class
+from rolecast_http._requests import offered_in, prompt_of, tool_names
 from rolecast_http._routes import ApiRoute, Transport, sending
-from rolecast_http._targets import RequestBuilder, Target, target_for
+from rolecast_http._targets import Target, fingerprint, request_to, target_for
 
 _SUCCESS = range(200, 300)
 
@@ -58,16 +57,16 @@ class WireExchange(Exchange[Any]):
         self._original = request
         self._written = written
         self.swappable = written.route.format.kind == "chat"
-        self._builder: RequestBuilder
+        self._headers = _routes.steady(request.headers)
+        _routes.remember(self._headers)
         self._adapter: Adapter
         self._limit: OutputLimit
         self._request = request
         self._started = 0.0
 
     def request_for(self, model: Model | None) -> Request:
-        target = self._written if model is None else target_for(model, self._written, self._original.headers)
-        self._builder = RequestBuilder(self._sender.library, self._original, self._written, target)
-        self._adapter = Adapter(target)
+        self._target = self._written if model is None else target_for(model, self._written, self._original.headers)
+        self._adapter = Adapter(self._target)
         return self._facts()
 
     def written_model(self) -> str:
@@ -78,7 +77,7 @@ class WireExchange(Exchange[Any]):
 
     def instructions(self) -> Instructions:
         form, body = self._written.route.format, self._written.body
-        return Instructions.read(form.prompt(body), form.tool_names(body))
+        return Instructions.read(form.prompt(body), tool_names(body))
 
     def limit_output(self, tokens: int | None) -> None:
         self._limit.tokens = tokens
@@ -88,19 +87,17 @@ class WireExchange(Exchange[Any]):
         return self._limit.tokens is not None
 
     def _facts(self, *, same_body: bool = False) -> Request:
-        target, body = self._builder.target, self._adapter.body
+        target, body = self._target, self._adapter.body
         if not same_body:
             self._limit = OutputLimit(target, body)
         form, limit = target.route.format, self._limit
-        hidden_input, size = (
-            form.has_hidden_input(body),
-            _requests.InputSize(body, self._original.content, target.model),
-        )
+        hidden_input = form.has_hidden_input(body)
+        size = _requests.InputSize(body, self._original.content, target.model)
         return Request(
             model=target.model,
             provider=target.provider,
             endpoint=target.route.base,
-            fingerprint=self._builder.fingerprint,
+            fingerprint=functools.partial(fingerprint, target, self._headers),
             input_tokens=size.bound,
             max_output_tokens=limit.bound,
             kind=form.kind,
@@ -119,8 +116,6 @@ class WireExchange(Exchange[Any]):
         )
 
     def send(self) -> Outcome[Any]:
-        if self._adapter.catch_up():
-            return Resend(self._facts())
         response: Any = None
         outcome, token = None, sending.set(True)
         try:
@@ -131,7 +126,7 @@ class WireExchange(Exchange[Any]):
             chunks, preview = response.iter_bytes(), self._adapter.preview()
             while preview.wants_more:
                 preview.feed(next(chunks, None))
-            outcome = self._stream(response, chunks, preview, is_async=False)
+            outcome = self._stream(response, chunks, preview)
             return outcome
         except Exception as error:
             return self._lost(error, response)
@@ -141,8 +136,6 @@ class WireExchange(Exchange[Any]):
                 response.close()
 
     async def asend(self) -> Outcome[Any]:
-        if self._adapter.catch_up():
-            return Resend(self._facts())
         response: Any = None
         outcome, token = None, sending.set(True)
         try:
@@ -153,7 +146,7 @@ class WireExchange(Exchange[Any]):
             chunks, preview = response.aiter_bytes(), self._adapter.preview()
             while preview.wants_more:
                 preview.feed(await anext(chunks, None))
-            outcome = self._stream(response, chunks, preview, is_async=True)
+            outcome = self._stream(response, chunks, preview)
             return outcome
         except Exception as error:
             return self._lost(error, response)
@@ -163,50 +156,62 @@ class WireExchange(Exchange[Any]):
                 await response.aclose()
 
     def replay(self, payload: bytes) -> Any:
-        self._adapter.keep_reasoning(self._cached(payload))
-        return _replies.unpack(self._sender.library, payload, self._original)
+        library, (body, _) = self._sender.library, _replies.unpack(self._target.route.format, payload)
+        self._adapter.keep_reasoning(body)
+        headers = [(b"content-type", body.content_type)]
+        response = library.Response(
+            200, headers=headers, stream=library.ByteStream(body.content), request=self._original
+        )
+        response.elapsed = datetime.timedelta(0)
+        return response
 
     def reread(self, payload: bytes) -> Answer | None:
-        body = self._cached(payload)
+        body, adaptations = _replies.unpack(self._target.route.format, payload)
         if not body.is_reply():
             return None
         answer = body.answer()
-        answer.adaptations = _replies.adaptations_of(payload)
+        answer.adaptations = adaptations
         return answer
 
     def prompt(self) -> Prompt | None:
         return prompt_of(self._written.route.format, self._written.body) if self.swappable else None
 
     def read(self, response: Any) -> tuple[Any, Message]:
-        response.read()
-        return self._unread(response)
+        return self._unread(response, response.read())
 
     async def aread(self, response: Any) -> tuple[Any, Message]:
-        await response.aread()
-        return self._unread(response)
+        return self._unread(response, await response.aread())
 
-    def _unread(self, response: Any) -> tuple[Any, Message]:
-        body = ReplyBody(self._builder.target.route.format, response.content, streamed=self._is_stream(response))
+    def _unread(self, response: Any, content: bytes) -> tuple[Any, Message]:
+        body = ReplyBody(self._target.route.format, content, streamed=self._is_stream(response))
         return self._with_content(response, body.content), body.message()
 
     def _with_content(self, response: Any, content: bytes) -> Any:
         """A response like this one, which the agent can read from its start."""
-        library = self._sender.library
-        fresh = with_body(library, response, library.ByteStream(content))
-        fresh.elapsed = self._elapsed()
-        return fresh
+        return self._with_body(response, self._sender.library.ByteStream(content))
 
-    def _elapsed(self) -> datetime.timedelta:
-        return datetime.timedelta(seconds=time.perf_counter() - self._started if self._started else 0)
-
-    def _cached(self, payload: bytes) -> ReplyBody:
-        form = self._builder.target.route.format
-        return ReplyBody(form, _replies.content_of(payload), streamed=_replies.is_stream(payload))
+    def _with_body(self, original: Any, stream: Any) -> Any:
+        """The same response with other bytes, which are already decompressed."""
+        response = self._sender.library.Response(
+            original.status_code,
+            headers=original.headers,
+            stream=stream,
+            request=original.request,
+            extensions=original.extensions,
+            history=original.history,
+        )
+        for name in ("content-encoding", "content-length"):
+            if name in response.headers:
+                del response.headers[name]
+        response.elapsed = datetime.timedelta(seconds=time.perf_counter() - self._started if self._started else 0)
+        return response
 
     def _start(self) -> Any:
-        self._request = self._builder.build(self._limit.limited_body())
+        self._request = request_to(
+            self._target, self._limit.limited_body(), self._sender.library, self._original, self._written
+        )
         self._started = time.perf_counter()
-        return self._sender.start(self._request, rekeyed=self._builder.target.headers is not None)
+        return self._sender.start(self._request, rekeyed=self._target.headers is not None)
 
     def _is_stream(self, response: Any) -> bool:
         if response.status_code not in _SUCCESS or not self.swappable:
@@ -214,8 +219,8 @@ class WireExchange(Exchange[Any]):
         content_type = response.headers.get("content-type", "")
         return "event-stream" in content_type or (bool(self._adapter.body.get("stream")) and "json" not in content_type)
 
-    def _stream(self, response: Any, chunks: Any, preview: Preview, is_async: bool) -> Outcome[Any]:
-        target, adapter, ahead = self._builder.target, self._adapter, preview.body()
+    def _stream(self, response: Any, chunks: Any, preview: Preview) -> Outcome[Any]:
+        target, adapter, ahead = self._target, self._adapter, preview.body()
         if preview.ended:
             if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
@@ -224,28 +229,21 @@ class WireExchange(Exchange[Any]):
                     return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
         adapter.accepted()
-        describe = functools.partial(_describe, target, self._request)
-        relay = EventRelay(target.route.format, adapter.body, adapter.hides_usage, describe)
-        upstream = Upstream(response, chunks, ahead.content, self._conclude_stream)
-        elapsed = self._elapsed()
-
-        def open_stream(call: OpenStream) -> Any:
-            relayed_response = relayed(self._sender.library, upstream, relay, is_async, call)
-            relayed_response.elapsed = elapsed
-            return relayed_response
-
-        return Stream(open_stream, relay.so_far)
+        relay = EventRelay(target.route.format, adapter.body, adapter.hides_usage, self._describe)
+        body_class = relayed_body_class(self._sender.library)
+        body_for = functools.partial(body_class, response, chunks, ahead.content, relay, self._conclude_stream)
+        return Stream(lambda call: self._with_body(response, body_for(call)), relay.so_far)
 
     def _conclude_stream(self, relay: EventRelay) -> Answer | Failure:
         answer, body = relay.whole()
         self._concluded(answer, body)
         if answer.cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
             # As after any cut stream, the trial is run again.
-            return _describe(self._builder.target, self._request, "had too few tokens left after reasoning."), "outage"
+            return self._describe("had too few tokens left after reasoning."), "outage"
         return answer
 
     def _read(self, response: Any) -> Outcome[Any]:
-        content, form, adapter = response.content, self._builder.target.route.format, self._adapter
+        content, form, adapter = response.content, self._target.route.format, self._adapter
         # httpx's stream refers back to its response, which would keep the prompt until a full garbage collection.
         response.stream = self._sender.library.ByteStream(content)
         if response.status_code not in _SUCCESS:
@@ -285,14 +283,14 @@ class WireExchange(Exchange[Any]):
     def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
         self._adapter.keep_reasoning(body)
         answer.adaptations = self._adapter.made
-        answer.payload = functools.partial(_replies.pack, body.content, body.streamed, answer.adaptations)
+        answer.payload = functools.partial(_replies.pack, body, answer.adaptations)
         return answer
 
     def _refused(self, response: Any, error: ErrorResponse) -> Fault[Any]:
         if owns_retries():  # They are over by the time that an SDK sees this.
             response.headers["x-should-retry"] = "false"
         what = f"answered {response.status_code}: {error.message or error.code or response.reason_phrase}"
-        message = _describe(self._builder.target, self._request, what)
+        message = self._describe(what)
         return Fault(
             error.kind, message, response=response, retry_after=error.retry_after, in_doubt=error.gateway_gave_up
         )
@@ -314,7 +312,7 @@ class WireExchange(Exchange[Any]):
         worked = loss == "timeout" if response is None else response.is_success
         billed = Answer(None) if worked else None
         in_doubt = response is None and loss not in ("invalid", "unsent")
-        message = _describe(self._builder.target, self._request, what)
+        message = self._describe(what)
         if "x-stainless-lang" in self._request.headers and owns_retries() and not in_trial():
             # Anthropic's SDK, and OpenAI's until lately, would retry any exception and so hold up the failover.
             headers, body = {"x-should-retry": "false"}, {"error": {"message": message}}
@@ -322,11 +320,14 @@ class WireExchange(Exchange[Any]):
             return Fault(kind, message, response=bad_gateway, billed=billed, in_doubt=in_doubt)
         return Fault(kind, message, error=error, billed=billed, in_doubt=in_doubt)
 
+    def _describe(self, what: str) -> str:
+        return f"{self._target.model} at {self._target.route.base} {self.redacted(what)}"
+
+    def redacted(self, text: str) -> str:
+        """Providers quote a key that they refuse."""
+        return redact(text, _routes.secrets_of(self._request, self._target.route))
+
 
 def _is_left_open(response: Any, outcome: Outcome[Any] | None) -> bool:
     """Reading a response to its end closes it, and so does the agent that gets it as a stream."""
     return response is not None and not response.is_closed and not isinstance(outcome, Stream)
-
-
-def _describe(target: Target, request: Any, what: str) -> str:
-    return f"{target.model} at {target.route.base} {redact(what, _routes.secrets_of(request, target.route))}"

@@ -25,6 +25,7 @@ from rolecast._adapters import Fetches, aperform, perform, redact, report_stray_
 from rolecast.plugin import Patches, active, in_trial
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import ApiRoute, Sender, route_of, sending
+from rolecast_http._targets import Target
 from rolecast_http._transports.bridge import notice
 
 _REQUESTS_PER_POOL = 8
@@ -168,14 +169,13 @@ def install(patches: Patches) -> None:
 
 def _hook_send(library: Any, original: Any) -> Any:
     def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        if route := _route(library, request):
-            request.read()
-        if not (route and (exchange := _exchange(Sender(library, original, client, options), request, route))):
+        route = _route(library, request)
+        if not (written := route and _call_in_run(route, request.read())):
             onward = functools.partial(original, client, request, stream=stream, **options)
             fetches = None if route or stream else _fetches(library, request)
             return fetches.perform(HttpFetch(library, request, onward)) if fetches else onward()
         try:
-            response = perform(exchange)
+            response = perform(WireExchange(Sender(library, original, client, options), request, written))
         except RolecastError as error:
             _raise_through_sdk(error, request)
         if not stream:
@@ -189,14 +189,13 @@ def _hook_async_send(library: Any, original: Any) -> Any:
     async def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         if in_trial() or (searching() and active()):
             await separate(client)
-        if route := _route(library, request):
-            await request.aread()
-        if not (route and (exchange := _exchange(Sender(library, original, client, options), request, route))):
+        route = _route(library, request)
+        if not (written := route and _call_in_run(route, await request.aread())):
             onward = functools.partial(original, client, request, stream=stream, **options)
             fetches = None if route or stream else _fetches(library, request)
             return await (fetches.aperform(HttpFetch(library, request, onward)) if fetches else onward())
         try:
-            response = await aperform(exchange)
+            response = await aperform(WireExchange(Sender(library, original, client, options), request, written))
         except RolecastError as error:
             _raise_through_sdk(error, request)
         if not stream:
@@ -224,14 +223,12 @@ def _fetches(library: Any, request: Any) -> Fetches | None:
     return tool_fetches() if isinstance(request.stream, library.ByteStream) and not sending.get() else None
 
 
-def _exchange(sender: Sender, request: Any, route: ApiRoute) -> WireExchange | None:
-    written = read_call(route, request.content)
-    if written is None:
-        return None
-    if not active():
+def _call_in_run(route: ApiRoute, content: bytes) -> Target | None:
+    """The call as written. None if this is no model call, or if it belongs to no run."""
+    if (written := read_call(route, content)) and not active():
         report_stray_call(f"{written.model} at {route.base}")
         return None
-    return WireExchange(sender, request, written)
+    return written
 
 
 def _raise_through_sdk(error: RolecastError, request: Any) -> NoReturn:

@@ -24,6 +24,7 @@ from rolecast_http._routes import NOWHERE, Sender, route_of
 from rolecast_http._targets import Target
 
 _PATHS = {"chat": "/chat/completions", "messages": "/messages", "gemini": "/models/unnamed:generateContent"}
+_QUESTION_LIMIT = 4096  # Anthropic's format demands a limit, and every model accepts this one.
 _refuse_schemas: set[Model] = set()
 
 _LOADED_LATE = {
@@ -41,7 +42,7 @@ class _Question(WireExchange):
         self._model = model
         self._structured: WireExchange | None = None
         if schema:
-            body = written.body | written.route.format.ask_for_json(schema)
+            body = written.body | _asking_for_json(schema)[written.route.format.wire]
             self._structured = WireExchange(sender, request, dataclasses.replace(written, body=body))
         self.fault: Fault[Any] | None = None
 
@@ -79,7 +80,9 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
     wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
     route = route_of(NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.
     assert route is not None
-    body = route.format.ask(prompt, system)
+    body = _asking(prompt)[wire]
+    if system:
+        route.format.instruct(body, system)
     headers = {"content-type": "application/json"} | ({"anthropic-version": "2023-06-01"} if wire == "messages" else {})
     request = _client().build_request("POST", route.url, content=dump(body), headers=headers)
     sender = Sender(httpx, inspect.unwrap(httpx.Client.send), _client(), {})
@@ -92,6 +95,25 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
     if fault := question.fault:
         raise (Unavailable if fault.kind in ("rate_limit", "outage") else RolecastError)(fault.message)
     return ReplyBody(route.format, response.read(), streamed=False).read().text()
+
+
+def _asking(prompt: str) -> dict[str, Body]:
+    """The body of a single question, in each format."""
+    return {
+        "chat": {"messages": [{"role": "user", "content": prompt}]},
+        "messages": {"messages": [{"role": "user", "content": prompt}], "max_tokens": _QUESTION_LIMIT},
+        "gemini": {"contents": [{"role": "user", "parts": [{"text": prompt}]}]},
+    }
+
+
+def _asking_for_json(schema: Body) -> dict[str, Body]:
+    """What each format adds to a question, for its answer to fit a JSON Schema."""
+    named = {"name": "reply", "strict": True, "schema": schema}
+    return {
+        "chat": {"response_format": {"type": "json_schema", "json_schema": named}},
+        "messages": {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
+        "gemini": {"generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": schema}},
+    }
 
 
 def _unmetered(question: _Question) -> Any:

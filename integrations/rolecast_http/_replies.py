@@ -1,15 +1,12 @@
-"""A reply of any format, whole or streamed: parsed once, handed on as it arrives, and kept for the cache.
-
-The line has the version and the content type, and after a tab any adaptations of the request.
-"""
+"""A reply of any format, whole or streamed: parsed once, handed on as it arrives, and kept for the cache."""
 
 from __future__ import annotations
 
-import datetime
 import functools
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from contextlib import aclosing, closing, contextmanager
+from typing import Any, Literal
 
 from rolecast._adapters import Adaptation, Answer, ErrorResponse, FaultKind, Message, OpenStream, Usage
 from rolecast_http._formats import Format, ReplyReader, TextSlot
@@ -27,30 +24,17 @@ _CHARS_PER_TOKEN = 4
 Failure = tuple[str, FaultKind]
 
 
-def pack(content: bytes, streamed: bool, adaptations: tuple[Adaptation, ...]) -> bytes:
-    kind = b"text/event-stream" if streamed else b"application/json"
-    return b"%s %s%s\n%s" % (VERSION, kind, b"\t" + dump(adaptations) if adaptations else b"", content)
+def pack(body: ReplyBody, adaptations: tuple[Adaptation, ...]) -> bytes:
+    """A line with the version, the content type and, after a tab, any adaptations of the request. Then the body."""
+    listed = b"\t" + dump(adaptations) if adaptations else b""
+    return b"%s %s%s\n%s" % (VERSION, body.content_type, listed, body.content)
 
 
-def adaptations_of(payload: bytes) -> tuple[Adaptation, ...]:
-    listed = payload[: payload.find(b"\n")].partition(b"\t")[2]
-    return tuple(Adaptation(*each) for each in parse(listed)) if listed else ()
-
-
-def is_stream(payload: bytes) -> bool:
-    return payload.startswith(b"%s text/event-stream" % VERSION)
-
-
-def content_of(payload: bytes) -> bytes:
-    return payload.partition(b"\n")[2]
-
-
-def unpack(library: Any, payload: bytes, request: Any) -> Any:
+def unpack(form: Format, payload: bytes) -> tuple[ReplyBody, tuple[Adaptation, ...]]:
     heading, _, content = payload.partition(b"\n")
-    headers = [(b"content-type", heading.split()[1])]
-    response = library.Response(200, headers=headers, stream=library.ByteStream(content), request=request)
-    response.elapsed = datetime.timedelta(0)
-    return response
+    kind, _, listed = heading.partition(b"\t")
+    adaptations = tuple(Adaptation(*each) for each in parse(listed)) if listed else ()
+    return ReplyBody(form, content, streamed=kind.endswith(b"event-stream")), adaptations
 
 
 class ReplyBody:
@@ -58,6 +42,7 @@ class ReplyBody:
 
     def __init__(self, form: Format, content: bytes, *, streamed: bool) -> None:
         self.content, self.streamed = content, streamed
+        self.content_type = b"text/event-stream" if streamed else b"application/json"
         self._format = form
         self._parsed: Any = None
         self._reader: ReplyReader | None = None
@@ -250,125 +235,91 @@ class EventRelay:
             self._safe = len(self._events) - 1
 
 
-class Upstream(NamedTuple):
-    """The provider's side of a relayed stream."""
+class RelayedBody:
+    """The body that the caller reads, blocking or async. It tells the call path how the stream ended.
 
-    response: Any
-    chunks: Any
-    """An iterator, sync or async, over the bytes that have not been read yet."""
-    ahead: bytes
-    """Those that have."""
-    conclude: Callable[[EventRelay], Answer | Failure]
-    """Gives the answer of a stream that has ended well, or the reason why it can't count."""
+    Args:
+        upstream: The provider's response.
+        chunks: An iterator, sync or async, over its bytes that have not been read yet.
+        ahead: Those that have.
+        conclude: Gives the answer of a stream that has ended well, or the reason why it can't count.
+    """
 
+    def __init__(
+        self,
+        upstream: Any,
+        chunks: Any,
+        ahead: bytes,
+        relay: EventRelay,
+        conclude: Callable[[EventRelay], Answer | Failure],
+        call: OpenStream,
+    ) -> None:
+        self._upstream, self._chunks, self._ahead = upstream, chunks, ahead
+        self._relay, self._conclude, self._call = relay, conclude, call
+        self._reading, self._reported = True, False
 
-class _RelayedBody:
-    """The body that the caller reads. Its subclasses add the blocking and the async way to wait."""
+    def __iter__(self) -> Iterator[bytes]:
+        with closing(self), self._reporting_errors():
+            while self._reading:
+                if answer := self._feed(self._ahead or next(self._chunks, None)):
+                    self._call.finish(answer)
+                    self._reported = True
+                if ready := self._relay.take():
+                    yield ready
 
-    def __init__(self, upstream: Upstream, relay: EventRelay, call: OpenStream) -> None:
-        self._upstream = upstream
-        self._relay = relay
-        self._call: OpenStream | None = call
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async with aclosing(self):
+            with self._reporting_errors():
+                while self._reading:
+                    if answer := self._feed(self._ahead or await anext(self._chunks, None)):
+                        await self._call.afinish(answer)
+                        self._reported = True
+                    if ready := self._relay.take():
+                        yield ready
 
-    def _report(self) -> tuple[OpenStream, Answer] | None:
-        """Report a failure. If the stream has just ended well, return the call and its answer, for the driver."""
-        call, relay = self._call, self._relay
-        if call is None or not relay.ended:
+    def close(self) -> None:
+        self._abandon()
+        self._upstream.close()
+
+    async def aclose(self) -> None:
+        self._abandon()
+        await self._upstream.aclose()
+
+    def _feed(self, chunk: bytes | None, error: Exception | None = None) -> Answer | None:
+        """Take in a chunk, or None at the end. Gives the answer of a stream that has just ended well."""
+        relay, self._ahead = self._relay, b""
+        if chunk is None:
+            self._reading = False
+            relay.close(error)
+        else:
+            relay.feed(chunk)
+        if self._reported or not relay.ended:
             return None
-        outcome = relay.failure or self._upstream.conclude(relay)
+        outcome = relay.failure or self._conclude(relay)
         if isinstance(outcome, Answer):
-            return call, outcome
-        self._call = None
-        call.broke(relay.so_far(), *outcome)
+            return outcome
+        self._reported = True
+        self._call.broke(relay.so_far(), *outcome)
         return None
 
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._relay.ended:
+                self._feed(None, error)
+            raise
+
     def _abandon(self) -> None:
-        call, self._call = self._call, None
-        if call is not None:
-            call.abandon(self._relay.so_far())
+        if not self._reported:
+            self._reported = True
+            self._call.abandon(self._relay.so_far())
 
     __del__ = _abandon
 
 
-class _SyncBody(_RelayedBody):
-    def __iter__(self) -> Iterator[bytes]:
-        chunks, ahead, reading = self._upstream.chunks, self._upstream.ahead, True
-        try:
-            while reading:
-                error = None
-                try:
-                    self._relay.feed(ahead or next(chunks))
-                    ahead = b""
-                except Exception as stop:
-                    reading, error = False, None if isinstance(stop, StopIteration) else stop
-                    self._relay.close(error)
-                if ended := self._report():
-                    call, answer = ended
-                    call.finish(answer)
-                    self._call = None
-                if ready := self._relay.take():
-                    yield ready
-                if error:
-                    raise error
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        self._abandon()
-        self._upstream.response.close()
-
-
-class _AsyncBody(_RelayedBody):
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks, ahead, reading = self._upstream.chunks, self._upstream.ahead, True
-        try:
-            while reading:
-                error = None
-                try:
-                    self._relay.feed(ahead or await anext(chunks))
-                    ahead = b""
-                except Exception as stop:
-                    reading, error = False, None if isinstance(stop, StopAsyncIteration) else stop
-                    self._relay.close(error)
-                if ended := self._report():
-                    call, answer = ended
-                    await call.afinish(answer)
-                    self._call = None
-                if ready := self._relay.take():
-                    yield ready
-                if error:
-                    raise error
-        finally:
-            await self.aclose()
-
-    async def aclose(self) -> None:
-        self._abandon()
-        await self._upstream.response.aclose()
-
-
 @functools.cache
-def _body_class(library: Any, is_async: bool) -> Any:
-    """Each library accepts only streams that derive from its own class."""
-    bases = (_AsyncBody, library.AsyncByteStream) if is_async else (_SyncBody, library.SyncByteStream)
-    return type("RelayedBody", bases, {})
-
-
-def relayed(library: Any, upstream: Upstream, relay: EventRelay, is_async: bool, call: OpenStream) -> Any:
-    """The response that the caller gets in place of `upstream`."""
-    return with_body(library, upstream.response, _body_class(library, is_async)(upstream, relay, call))
-
-
-def with_body(library: Any, original: Any, stream: Any) -> Any:
-    """The same response with other bytes, which are already decompressed."""
-    response = library.Response(
-        original.status_code,
-        headers=original.headers,
-        stream=stream,
-        request=original.request,
-        extensions=original.extensions,
-        history=original.history,
-    )
-    for name in ("content-encoding", "content-length"):
-        if name in response.headers:
-            del response.headers[name]
-    return response
+def relayed_body_class(library: Any) -> type[RelayedBody]:
+    """Each library accepts only streams that derive from its own classes."""
+    return type("RelayedBody", (RelayedBody, library.SyncByteStream, library.AsyncByteStream), {})

@@ -8,7 +8,7 @@ from typing import Any
 
 from rolecast._adapters import Message, Prompt
 from rolecast.plugin import Tool
-from rolecast_http._formats import Format, text_of, tool_request, tools_of
+from rolecast_http._formats import Format, name_in, text_of, tool_request, tools_of
 from rolecast_http._json import Body, dump, get, objects, pick
 
 _ROLES = {"developer": "system", "model": "assistant", "function": "tool"}
@@ -90,6 +90,14 @@ def offered_in(body: Body) -> list[Tool | str]:
             Tool(stored, out_of_reach="it is a stored prompt, which may hold tools that the request doesn't show")
         )
     return offered
+
+
+def tool_names(body: Body) -> list[str]:
+    """A tool of the provider's own may have only a type."""
+    names = (
+        name_in(tool, "name") or name_in(tool, "type") or name_in(tool, "systemTool.name") for tool in _tools_in(body)
+    )
+    return list(filter(None, names))
 
 
 def _messages(turn: Body) -> list[Message]:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import re
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from rolecast._adapters import provider_at, remember_key
 from rolecast_http._formats import Format
-from rolecast_http._formats.gemini import API_VERSION, Embeddings, Gemini, GeminiEmbeddings
+from rolecast_http._formats.gemini import Embeddings, Gemini, GeminiEmbeddings
 from rolecast_http._formats.messages import Converse, Messages
 from rolecast_http._formats.openai import Chat, Completions, Responses
 
@@ -41,6 +41,7 @@ _PATH = re.compile(
 )
 _SECRET_QUERY = re.compile(r"key|token|secret|sig|auth|password|^code$", re.IGNORECASE)
 _BEDROCK_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)$")
+_GEMINI_VERSION = re.compile(r"/v1(alpha|beta)?$")
 _OLLAMA_PORT = 11434
 NOWHERE = "http://rolecast.invalid"
 """A host that can't exist, for a call that has no target yet."""
@@ -63,8 +64,6 @@ _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 Loss: TypeAlias = Literal["invalid", "unsent", "timeout", "broken"]
 """Why no answer came: the request can't be sent, never left, outlasted the client's patience, or was cut off."""
 
-_BEFORE_SENDING = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "WriteTimeout")
-
 sending: ContextVar[bool] = ContextVar("rolecast_http_sending", default=False)
 """True below a call that is already counted, where a transport may hand it on to a second client."""
 
@@ -86,11 +85,6 @@ class ApiRoute:
     """Told from the host, or from a format that only one provider has."""
     public_query: tuple[tuple[str, str], ...]
     """Sorted, and without secrets."""
-
-    @property
-    def secrets(self) -> list[str]:
-        password = unquote(urlsplit(self.url).password or "")
-        return [password, *(value for name, value in self.query if _SECRET_QUERY.search(name))]
 
     def __repr__(self) -> str:
         return f"ApiRoute({self.base!r}, {self.action!r})"
@@ -146,12 +140,15 @@ def relocated(route: ApiRoute, provider: str | None, base_url: str, model: str) 
     holder, portable = "", form.portable_query
     if form.model_in_path:
         holder = route.holder if route.holder == "/model/" else "/models/"
-    if root := form.api_root(base_url, route.base):
-        base = root
-    elif provider == "anthropic":
+    if form.wire == "converse":
+        base = base_url
+    elif form.wire == "gemini":
+        version = _GEMINI_VERSION.search(route.base)
+        base = base_url if _GEMINI_VERSION.search(base_url) else base_url + (version[0] if version else "/v1beta")
+    elif form.wire == "messages" or provider == "anthropic":
         base = base_url.removesuffix("/v1") + "/v1"
     elif provider == "google" and not base_url.endswith(("/openai", "/openapi")):
-        base = API_VERSION.sub("", base_url) + "/v1beta/openai"
+        base = _GEMINI_VERSION.sub("", base_url) + "/v1beta/openai"
     elif provider == "azure":
         base = re.sub(r"/openai(/v1|/deployments/[^/]+)?$", "", base_url) + "/openai"
         if route.base.endswith("/openai") and any(name == "api-version" for name, _ in route.query):
@@ -194,13 +191,9 @@ def steady(headers: Any) -> Headers:
     return tuple([pair for pair in headers.raw if pair[0] != b"Content-Length"])
 
 
-def rekeyed(headers: Any, key: Header | None, *, moved: bool) -> Any:
-    """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
-    return _rekeyed(headers.__class__, steady(headers), key, moved)
-
-
 @functools.lru_cache(maxsize=128)
-def _rekeyed(headers_class: Any, headers: Headers, key: Header | None, moved: bool) -> Any:
+def rekeyed(headers_class: Any, headers: Headers, key: Header | None, *, moved: bool) -> Any:
+    """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
     if moved:
         kept = [pair for pair in headers if _is_portable(pair[0].lower())]
     elif any((name.lower(), value) == key for name, value in headers):
@@ -253,42 +246,52 @@ def _keys_in(headers: Headers) -> list[str]:
 
 def secrets_of(request: Any, route: ApiRoute) -> list[str]:
     values = [value for name, value in request.headers.multi_items() if _SECRET_HEADER.search(name)]
-    return [*route.secrets, *values, *(word for value in values for word in value.split()[1:])]
+    values += [value for name, value in route.query if _SECRET_QUERY.search(name)]
+    password = unquote(urlsplit(route.url).password or "")
+    return [password, *values, *(word for value in values for word in value.split()[1:])]
 
 
-class Transport(Protocol):
-    @property
-    def library(self) -> Any:
-        """The module whose requests and responses it deals in: httpx or httpx2."""
+class Transport:
+    """Sends one call's attempts with the agent's own client."""
+
+    library: Any
+    """The module whose requests and responses it deals in: httpx or httpx2."""
+    losses: Mapping[Loss, Any]
+    """The client's exceptions for each kind of loss. The first that matches counts."""
 
     def start(self, request: Any, *, rekeyed: bool) -> Any:
         """The response with its body unread, or an awaitable of it. A `rekeyed` request gets no other credentials."""
+        raise NotImplementedError
 
-    def loss(self, error: Exception) -> Loss | None:
+    def loss(self, error: object) -> Loss | None:
         """None if the error isn't the network's."""
+        return next((loss for loss, kinds in self.losses.items() if isinstance(error, kinds)), None)
 
 
-class Sender(NamedTuple):
+class Sender(Transport):
     """How the agent's call through httpx would have been sent."""
 
-    library: Any
-    send: Callable[..., Any]
-    client: Any
-    options: dict[str, Any]
+    def __init__(self, library: Any, send: Callable[..., Any], client: Any, options: dict[str, Any]) -> None:
+        self.library, self.losses = library, _losses_in(library)
+        self._send, self._client, self._options = send, client, options
 
     def start(self, request: Any, *, rekeyed: bool) -> Any:
-        library, send, client, options = self
+        client, options = self._client, self._options
         if rekeyed:
-            kind = library.AsyncClient if hasattr(client, "aclose") else library.Client
+            kind = self.library.AsyncClient if hasattr(client, "aclose") else self.library.Client
             client, options = guarded(kind, client, request), {**options, "auth": None}
-        return send(client, request, stream=True, **options)
+        return self._send(client, request, stream=True, **options)
 
-    def loss(self, error: Exception) -> Loss | None:
-        library = self.library
-        if not isinstance(error, (library.RequestError, ssl.SSLError)) and type(error).__module__ != "anyio":
-            return None
-        if isinstance(error, (library.UnsupportedProtocol, library.LocalProtocolError)):
-            return "invalid"
-        if isinstance(error, tuple(getattr(library, name) for name in _BEFORE_SENDING)):
-            return "unsent"
-        return "timeout" if isinstance(error, library.ReadTimeout) else "broken"
+    def loss(self, error: object) -> Loss | None:
+        return "broken" if type(error).__module__ == "anyio" else super().loss(error)
+
+
+@functools.cache
+def _losses_in(library: Any) -> Mapping[Loss, Any]:
+    unconnected = (library.ConnectError, library.ConnectTimeout, library.PoolTimeout, library.ProxyError)
+    return {
+        "invalid": (library.UnsupportedProtocol, library.LocalProtocolError),
+        "unsent": (*unconnected, library.WriteTimeout),
+        "timeout": library.ReadTimeout,
+        "broken": (library.RequestError, ssl.SSLError),
+    }

@@ -12,24 +12,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from rolecast import Model, UsageError
-from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, Wire, note, routing_headers
+from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, note, routing_headers
 from rolecast_http import _replies, _routes
 from rolecast_http._changes import adapt
-from rolecast_http._formats import SYSTEM_ROLES, Format
+from rolecast_http._formats import SYSTEM_ROLES
 from rolecast_http._formats.openai import BOOKKEEPING
-from rolecast_http._json import Body, dump, get, objects
+from rolecast_http._json import Body, dump, get, objects, without
 from rolecast_http._routes import ApiRoute, bedrock_region, parsed_url, relocated, renamed
-
-_IGNORED_PARAMS = {
-    ("chat", "anthropic", "reasoning_effort"): (
-        "Anthropic ignores reasoning_effort in a Chat Completions call, so it would not change {model}. "
-        "Use params={'thinking': {'type': 'enabled', 'budget_tokens': 2048}}, or call it through Anthropic's SDK."
-    ),
-}
-"""By format, provider and name, with what to tell the user."""
 
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
@@ -41,73 +33,26 @@ _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "labels"
 """Fields that tag a request without changing its answer. Frameworks fill them with a fresh id for each run."""
 
 
-class _Rule(NamedTuple):
-    wire: Wire
-    holds_for: Callable[[str | None], bool]
-    """Takes the provider's name: "compatible" for a server that is known only by its URL, and None if unknown."""
-    adaptations: tuple[Adaptation, ...]
-    source: str
-
-
-def _is_not_openai(provider: str | None) -> bool:
-    return provider not in (None, "openai", "azure")
-
-
-_RULES = (
-    _Rule(
-        "chat",
-        lambda provider: provider == "openai",
-        (Adaptation("rename", "max_tokens", "max_completion_tokens"),),
-        "The openai SDK's reference for max_tokens: deprecated, and refused by reasoning models.",
-    ),
-    _Rule(
-        "chat",
-        _is_not_openai,
-        (
-            Adaptation("rename", "max_completion_tokens", "max_tokens"),
-            *(Adaptation("drop", name) for name in BOOKKEEPING),
-            Adaptation("developer_as_system"),
-        ),
-        "docs.ollama.com/api/openai-compatibility, for one: a server that ignores the newer name has no limit.",
-    ),
-    _Rule(
-        "chat",
-        lambda provider: provider == "anthropic",
-        (Adaptation("describe_json"), Adaptation("fit_thinking_budget")),
-        "docs.claude.com/en/api/openai-sdk lists response_format as ignored.",
-    ),
-    _Rule(
-        "messages",
-        lambda provider: True,
-        (Adaptation("fit_thinking_budget"),),
-        "The anthropic SDK's reference for budget_tokens: it must be less than max_tokens.",
-    ),
+_TO_COMPATIBLE = (
+    Adaptation("rename", "max_completion_tokens", "max_tokens"),
+    *(Adaptation("drop", name) for name in BOOKKEEPING),
+    Adaptation("developer_as_system"),
 )
+"""For a server with no row below. One that ignores the newer name has no limit: see
+docs.ollama.com/api/openai-compatibility."""
+_CHAT_DIALECTS: dict[str | None, tuple[Adaptation, ...]] = {
+    None: (),
+    "azure": (),
+    # The openai SDK's reference for max_tokens: deprecated, and refused by reasoning models.
+    "openai": (Adaptation("rename", "max_tokens", "max_completion_tokens"),),
+    # docs.claude.com/en/api/openai-sdk lists response_format as ignored.
+    "anthropic": (*_TO_COMPATIBLE, Adaptation("describe_json"), Adaptation("fit_thinking_budget")),
+}
+# The anthropic SDK's reference for budget_tokens: it must be less than max_tokens.
+_TO_MESSAGES = (Adaptation("fit_thinking_budget"),)
 
 
-def refuse_ignored_params(wire: Wire, provider: str | None, model: Model) -> None:
-    for name, value in model.params.items():
-        if value is not None and (message := _IGNORED_PARAMS.get((wire, provider or "", name))):
-            raise UsageError(message.replace("{model}", model.id))
-
-
-@functools.cache
-def known_for(wire: Wire, provider: str | None) -> list[Adaptation]:
-    return [each for rule in _RULES if rule.wire == wire and rule.holds_for(provider) for each in rule.adaptations]
-
-
-class Call(NamedTuple):
-    """A call whose prompt is to be cached."""
-
-    format: Format
-    body: Body
-    """As it will be sent. Nested objects are shared with the agent's own, so they are never edited."""
-    written: Body
-    headers: Any
-    """None where the call keeps the agent's own."""
-
-
-def _place_breakpoints(call: Call, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
+def _place_breakpoints(call: Target, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
     """At the end of the instructions, and where the next call is likely to find what this one shares with it."""
     body = call.body
     if _has_own(body, mark):
@@ -144,92 +89,72 @@ def _may_loop(body: Body) -> bool:
     return bool(body.get("tools")) and (get(body, "tool_choice.type") or body.get("tool_choice")) not in _FORCED
 
 
-def _end_system(call: Call) -> None:
+def _end_system(call: Target) -> None:
     """For a model that refuses a cache point beside a tool's call or result."""
     if call.body.get("system") and not _has_own(call.body, _CACHE_POINT):
         call.body["system"] = _marked(call.body["system"], _CACHE_POINT)
 
 
-def _end_instructions(call: Call) -> None:
+def _end_instructions(call: Target) -> None:
     """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
-    body, key = call.body, call.format.turns
+    body, key = call.body, call.route.format.turns
     if (instructions := _count_instructions(body.get(key))) and not _has_own(body, _EXPLICIT):
         body[key] = list(body[key])
-        _mark_message(body[key], instructions - 1, _EXPLICIT, call.format.text_part)
+        _mark_message(body[key], instructions - 1, _EXPLICIT, call.route.format.text_part)
 
 
-def _set_key(call: Call) -> None:
-    call.body.setdefault("prompt_cache_key", call.written.get("prompt_cache_key") or _key(call.body))
+def _set_key(call: Target) -> None:
+    call.body.setdefault("prompt_cache_key", _key(call.body))
 
 
-def _set_conversation_header(call: Call) -> None:
+def _set_conversation_header(call: Target) -> None:
     if call.headers is not None:
+        call.headers = call.headers.copy()  # They are shared.
         call.headers.setdefault("x-grok-conv-id", _key(call.body))
 
 
-def _say_unsupported(call: Call) -> None:
+def _say_unsupported(call: Target) -> None:
     note(
         f"prompt_cache=True did nothing for {call.body['model']}, as Anthropic doesn't cache calls in the Chat "
         "Completions format. Call it through Anthropic's SDK or LangChain, or at a gateway such as OpenRouter."
     )
 
 
-class _CacheRule(NamedTuple):
-    wires: tuple[Wire, ...]
-    providers: str
-    models: str
-    """Both are patterns. A provider that isn't known has no name."""
-    ask: Callable[[Call], None]
-    source: str
-
-
-_CACHE_RULES = (
-    _CacheRule(
-        ("messages",),
-        "",
-        "",
-        partial(_place_breakpoints, on_tools=True),
-        "platform.claude.com/docs/en/build-with-claude/prompt-caching",
-    ),
-    _CacheRule(
-        ("converse",),
-        "",
-        ".*claude",
-        partial(_place_breakpoints, mark=_CACHE_POINT),
-        "langchain-aws's ChatBedrockConverse",
-    ),
-    _CacheRule(("converse",), "", r".*amazon\.nova", _end_system, "langchain-aws's ChatBedrockConverse"),
-    _CacheRule(("chat",), "anthropic", "", _say_unsupported, "docs.claude.com/en/api/openai-sdk"),
-    _CacheRule(
-        ("chat",),
-        "(?!anthropic)",
-        ".*claude",
-        _place_breakpoints,
-        "openrouter.ai/docs/guides/best-practices/prompt-caching; docs.litellm.ai/docs/completion/prompt_caching",
-    ),
-    _CacheRule(
-        ("chat", "responses"), "openai|azure", "", _set_key, "developers.openai.com/api/docs/guides/prompt-caching"
-    ),
-    _CacheRule(
-        ("chat", "responses"),
-        "openai",
-        r"gpt-(5\.([6-9]|\d\d)|[6-9])",
-        _end_instructions,
-        "The openai SDK's reference for prompt_cache_options.",
-    ),
-    _CacheRule(("chat",), "mistral", "", _set_key, "docs.mistral.ai/inference/conversations/advanced/prompt-caching"),
-    _CacheRule(("responses",), "xai", "", _set_key, "docs.x.ai/developers/advanced-api-usage/prompt-caching"),
-    _CacheRule(
-        ("chat",), "xai", "", _set_conversation_header, "docs.x.ai/developers/advanced-api-usage/prompt-caching"
-    ),
+# Patterns for the format, the provider and the model, and how to ask. A provider that isn't known has no name.
+_CACHE_RULES: tuple[tuple[str, str, str, Callable[[Target], None]], ...] = (
+    # platform.claude.com/docs/en/build-with-claude/prompt-caching
+    ("messages", "", "", partial(_place_breakpoints, on_tools=True)),
+    # langchain-aws's ChatBedrockConverse
+    ("converse", "", ".*claude", partial(_place_breakpoints, mark=_CACHE_POINT)),
+    ("converse", "", r".*amazon\.nova", _end_system),
+    # docs.claude.com/en/api/openai-sdk
+    ("chat", "anthropic", "", _say_unsupported),
+    # openrouter.ai/docs/guides/best-practices/prompt-caching; docs.litellm.ai/docs/completion/prompt_caching
+    ("chat", "(?!anthropic)", ".*claude", _place_breakpoints),
+    # developers.openai.com/api/docs/guides/prompt-caching
+    ("chat|responses", "openai|azure", "", _set_key),
+    # The openai SDK's reference for prompt_cache_options
+    ("chat|responses", "openai", r"gpt-(5\.([6-9]|\d\d)|[6-9])", _end_instructions),
+    # docs.mistral.ai/inference/conversations/advanced/prompt-caching
+    ("chat", "mistral", "", _set_key),
+    # docs.x.ai/developers/advanced-api-usage/prompt-caching
+    ("responses", "xai", "", _set_key),
+    ("chat", "xai", "", _set_conversation_header),
 )
 """A provider with no row caches unasked, or not at all."""
 
 
-def ask_to_cache(call: Call, provider: str | None, model: str) -> None:
-    for rule in _CACHE_RULES:
-        if call.format.wire in rule.wires and re.match(rule.providers, provider or "") and re.match(rule.models, model):
-            rule.ask(call)
+def _ask_to_cache(call: Target, provider: str | None, own_key: str | None) -> None:
+    """`own_key` is the agent's `prompt_cache_key`, which the provider's dialect may have dropped."""
+    for wires, providers, models, ask in _CACHE_RULES:
+        if (
+            re.match(wires, call.route.format.wire)
+            and re.match(providers, provider or "")
+            and re.match(models, call.model)
+        ):
+            if ask is _set_key and own_key:
+                call.body.setdefault("prompt_cache_key", own_key)
+            ask(call)
 
 
 def _key(body: Body) -> str:
@@ -297,15 +222,18 @@ def target_for(model: Model, written: Target, headers: Any) -> Target:
     form = target.route.format
     dialect = _dialect(model, target)
     if model.params:
-        refuse_ignored_params(form.wire, dialect, model)
+        if (form.wire, dialect) == ("chat", "anthropic") and model.params.get("reasoning_effort") is not None:
+            raise UsageError(
+                f"Anthropic ignores reasoning_effort in a Chat Completions call, so it would not change {model.id}. "
+                "Use params={'thinking': {'type': 'enabled', 'budget_tokens': 2048}}, or call it through "
+                "Anthropic's SDK."
+            )
         target.pinned = form.set_params(body, model.params)
-    if "messages" in body:  # The older Completions API has no dialects.
-        target.fitted = tuple(adapt(body, form, known_for(form.wire, dialect), target.pinned))
+    if "messages" in body and form.wire in ("chat", "messages"):  # The older Completions API has no dialects.
+        known = _CHAT_DIALECTS.get(dialect, _TO_COMPATIBLE) if form.wire == "chat" else _TO_MESSAGES
+        target.fitted = tuple(adapt(body, form, known, target.pinned))
     if model.prompt_cache and body.keys() & {"messages", "input"}:
-        target.headers = (
-            target.headers and target.headers.copy()
-        )  # They are shared, and may get this conversation's id.
-        ask_to_cache(Call(form, body, written.body, target.headers), dialect or model.provider, model.id)
+        _ask_to_cache(target, dialect or model.provider, written.body.get("prompt_cache_key"))
     target.carried = model.adaptations
     return target
 
@@ -321,7 +249,9 @@ def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, header
         raise UsageError(f"The key of {model.label} holds a character that no key has. Copy it again.")
     key = _routes.key_header(route, target.provider, endpoint.api_key) if endpoint.api_key else None
     if key or not _shares_signer(origin, route):
-        target.headers = _routes.rekeyed(headers, key, moved=route.base != origin.base)
+        target.headers = _routes.rekeyed(
+            headers.__class__, _routes.steady(headers), key, moved=route.base != origin.base
+        )
     return target
 
 
@@ -374,58 +304,36 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
     )
 
 
-class RequestBuilder:
-    """Builds the requests of one call to a target, from the agent's `original`."""
+def fingerprint(target: Target, headers: _routes.Headers) -> bytes | None:
+    """All that can change the answer to a call that the agent wrote with these headers. None if it can't be cached."""
+    route, body = target.route, target.body
+    if not route.format.cacheable(body):
+        return None
+    versions, routing = _header_facts(headers, headers if target.headers is None else _routes.steady(target.headers))
+    fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
+    facts = dump([route.base, route.action, route.public_query, target.model, versions, fields]) + routing
+    # People may edit the adaptations in a combo file. Those that are learnt follow from the request.
+    return _replies.VERSION + facts + (dump(target.carried) if target.carried else b"")
 
-    def __init__(self, library: Any, original: Any, written: Target, target: Target) -> None:
-        self._headers = _routes.steady(original.headers)
-        _routes.remember(self._headers)
-        self.target = target
-        self._library = library
-        self._original = original
-        self._written = written
 
-    def fingerprint(self) -> bytes | None:
-        route, body = self.target.route, self.target.body
-        if not route.format.cacheable(body):
-            return None
-        outgoing = self._headers if self.target.headers is None else _routes.steady(self.target.headers)
-        versions, routing = _header_facts(self._headers, outgoing)
-        fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
-        facts = dump([route.base, route.action, route.public_query, self.target.model, versions, fields]) + routing
-        if (
-            self.target.carried
-        ):  # People may edit them. What is learnt follows from the request, so needs no place here.
-            facts += dump(self.target.carried)
-        return _replies.VERSION + facts
-
-    def build(self, body: Body) -> Any:
-        target = self.target
-        same_place = target.route is self._written.route
-        if same_place and target.headers is None and body == self._written.body:
-            return self._original
-        return self._request(self._original.url if same_place else parsed_url(self._library, target.route), body)
-
-    def _request(self, url: Any, body: Body) -> Any:
-        original, content = self._original, dump(body)
-        headers = original.headers if self.target.headers is None else self.target.headers
-        request = self._library.Request(
-            "POST",
-            url,
-            headers=headers,
-            stream=self._library.ByteStream(content),
-            extensions=original.extensions,
-        )
-        request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.
-        request.headers["Content-Length"] = str(len(content))
-        if _is_chunked(self._headers):
-            request.headers.pop("transfer-encoding", None)
-        if self.target.route.base != self._written.route.base:
-            request.headers["Host"] = url.netloc.decode()
-            for name in ("sni_hostname", "target"):
-                request.extensions.pop(name, None)
-        request.read()
-        return request
+def request_to(target: Target, body: Body, library: Any, original: Any, written: Target) -> Any:
+    """The request that takes `body` to the target, in place of the agent's `original`, which held `written`."""
+    same_place = target.route is written.route
+    if same_place and target.headers is None and body == written.body:
+        return original
+    url, content = original.url if same_place else parsed_url(library, target.route), dump(body)
+    headers = original.headers if target.headers is None else target.headers
+    stream = library.ByteStream(content)
+    request = library.Request("POST", url, headers=headers, stream=stream, extensions=original.extensions)
+    request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.
+    request.headers["Content-Length"] = str(len(content))
+    if "transfer-encoding" in headers:
+        del request.headers["transfer-encoding"]
+    if target.route.base != written.route.base:
+        request.headers["Host"] = url.netloc.decode()
+        request.extensions = without(request.extensions, "sni_hostname", "target")
+    request.read()
+    return request
 
 
 @functools.lru_cache(maxsize=128)
@@ -434,8 +342,3 @@ def _header_facts(written: _routes.Headers, outgoing: _routes.Headers) -> tuple[
     versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
     routing = routing_headers(pair for pair in outgoing if pair[0].lower() not in _ANSWER_HEADERS)
     return sorted(versions), dump(routing) if routing else b""
-
-
-@functools.lru_cache(maxsize=128)
-def _is_chunked(headers: _routes.Headers) -> bool:
-    return any(name.lower() == b"transfer-encoding" for name, _ in headers)

@@ -148,30 +148,6 @@ class Format(ABC):
     def prompt(self, body: Body) -> Any:
         return with_system(body.get(self.system), body.get(self.turns))
 
-    def api_root(self, base_url: str, own: str) -> str | None:
-        """What comes before the model and action at a `base_url`, for a call that was going to `own`.
-
-        None for OpenAI's formats, which each provider serves at a place of its choosing.
-        """
-        return None
-
-    def tool_names(self, body: Body) -> list[str]:
-        """A tool of the provider's own may have only a type."""
-        names = []
-        for tool in tools_of(body):
-            function = tool.get("function", tool)
-            if name := name_in(function, "name") or name_in(function, "type"):
-                names.append(name)
-        return names
-
-    def ask(self, prompt: str, system: str | None) -> Body:
-        """The body of a single question."""
-        raise NotImplementedError
-
-    def ask_for_json(self, schema: Body) -> Body:
-        """What to add to a question for its answer to fit a JSON Schema."""
-        raise NotImplementedError
-
     def json_mode(self, body: Body) -> str | None:
         """Either "json_schema" or "json_object", or None if the request asks for no JSON."""
         kinds = (get(asked, "type") for asked in pick(body, self.json_paths).values())
@@ -181,13 +157,9 @@ class Format(ABC):
         schema = next(filter(None, pick(body, self.schema_paths).values()), None)
         return parse(schema.encode(errors="replace")) if isinstance(schema, str) else schema  # Converse has it as text.
 
-    def instruct(self, body: Body, words: str, unless: str) -> None:
-        """Add to the instructions, unless they already have the words `unless`."""
-        if unless not in str(system := body.get(self.system)):
-            body[self.system] = self._extended(system, words)
-
-    def _extended(self, system: Any, words: str) -> Any:
-        return joined(system, words)
+    def instruct(self, body: Body, words: str) -> None:
+        """Add to the instructions."""
+        body[self.system] = joined(body.get(self.system), words)
 
     def optional_in(self, body: Body) -> list[str]:
         """The settings that this call has, and can do without."""

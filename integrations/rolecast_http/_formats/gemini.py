@@ -17,7 +17,6 @@ _CONFIG = "generationConfig"
 _THINKING = f"{_CONFIG}.thinkingConfig"
 THINKING_BUDGET = f"{_THINKING}.thinkingBudget"
 _MIME_TYPE = f"{_CONFIG}.responseMimeType"
-API_VERSION = re.compile(r"/v1(alpha|beta)?$")
 _SAMPLING = ("top_p", "top_k", "temperature", "presence_penalty", "frequency_penalty", "seed")
 # Every model that thinks takes a budget of tokens, and only some take a level.
 THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
@@ -112,29 +111,13 @@ class Gemini(Format):
             return [{**system, "role": "system"}, *contents]
         return contents
 
-    def tool_names(self, body: Body) -> list[str]:
-        tools = objects(body.get("tools"))
-        declared = (objects(tool.get("functionDeclarations") or tool.get("function_declarations")) for tool in tools)
-        return [name for functions in declared for function in functions if (name := name_in(function, "name"))]
-
-    def api_root(self, base_url: str, own: str) -> str:
-        version = API_VERSION.search(own)
-        return base_url if API_VERSION.search(base_url) else base_url + (version[0] if version else "/v1beta")
-
-    def ask(self, prompt: str, system: str | None) -> Body:
-        body: Body = {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
-        return {**body, "systemInstruction": {"parts": [{"text": system}]}} if system else body
-
-    def ask_for_json(self, schema: Body) -> Body:
-        return {_CONFIG: {"responseMimeType": "application/json", "responseJsonSchema": schema}}
-
     def json_mode(self, body: Body) -> str | None:
         if get(body, _MIME_TYPE) != "application/json":
             return None
         return "json_schema" if self.json_schema(body) else "json_object"
 
-    def _extended(self, system: Any, words: str) -> Any:
-        return {"parts": [*objects(get(system, "parts")), {"text": words}]}
+    def instruct(self, body: Body, words: str) -> None:
+        body[self.system] = {"parts": [*objects(get(body, f"{self.system}.parts")), {"text": words}]}
 
     def calls_in(self, turn: Body) -> list[Body]:
         return [part for part in objects(turn.get("parts")) if "functionCall" in part]
@@ -203,6 +186,3 @@ class GeminiEmbeddings(Embeddings):
     wire = "gemini"
     key_header = Gemini.key_header
     model_in_path = True
-
-    def api_root(self, base_url: str, own: str) -> str:
-        return Gemini().api_root(base_url, own)

@@ -13,7 +13,6 @@ from rolecast_http._formats import LIMIT_NAMES, Format, ReplyReader, name_in, wi
 from rolecast_http._json import Body, counts, get, objects
 
 _HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "mcp_toolset", "tool_search", "advisor")
-_QUESTION_LIMIT = 4096  # The format demands a limit, and every model accepts this one.
 
 _CONFIG = "inferenceConfig"
 _EXTRAS = "additionalModelRequestFields"
@@ -144,16 +143,6 @@ class Messages(Format):
     key_header = b"x-api-key"
     portable_query = ("beta",)
 
-    def api_root(self, base_url: str, own: str) -> str:
-        return base_url.removesuffix("/v1") + "/v1"
-
-    def ask(self, prompt: str, system: str | None) -> Body:
-        body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": _QUESTION_LIMIT}
-        return {**body, "system": system} if system else body
-
-    def ask_for_json(self, schema: Body) -> Body:
-        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
-
     def calls_in(self, turn: Body) -> list[Body]:
         return list(filter(_is_call, objects(turn.get("content"))))
 
@@ -247,15 +236,8 @@ class Converse(Format):
     def prompt(self, body: Body) -> Any:
         return with_system(body.get("system"), body.get("messages", []))
 
-    def tool_names(self, body: Body) -> list[str]:
-        tools = objects(get(body, "toolConfig.tools"))
-        return [name for tool in tools if (name := name_in(tool, "toolSpec.name") or name_in(tool, "systemTool.name"))]
-
-    def api_root(self, base_url: str, own: str) -> str:
-        return base_url
-
-    def _extended(self, system: Any, words: str) -> Any:
-        return [*objects(system), {"text": words}]
+    def instruct(self, body: Body, words: str) -> None:
+        body[self.system] = [*objects(body.get(self.system)), {"text": words}]
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         """A name that Converse doesn't have is one of the model's own, such as `thinking`."""

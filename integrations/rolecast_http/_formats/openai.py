@@ -16,7 +16,6 @@ from rolecast_http._formats import (
     name_in,
     openai_receipt,
     openai_usage,
-    text_of,
     tool_request,
     tools_of,
     with_system,
@@ -143,21 +142,9 @@ class Chat(Format):
     def prompt(self, body: Body) -> Any:
         return body.get("messages")
 
-    def ask(self, prompt: str, system: str | None) -> Body:
-        return {"messages": with_system(system, prompt)}
-
-    def ask_for_json(self, schema: Body) -> Body:
-        return {
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "reply", "strict": True, "schema": schema},
-            }
-        }
-
-    def instruct(self, body: Body, words: str, unless: str) -> None:
-        messages = body.get("messages")
-        if messages is not None and not any(text_of(m.get("content")).startswith(unless) for m in objects(messages)):
-            body["messages"] = with_system(words, messages)
+    def instruct(self, body: Body, words: str) -> None:
+        if "messages" in body:
+            body["messages"] = with_system(words, body["messages"])
 
     def optional_in(self, body: Body) -> list[str]:
         known = (*self.optional, *self.limits, *_ESSENTIAL)

@@ -8,12 +8,11 @@ import dataclasses
 import inspect
 import logging
 import re
-import secrets
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
@@ -21,7 +20,7 @@ import httpx
 import uvicorn
 
 from rolecast import Model, RolecastError, UsageError, role
-from rolecast._adapters import PROVIDERS, Provider, Request, aperform, redact
+from rolecast._adapters import PROVIDERS, Provider, Request, aperform
 from rolecast.plugin import default_role
 from rolecast_http import _requests, _routes
 from rolecast_http._exchange import WireExchange, read_call
@@ -59,55 +58,31 @@ _IDLE_SECONDS = 3600  # Closing an idle connection could cross a request on its 
 _STOP_SECONDS = 5.0
 
 
-def error_reply(path: str, status: int, message: str) -> Body:
+# Each of the gateway's own answers has the fields of all three formats, and an SDK reads those that it knows.
+
+
+def error_reply(status: int, message: str) -> Body:
     kind, name = _KINDS.get(status, ("invalid_request_error", "INVALID_ARGUMENT"))
-    message, vendor = f"rolecast: {message}", _vendor(path)
-    if vendor == "anthropic":
-        return {"type": "error", "error": {"type": kind, "message": message}}
-    if vendor == "google":
-        return {"error": {"code": status, "message": message, "status": name}}
-    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+    return {"type": "error", "error": {"type": kind, "message": f"rolecast: {message}", "code": status, "status": name}}
 
 
-def counts_tokens(path: str) -> bool:
-    return _TOKEN_COUNT.fullmatch(path) is not None
-
-
-def token_count(path: str, content: bytes) -> Body | None:
+def token_count(content: bytes) -> Body:
     """An estimate, as the role's model may be at a provider that can't count."""
     if not isinstance(body := parse(content), dict):
-        return None
+        raise _Refusal(400, "The body is not a JSON object.")
     tokens = _requests.InputSize(body, content).bound() // _BYTES_PER_TOKEN
-    shapes: dict[str, Body] = {
-        "anthropic": {"input_tokens": tokens},
-        "google": {"totalTokens": tokens},
-        "openai": {"object": "response.input_tokens", "input_tokens": tokens},
+    return {"object": "response.input_tokens", "input_tokens": tokens, "totalTokens": tokens}
+
+
+def model_list(names: Sequence[str]) -> Body:
+    openai = {"object": "model", "created": 0, "owned_by": "rolecast"}
+    anthropic = {"type": "model", "created_at": "1970-01-01T00:00:00Z"}
+    return {
+        "object": "list",
+        "data": [{"id": name, "display_name": name, **openai, **anthropic} for name in names],
+        "has_more": False,
+        "models": [{"name": f"models/{name}", "displayName": name} for name in names],
     }
-    return shapes[_vendor(path)]
-
-
-def lists_models(path: str) -> bool:
-    return _MODEL_LIST.fullmatch(path) is not None
-
-
-def model_list(path: str, names: Sequence[str]) -> Body:
-    vendor = _vendor(path)
-    if vendor == "google":
-        return {"models": [{"name": f"models/{name}", "displayName": name} for name in names]}
-    if vendor == "anthropic":
-        epoch = "1970-01-01T00:00:00Z"
-        listed = [{"type": "model", "id": name, "display_name": name, "created_at": epoch} for name in names]
-        return {"data": listed, "has_more": False, "first_id": None, "last_id": None}
-    models = [{"object": "model", "id": name, "created": 0, "owned_by": "rolecast"} for name in names]
-    return {"object": "list", "data": models}
-
-
-def _vendor(path: str) -> str:
-    if "/chat/completions" in path:
-        return "openai"
-    if path.startswith("/anthropic/") or "/v1/messages" in path:
-        return "anthropic"
-    return "google" if path.startswith("/google/") and "/openai/" not in path else "openai"
 
 
 def locate(target: str) -> tuple[Provider, ApiRoute] | None:
@@ -149,11 +124,6 @@ class GatewayExchange(WireExchange):
         if self._unconfigured and (model is None or model.endpoint() is None):
             raise UsageError(f"{self._unconfigured} Or swap that role to another provider, with baseline=False.")
         return super().request_for(model)
-
-    def without_keys(self, response: Any) -> bytes:
-        """Providers quote a key that they refuse."""
-        secrets = _routes.secrets_of(self._request, self._builder.target.route)
-        return redact(response.text, secrets).encode()
 
 
 class Caller(NamedTuple):
@@ -216,8 +186,10 @@ class _Connection:
 
 
 class App:
-    def __init__(self) -> None:
-        self.callers: dict[str, Caller] = {}
+    """Answers the requests of the `callers`, which are listed by their tokens."""
+
+    def __init__(self, callers: Mapping[str, Caller]) -> None:
+        self.callers = callers
         unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=100)
         self.client = httpx.AsyncClient(timeout=httpx.Timeout(600, connect=10), limits=unlimited)
 
@@ -226,16 +198,14 @@ class App:
         try:
             await self._serve(connection)
         except _Refusal as refusal:
-            await connection.answer(error_reply(connection.path, refusal.status, str(refusal)), refusal.status)
+            await connection.answer(error_reply(refusal.status, str(refusal)), refusal.status)
 
     async def _serve(self, connection: _Connection) -> None:
         caller, method, path = self._caller(connection), connection.method, unquote(connection.path)
-        if method == "GET" and lists_models(path):
-            return await connection.answer(model_list(path, caller.roles.models))
-        if method == "POST" and counts_tokens(path):
-            if (count := token_count(path, await connection.read())) is None:
-                raise _Refusal(400, "The body is not a JSON object.")
-            return await connection.answer(count)
+        if method == "GET" and _MODEL_LIST.fullmatch(path):
+            return await connection.answer(model_list(caller.roles.models))
+        if method == "POST" and _TOKEN_COUNT.fullmatch(path):
+            return await connection.answer(token_count(await connection.read()))
         if method != "POST" or (located := locate(f"{connection.path}?{connection.query}")) is None:
             raise _Refusal(404, f"The gateway serves only model calls, and {method} {connection.path:.200} is not one.")
 
@@ -286,7 +256,7 @@ async def _call(connection: _Connection, exchange: GatewayExchange, marked: role
         async with aclosing(response):
             headers = {header: response.headers[header] for header in _RELAYED_HEADERS if header in response.headers}
             if not response.is_success:
-                await connection.respond(response.status_code, headers, exchange.without_keys(response))
+                await connection.respond(response.status_code, headers, exchange.redacted(response.text).encode())
             elif response.is_closed or "json" in headers.get("content-type", ""):
                 content = await response.aread()
                 await connection.respond(response.status_code, headers, alias.restore(content) if alias else content)
@@ -301,14 +271,17 @@ async def _relay(connection: _Connection, response: httpx.Response, restorer: St
             await connection.write(restorer.feed(chunk) if restorer else chunk)
         end = restorer.rest() if restorer else b""
     except (*_LOST, RolecastError) as error:
-        failure = error_reply(connection.path, 502, f"The stream was cut short ({type(error).__name__}).")
+        failure = error_reply(502, f"The stream was cut short ({type(error).__name__}).")
         end = b"\n\nevent: error\ndata: %s\n\n" % dump(failure)
     await connection.write(end, last=True)
 
 
 class Gateway:
+    """The server, on a thread of its own."""
+
     def __init__(self) -> None:
-        self._app = App()
+        self.callers: dict[str, Caller] = {}
+        self._app = App(self.callers)
         config = uvicorn.Config(
             self._app,
             interface="asgi3",
@@ -329,16 +302,6 @@ class Gateway:
             logging.getLogger(name).addFilter(_worth_logging)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), name=_THREAD, daemon=True)
         contextvars.Context().run(self._thread.start)  # It outlives the trial that happens to start it.
-
-    @contextmanager
-    def admit(self, roles: Roles, alias: FolderAlias | None) -> Iterator[str]:
-        """A token, good until the block ends, whose calls are made as if from here."""
-        token = f"rolecast-{secrets.token_hex(24)}"
-        self._app.callers[token] = Caller(token, contextvars.copy_context(), roles, alias)
-        try:
-            yield token
-        finally:
-            del self._app.callers[token]
 
     def stop(self) -> None:
         self._server.should_exit = self._server.force_exit = True

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import errno
 import functools
 import importlib
 import os
 import re
+import secrets
 import shutil
 import sys
 import threading
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
 
 _lock = threading.Lock()
 _running: Gateway | None = None
-_users = 0
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".go", ".java", ".php", ".pl")
 _MACHINE_IS_FULL = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
@@ -39,25 +40,26 @@ _LAST_WORDS = 1500
 
 
 @contextmanager
-def shared_gateway() -> Iterator[Gateway]:
-    from rolecast_http._gateway.app import Gateway
+def admit(roles: Roles, alias: FolderAlias | None) -> Iterator[tuple[str, str]]:
+    """The gateway's address, and a token, good until the block ends, whose calls are made as if from here."""
+    from rolecast_http._gateway.app import Caller, Gateway
 
-    global _running, _users
+    global _running
+    token = f"rolecast-{secrets.token_hex(24)}"
     with _lock:
-        _running = _running or Gateway()
-        _users += 1
+        gateway = _running = _running or Gateway()
+        gateway.callers[token] = Caller(token, contextvars.copy_context(), roles, alias)
     try:
-        yield _running
+        yield gateway.url, token
     finally:
-        with _lock:
-            _users -= 1
+        del gateway.callers[token]
 
 
 def close() -> None:
     """A deployment's command may still be running, and keeps its gateway and its folder."""
     global _running
     with _lock:
-        if _running and not _users:
+        if _running and not _running.callers:
             _running.stop()
             _running = None
     folders.remove_those_of_trials()
@@ -146,13 +148,13 @@ class Command:
     async def _run(self, input: Any, here: Path, folder: Path, alias: FolderAlias | None) -> CommandOutput:
         from rolecast_http._gateway import process
 
-        with shared_gateway() as gateway, gateway.admit(self._roles, alias) as token:
-            values = {"gateway": gateway.url, "token": token, "folder": str(folder), "here": str(here)}
+        with admit(self._roles, alias) as (gateway, token):
+            values = {"gateway": gateway, "token": token, "folder": str(folder), "here": str(here)}
             rest = [arguments.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
             own = {name: value and arguments.fill(value, input, values) for name, value in self._env.items()}
             if here != self._here and _has_uv_environment(here):
                 own.setdefault("UV_NO_SYNC", "1")  # `uv run` would point the shared environment at this copy.
-            env = arguments.for_child(gateway.url, token, folder, own)
+            env = arguments.for_child(gateway, token, folder, own)
             stdin = b"" if any(map(arguments.takes_input, self._words)) else arguments.as_text(input).encode()
             try:
                 ended = await process.run([self._program(here), *rest], stdin, env, folder)

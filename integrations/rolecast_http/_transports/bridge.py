@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
@@ -20,7 +20,7 @@ from rolecast._adapters import Request, client_has_params, searching
 from rolecast.plugin import active, report_unseen_call
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._json import parse
-from rolecast_http._routes import Loss, route_of, sending
+from rolecast_http._routes import Transport, route_of, sending
 
 _INVOKE_MODEL = re.compile(r"/model/(?P<model>[^/]+)/invoke(-with-response-stream)?$")
 _OLLAMA = re.compile(r"/api/(chat|generate|embed)$")
@@ -95,14 +95,9 @@ def notice(url: str, sent: object, transport: str) -> None:
 
 def hook_urllib3(_: object, original: Any) -> Any:
     def urlopen(pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> Any:
-        if not (concerns_us(method) and may_be_call(url)):
-            return original(pool, method, url, body, *args, **options)
-        notice(url, body, "urllib3")
-        token = sending.set(True)  # It calls itself to retry.
-        try:
-            return original(pool, method, url, body, *args, **options)
-        finally:
-            sending.reset(token)
+        if concerns_us(method):
+            notice(url, body, "urllib3")
+        return original(pool, method, url, body, *args, **options)
 
     return urlopen
 
@@ -116,18 +111,10 @@ def hook_urllib(_: object, original: Any) -> Any:
     return do_open
 
 
-class Bridge:
-    """Sends one call's attempts with the agent's own client. It is the `Transport` of that call's exchange."""
+class Bridge(Transport):
+    """The transport of a call through a library other than httpx."""
 
     library = httpx
-    losses: Mapping[Loss, Any]
-    """The library's exceptions for each kind of loss. The first that matches counts."""
-
-    def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
-        raise NotImplementedError
-
-    def loss(self, error: Exception) -> Loss | None:
-        return next((loss for loss, kinds in self.losses.items() if isinstance(error, kinds)), None)
 
 
 class _BridgedExchange(WireExchange):
@@ -160,7 +147,7 @@ def headers_to_send(request: httpx.Request) -> list[tuple[str, str]]:
     return [pair for pair in pairs if pair[0].lower() != "content-length" and (pair[0].lower(), pair[1]) != own]
 
 
-def received(request: httpx.Request, status: int, headers: Pairs, body: SyncBody | AsyncBody) -> httpx.Response:
+def received(request: httpx.Request, status: int, headers: Pairs, body: Chunks) -> httpx.Response:
     """A library's response, whose `body` it has already decompressed."""
     kept = _encoded(pair for pair in headers if pair[0].lower() not in _OF_THE_ENCODING)
     return httpx.Response(status, headers=kept, stream=body, request=request)
@@ -173,23 +160,20 @@ def _encoded(headers: Pairs) -> list[tuple[bytes, bytes]]:
     return [(encode(name), encode(value)) for name, value in headers]
 
 
-class SyncBody(httpx.SyncByteStream):
-    def __init__(self, chunks: Iterable[bytes], close: Callable[[], object]) -> None:
+class Chunks(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """A response's body. Its `chunks` and `close` are both blocking, or both async."""
+
+    def __init__(self, chunks: Any, close: Callable[[], Any]) -> None:
         self._chunks, self._close = chunks, close
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Any:
         return iter(self._chunks)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._chunks)
 
     def close(self) -> None:
         self._close()
-
-
-class AsyncBody(httpx.AsyncByteStream):
-    def __init__(self, chunks: AsyncIterable[bytes], close: Callable[[], Awaitable[object]]) -> None:
-        self._chunks, self._close = chunks, close
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(self._chunks)
 
     async def aclose(self) -> None:
         await self._close()

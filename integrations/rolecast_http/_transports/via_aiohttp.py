@@ -14,8 +14,8 @@ from yarl import URL
 from rolecast._adapters import aperform
 from rolecast_http._routes import Loss
 from rolecast_http._transports.bridge import (
-    AsyncBody,
     Bridge,
+    Chunks,
     concerns_us,
     exchange_for,
     headers_of,
@@ -100,7 +100,7 @@ class _Bridge(Bridge):
         async def release() -> None:
             response.release()
 
-        body = AsyncBody(response.content.iter_any(), release)
+        body = Chunks(response.content.iter_any(), release)
         return received(request, response.status, response.headers.items(), body)
 
     async def hand_back(self, answer: httpx.Response) -> aiohttp.ClientResponse:

@@ -24,8 +24,8 @@ from rolecast_http._routes import Loss, bedrock_region, sending
 from rolecast_http._transports.bridge import (
     SIGNED,
     Bridge,
+    Chunks,
     RawBody,
-    SyncBody,
     exchange_for,
     headers_of,
     headers_to_send,
@@ -122,9 +122,9 @@ class _Bridge(Bridge):
         headers = httpx.Headers(list(response.headers.items()), encoding="latin-1")
         if response.status_code < 300 and self._operation.has_event_stream_output:
             headers["content-type"] = _SSE
-            body = SyncBody(to_sse(response.raw.stream()), response.raw.close)
+            body = Chunks(to_sse(response.raw.stream()), response.raw.close)
         else:
-            body = SyncBody([response.content], response.raw.close)
+            body = Chunks([response.content], response.raw.close)
         return received(request, response.status_code, headers.multi_items(), body)
 
     def _prepared(self, request: httpx.Request, *, signed: bool) -> Any:

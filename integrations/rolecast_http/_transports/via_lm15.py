@@ -11,9 +11,8 @@ import httpx
 from rolecast._adapters import aperform, perform
 from rolecast_http._exchange import WireExchange
 from rolecast_http._transports.bridge import (
-    AsyncBody,
     Bridge,
-    SyncBody,
+    Chunks,
     concerns_us,
     exchange_for,
     headers_of,
@@ -66,7 +65,7 @@ class _Bridge(Bridge):
 
     def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
         response = self._open(request)
-        return received(request, response.status, response.headers, SyncBody(response, response.close))
+        return received(request, response.status, response.headers, Chunks(response, response.close))
 
     def _open(self, request: httpx.Request) -> Any:
         url, headers = str(request.url), headers_to_send(request)
@@ -77,7 +76,7 @@ class _Bridge(Bridge):
 class _AsyncBridge(_Bridge):
     async def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
         response = await self._open(request)
-        return received(request, response.status, response.headers, AsyncBody(response, response.aclose))
+        return received(request, response.status, response.headers, Chunks(response, response.aclose))
 
 
 class _Opening:

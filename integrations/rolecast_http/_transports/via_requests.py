@@ -18,8 +18,8 @@ from rolecast._adapters import perform
 from rolecast_http._routes import Loss
 from rolecast_http._transports.bridge import (
     Bridge,
+    Chunks,
     RawBody,
-    SyncBody,
     concerns_us,
     exchange_for,
     headers_of,
@@ -28,6 +28,12 @@ from rolecast_http._transports.bridge import (
     received,
 )
 
+_LOSSES: dict[Loss, Any] = {
+    "invalid": (exceptions.InvalidHeader, exceptions.InvalidURL, exceptions.InvalidSchema),
+    "unsent": (exceptions.ConnectTimeout, exceptions.ProxyError, NewConnectionError),
+    "timeout": (exceptions.ReadTimeout, ReadTimeoutError),
+    "broken": exceptions.RequestException,
+}
 _UNCHUNKED_READ = 512
 """As in `iter_lines`. Where a stream isn't sent in chunks, a read waits until it has that many bytes."""
 
@@ -45,6 +51,8 @@ def hook(_: object, original: Any) -> Any:
 
 
 class _Bridge(Bridge):
+    losses = _LOSSES
+
     def __init__(self, send: Any, session: requests.Session, written: Any, options: dict[str, Any]) -> None:
         self._send, self._session, self._written, self._options = send, session, written, options
         self._started = time.perf_counter()
@@ -60,7 +68,7 @@ class _Bridge(Bridge):
             options["proxies"] = self._proxies_for(prepared.url)
         self._last = response = self._send(self._session, prepared, **options)
         chunks = response.iter_content(None if "content-length" in response.headers else _UNCHUNKED_READ)
-        return received(request, response.status_code, response.headers.items(), SyncBody(chunks, response.close))
+        return received(request, response.status_code, response.headers.items(), Chunks(chunks, response.close))
 
     def _proxies_for(self, url: str) -> Any:
         """The environment's were chosen for the URL as written."""
@@ -68,18 +76,10 @@ class _Bridge(Bridge):
         own = dict((self._options.get("proxies") or {}).items() - ambient.items())
         return self._session.merge_environment_settings(url, own, None, None, None)["proxies"]
 
-    def loss(self, error: Exception) -> Loss | None:
-        if not isinstance(error, exceptions.RequestException):
-            return None
-        cause = error.args[0] if error.args else None
-        cause = getattr(cause, "reason", cause)
-        if isinstance(error, (exceptions.InvalidHeader, exceptions.InvalidURL, exceptions.InvalidSchema)):
-            return "invalid"
-        if isinstance(error, (exceptions.ConnectTimeout, exceptions.ProxyError)):
-            return "unsent"
-        if isinstance(error, exceptions.ReadTimeout) or isinstance(cause, ReadTimeoutError):
-            return "timeout"
-        return "unsent" if isinstance(cause, NewConnectionError) else "broken"
+    def loss(self, error: object) -> Loss | None:
+        """`requests` has one ConnectionError for several of urllib3's errors, which it wraps."""
+        cause = error.args[0] if isinstance(error, exceptions.ConnectionError) and error.args else None
+        return super().loss(getattr(cause, "reason", cause)) or super().loss(error)
 
     def hand_back(self, answer: httpx.Response) -> Any:
         """The agent's response hooks run here, once, as they would have without retries or the cache."""

@@ -74,9 +74,9 @@ def as_program(visit, roles=None, alias=None, **keywords):
         return visit(url, token)
 
     def agent(input):
-        with command.shared_gateway() as gateway, gateway.admit(Roles(roles), alias) as token:
+        with command.admit(Roles(roles), alias) as (url, token):
             try:
-                found.append(contextvars.Context().run(outside, gateway.url, token))
+                found.append(contextvars.Context().run(outside, url, token))
             except BaseException as error:
                 found.append(error)
 
