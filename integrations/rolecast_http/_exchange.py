@@ -65,7 +65,8 @@ class WireExchange(Exchange[Any]):
         self._started = 0.0
 
     def request_for(self, model: Model | None) -> Request:
-        self._target = self._written if model is None else target_for(model, self._written, self._original.headers)
+        written, library = self._written, self._sender.library
+        self._target = written if model is None else target_for(model, written, library, self._headers)
         self._adapter = Adapter(self._target)
         return self._facts()
 

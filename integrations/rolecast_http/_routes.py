@@ -192,7 +192,7 @@ def steady(headers: Any) -> Headers:
 
 
 @functools.lru_cache(maxsize=128)
-def rekeyed(headers_class: Any, headers: Headers, key: Header | None, *, moved: bool) -> Any:
+def rekeyed(library: Any, headers: Headers, key: Header | None, *, moved: bool) -> Any:
     """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
     if moved:
         kept = [pair for pair in headers if _is_portable(pair[0].lower())]
@@ -200,7 +200,7 @@ def rekeyed(headers_class: Any, headers: Headers, key: Header | None, *, moved: 
         return None
     else:
         kept = [pair for pair in headers if pair[0].lower() not in _ACCOUNT_HEADERS]
-    return headers_class([*kept, key] if key else kept)
+    return library.Headers([*kept, key] if key else kept)
 
 
 def _is_portable(name: bytes) -> bool:

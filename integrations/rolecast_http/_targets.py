@@ -207,7 +207,7 @@ class Target:
     """What the model brought from a combo file."""
 
 
-def target_for(model: Model, written: Target, headers: Any) -> Target:
+def target_for(model: Model, written: Target, library: Any, headers: _routes.Headers) -> Target:
     """`written` is the call as the agent made it, with these `headers`."""
     endpoint = model.endpoint()
     _check(model, endpoint, written.route)
@@ -218,7 +218,7 @@ def target_for(model: Model, written: Target, headers: Any) -> Target:
         route = renamed(written.route, model.id)
         target = Target(route, model.id, written.provider, body, swapped=True)
     else:
-        target = _move(model, endpoint, written.route, body, headers)
+        target = _move(model, endpoint, written.route, body, library, headers)
     form = target.route.format
     dialect = _dialect(model, target)
     if model.params:
@@ -238,7 +238,9 @@ def target_for(model: Model, written: Target, headers: Any) -> Target:
     return target
 
 
-def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, headers: Any) -> Target:
+def _move(
+    model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, library: Any, headers: _routes.Headers
+) -> Target:
     route = relocated(origin, model.provider, endpoint.base_url, model.id)
     if route.format.model_in_path:
         body.pop("model", None)
@@ -249,9 +251,7 @@ def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, header
         raise UsageError(f"The key of {model.label} holds a character that no key has. Copy it again.")
     key = _routes.key_header(route, target.provider, endpoint.api_key) if endpoint.api_key else None
     if key or not _shares_signer(origin, route):
-        target.headers = _routes.rekeyed(
-            headers.__class__, _routes.steady(headers), key, moved=route.base != origin.base
-        )
+        target.headers = _routes.rekeyed(library, headers, key, moved=route.base != origin.base)
     return target
 
 
@@ -327,7 +327,7 @@ def request_to(target: Target, body: Body, library: Any, original: Any, written:
     request = library.Request("POST", url, headers=headers, stream=stream, extensions=original.extensions)
     request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.
     request.headers["Content-Length"] = str(len(content))
-    if "transfer-encoding" in headers:
+    if (b"Transfer-Encoding", b"chunked") in headers.raw:  # As httpx sends a body that comes in pieces.
         del request.headers["transfer-encoding"]
     if target.route.base != written.route.base:
         request.headers["Host"] = url.netloc.decode()
