@@ -14,8 +14,8 @@ from ray import cloudpickle
 from ray.exceptions import RayActorError, RayError
 
 from rolecast import SearchError, UsageError
-from rolecast.plugin import Broker, Executor, Job, Report, Verdict, Workload
-from rolecast_ray._host import BrokerAnswer, BrokerCall, Cancel, Close, Done, Start, WorkerActor
+from rolecast.plugin import Broker, Executor, Job, Report, Verdict, Workload, check_count, check_number
+from rolecast_ray._host import WorkerActor
 
 _RUNS_BEFORE_ISOLATION = 2  # After this many lost workers a trial runs alone, to show whether it is the cause.
 _STRAGGLER_SECONDS = 5.0
@@ -24,10 +24,12 @@ _LOST_CALLS = "A Ray worker was lost with calls in flight. What they reserved st
 
 
 class WorkerLost(Exception):
-    pass
+    """The process that had the trial died before it reported."""
 
 
 class WorkerLink:
+    """The driver's end of the messages that `_host` describes, for one worker."""
+
     def __init__(self, actor: Any, broker: Broker) -> None:
         self.actor = actor
         self.jobs: dict[int, tuple[Job, asyncio.Future[Report]]] = {}
@@ -39,17 +41,16 @@ class WorkerLink:
         self._ended = False
 
     async def run(self, job: Job) -> Report:
-        report = self._loop.create_future()
+        report: asyncio.Future[Report] = self._loop.create_future()
         self.jobs[job.number] = (job, report)
-        self.send(Start(job))
+        self.send("start", job)
         try:
-            outcome: Report = await report
+            return await report
         except asyncio.CancelledError:
-            self.send(Cancel(job.number))
+            self.send("cancel", job.number)
             raise
-        return outcome
 
-    def send(self, message: object) -> None:
+    def send(self, *message: object) -> None:
         if not self._outbox:
             self._loop.call_soon(self._flush)
         self._outbox.append(message)
@@ -66,26 +67,25 @@ class WorkerLink:
     def _receive(self, messages: list[Any]) -> bool:
         for message in messages:
             match message:
-                case BrokerCall():
-                    self._serve(message)
-                case Done(number, pickled_report):
+                case "call", id, method, arguments:
+                    self._answer(id, getattr(self._broker, method)(*arguments))
+                case "report", number, pickled_report:
                     _, report = self.jobs.pop(number)
                     if not report.done():
                         report.set_result(cloudpickle.loads(pickled_report))
-                case Close():
+                case ("closed",):
                     return False
         return True
 
-    def _serve(self, call: BrokerCall) -> None:
+    def _answer(self, id: int, answer: Any) -> None:
         def answer_later(done: Future[Any]) -> None:
             with suppress(RuntimeError):  # The search's loop has closed.
-                self._loop.call_soon_threadsafe(self.send, BrokerAnswer(call.id, done.result()))
+                self._loop.call_soon_threadsafe(self.send, "answer", id, done.result())
 
-        answer = getattr(self._broker, call.method)(*call.arguments)
         if isinstance(answer, Future):
             answer.add_done_callback(answer_later)
         else:
-            self.send(BrokerAnswer(call.id, answer))
+            self.send("answer", id, answer)
 
     def _flush(self) -> None:
         messages, self._outbox = self._outbox, []
@@ -131,13 +131,12 @@ class Ray(Executor):
         patience: float = 300.0,
     ) -> None:
         for name, count in (("workers", workers), ("trials_per_worker", trials_per_worker)):
-            if count is not None and (not isinstance(count, int) or count < 1):
-                raise UsageError(f"{name} must be a whole number, 1 or more, not {count!r}.")
-        amounts = resources.values() if isinstance(resources, Mapping) else [resources or 0]
-        if not all(isinstance(amount, (int, float)) and amount >= 0 for amount in amounts) or isinstance(
-            resources, (int, float)
-        ):
+            if count is not None:
+                check_count(name, count)
+        if not isinstance(resources, Mapping | None):
             raise UsageError(f"resources must map names to amounts, as in {{'CPU': 2, 'GPU': 0.5}}; not {resources!r}.")
+        for name, amount in (resources or {}).items():
+            check_number(f"The amount of {name} in resources", amount, least=0)
         self._workers, self._resources, self._runtime_env = workers, dict(resources or {}), runtime_env
         self._slots = trials_per_worker or (1 if resources else math.inf)
         self._patience = patience
@@ -188,7 +187,7 @@ class Ray(Executor):
     async def close(self) -> None:
         self._closing = True
         for link in self._links:
-            link.send(Close())
+            link.send("close")
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_SECONDS):
                 while self._links:

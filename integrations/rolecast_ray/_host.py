@@ -1,97 +1,53 @@
 """The actor that runs trials on a node.
 
 A driver isn't an actor, so workers can't call it. It keeps one `collect` call waiting on each worker instead, and
-messages go both ways in batches, which keeps its cost per trial low.
+messages go both ways in batches, which keeps its cost per trial low. A message is a tuple:
+
+- to a worker: ("start", job), ("cancel", job's number), ("answer", call's id, value) or ("close",);
+- from a worker: ("call", id, broker's method, arguments), ("report", job's number, pickled report) or ("closed",).
 """
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import itertools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from ray import cloudpickle
 
 from rolecast import RolecastError
-from rolecast.plugin import Job, Report, Verdict, Worker
-
-
-class Start(NamedTuple):
-    job: Job
-
-
-class Cancel(NamedTuple):
-    number: int
-
-
-class Close(NamedTuple):
-    """From the driver, a request. From the worker, its last message."""
-
-
-class BrokerCall(NamedTuple):
-    id: int
-    method: str
-    arguments: tuple[Any, ...]
-
-
-class BrokerAnswer(NamedTuple):
-    id: int
-    value: Any
-
-
-class Done(NamedTuple):
-    number: int
-    pickled_report: bytes
+from rolecast.plugin import Broker, Job, Report, Verdict, Worker
 
 
 class _RelayedBroker:
+    """Stands for the driver's broker. Each of its methods answers with a future."""
+
     def __init__(self, outbox: SimpleQueue[Any], capped: bool) -> None:
         self.capped = capped
         self._outbox = outbox
         self._ids = itertools.count()
         self._unanswered: dict[int, Future[Any]] = {}
 
-    def admit(self, ask: Any) -> Future[Any]:
-        return self._call("admit", ask)
+    def __getattr__(self, method: str) -> Callable[..., Future[Any]]:
+        if not hasattr(Broker, method):
+            raise AttributeError(method)
+        return functools.partial(self._call, method)
 
-    def released(self, key: bytes) -> Future[None]:
-        return self._call("released", key)
-
-    def settle(self, ticket: Any, bill: Any) -> Future[None]:
-        return self._call("settle", ticket, bill)
-
-    def claim_result(self, ask: Any) -> Future[Any]:
-        return self._call("claim_result", ask)
-
-    def keep_result(self, ask: Any, outcome: Any, purpose: str = "search") -> Future[None]:
-        return self._call("keep_result", ask, outcome, purpose)
-
-    def stall(self, ticket: Any) -> None:
-        self._call("stall", ticket)
-
-    def withdraw(self, holder: str) -> None:
-        self._call("withdraw", holder)
-
-    def forfeit(self, holder: str, purpose: str) -> int:
-        return int(self._call("forfeit", holder, purpose).result())
-
-    def remaining(self) -> float | None:
-        dollars: float | None = self._call("remaining").result()
-        return dollars
-
-    def receive(self, answer: BrokerAnswer) -> None:
-        self._unanswered.pop(answer.id).set_result(answer.value)
+    def receive(self, id: int, value: Any) -> None:
+        self._unanswered.pop(id).set_result(value)
 
     def _call(self, method: str, *arguments: Any) -> Future[Any]:
         id = next(self._ids)
         future = self._unanswered[id] = Future()
         future.set_running_or_notify_cancel()  # Its answer may be a reservation, which has to be given back.
-        self._outbox.put(BrokerCall(id, method, arguments))
+        self._outbox.put(("call", id, method, arguments))
         return future
 
 
@@ -112,7 +68,8 @@ class WorkerActor:
         self._broker = _RelayedBroker(self._outbox, capped)
         try:
             workload = cloudpickle.loads(pickled_workload)
-            asyncio.run_coroutine_threadsafe(self._worker.start(workload, self._broker), self._loop).result()
+            starting = self._worker.start(workload, cast(Broker, self._broker))
+            asyncio.run_coroutine_threadsafe(starting, self._loop).result()
         except RolecastError as error:
             return str(error)
         except Exception as error:
@@ -122,15 +79,14 @@ class WorkerActor:
     def deliver(self, messages: list[Any]) -> None:
         for message in messages:
             match message:
-                case BrokerAnswer():
-                    self._broker.receive(message)
-                case Start(job):
+                case "answer", id, value:
+                    self._broker.receive(id, value)
+                case "start", job:
                     trial = self._trials[job.number] = asyncio.run_coroutine_threadsafe(self._run(job), self._loop)
                     trial.add_done_callback(lambda _, number=job.number: self._trials.pop(number))  # type: ignore[misc]
-                case Cancel(number):
-                    if running := self._trials.get(number):
-                        running.cancel()
-                case Close():
+                case "cancel", number if running := self._trials.get(number):
+                    running.cancel()
+                case ("close",):
                     asyncio.run_coroutine_threadsafe(self._close(), self._loop)
 
     async def collect(self) -> list[Any]:
@@ -150,7 +106,7 @@ class WorkerActor:
         except Exception:  # Only a reference's live output can refuse; its copy as data stands in.
             report.output = report.trial and report.trial.output
             pickled = cloudpickle.dumps(report)
-        self._outbox.put(Done(job.number, pickled))
+        self._outbox.put(("report", job.number, pickled))
 
     async def _close(self) -> None:
         try:
@@ -159,4 +115,4 @@ class WorkerActor:
             await asyncio.sleep(0.05)  # For cancelled trials to hand over their calls in flight.
             await self._worker.close()
         finally:
-            self._outbox.put(Close())
+            self._outbox.put(("closed",))
