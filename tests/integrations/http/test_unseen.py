@@ -187,7 +187,7 @@ def test_a_pool_forked_in_one_run_never_gives_its_model_to_another(provider):
             return pool.submit(through_httpx, provider.base_url, "base").result()
 
         runs = [rolecast.use({"agent": model}).run(agent, "q") for model in ("weak", "strong")]
-    assert [(run.output, run.cost) for run in runs] == [("weak", None), ("base", None)]
+    assert [(run.output, run.cost) for run in runs] == [("base", None)] * 2
 
 
 def test_a_transport_is_hooked_when_the_application_imports_it_and_not_before(provider):

@@ -167,7 +167,7 @@ class Broker(Protocol):
         """The result; True to run the tool and then `keep_result`; or False to just run it."""
 
     def keep_result(
-        self, ask: ResultAsk, outcome: KeptResult | bool | None, purpose: str = "search"
+        self, ask: ResultAsk, result: KeptResult | bool | None, purpose: str = "search"
     ) -> Future[None] | None:
         """End a claim. With None the next trial runs the tool, and with False they all do."""
 

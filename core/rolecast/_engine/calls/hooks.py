@@ -12,13 +12,13 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any
 
+from rolecast._engine.calls.inside import stop_search
 from rolecast._engine.calls.permission import guards
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.calls.threads import ThreadHooks
 from rolecast._engine.domain.integration import Integration
-from rolecast._engine.domain.records import Verdict
 from rolecast._util.errors import MissingExtra, RolecastError, TooOld, Unavailable, UsageError, did_you_mean
 from rolecast._util.frameworks import ImportWatcher, Patches, installed_version, on_stack
 from rolecast._util.importing import load_plugin, registered
@@ -189,7 +189,7 @@ def require_adapters(not_found: Collection[str]) -> None:
     for framework in _FRAMEWORKS:
         if cause := framework.error or (not_found and framework.left_out):
             fix = "" if framework.error else f" Mark the function of {min(not_found)!r} with @rolecast.tool."
-            _stop(f"{cause}\nWithout it, a tool that is skipped or stood in for could run.{fix}")
+            stop_search(f"{cause}\nWithout it, a tool that is skipped or stood in for could run.{fix}")
 
 
 def refuse_unhooked() -> None:
@@ -200,17 +200,11 @@ def refuse_unhooked() -> None:
         if (framework.error or framework.waiting) and current_scope() and on_stack(framework.packages, sys._getframe()):
             catch_up()
             if framework.error:
-                _stop(framework.error)
+                stop_search(framework.error)
             if framework.adapter:
                 raise Unavailable(
                     f"This call began while {framework.distribution} was being imported. Import it first."
                 )
-
-
-def _stop(message: str) -> NoReturn:
-    if scope := current_scope():
-        scope.run.supervisor.judge(Verdict("fatal", "usage", message))
-    raise RolecastError(message)
 
 
 def _refusing_calls(get_attribute: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:

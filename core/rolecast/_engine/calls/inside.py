@@ -30,12 +30,10 @@ def model_for(role: str) -> Model | None:
     model = route.current() if route else None
     if composite := scope.composite(role):
         if scope.resolve(current_role() or DEFAULT_ROLE)[0] != name:  # Its call would go to one model, unnoticed.
-            message = (
+            stop_search(
                 f"Role {name!r} uses {composite.label}, which chooses a model for each call. "
                 f"Look up its model and make the call inside `with rolecast.role({name!r}):`."
             )
-            scope.run.supervisor.judge(Verdict("fatal", "usage", message))
-            raise UsageError(message)
         return model
     if not scope.scoring:
         for meter in scope.run.meters:

@@ -175,14 +175,14 @@ class LocalBroker:
             self._claims[ask.key] = ask
             return True
 
-    def keep_result(self, ask: ResultAsk, outcome: KeptResult | bool | None, purpose: str = "search") -> None:
+    def keep_result(self, ask: ResultAsk, result: KeptResult | bool | None, purpose: str = "search") -> None:
         with self._lock:
-            if isinstance(outcome, KeptResult) and not outcome.trusted:
-                self._book(Bill(purpose, key=ask.key, entry=outcome.entry), None)
+            if isinstance(result, KeptResult) and not result.trusted:
+                self._book(Bill(purpose, key=ask.key, entry=result.entry), None)
                 if self._find_call(ask.key) is None:  # There is no store, or it refused.
-                    self._unstored.setdefault(ask.key, outcome)
-            elif outcome is not None:
-                self._unstored.setdefault(ask.key, outcome)
+                    self._unstored.setdefault(ask.key, result)
+            elif result is not None:
+                self._unstored.setdefault(ask.key, result)
             answers = self._release(ask.key) if self._claims.get(ask.key) == ask else []
         _deliver(answers)
 

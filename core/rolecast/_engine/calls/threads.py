@@ -21,9 +21,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
+from rolecast._engine.calls.inside import current_role, in_trial
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.run import Listener, Meter, Run, Supervisor, Timing, UnseenCall
 from rolecast._engine.calls.scope import (
@@ -31,9 +31,7 @@ from rolecast._engine.calls.scope import (
     POOL_JOB,
     VISIT,
     Scope,
-    Visit,
     call_in,
-    current_scope,
     entered,
     own_scope,
     own_variables,
@@ -41,7 +39,6 @@ from rolecast._engine.calls.scope import (
     stray_listeners,
 )
 from rolecast._engine.domain.integration import Integration
-from rolecast._engine.domain.prompts import NO_PATTERNS, RolePatterns
 from rolecast._engine.domain.records import Call
 from rolecast._util.errors import RolecastWarning
 from rolecast._util.frameworks import Patches
@@ -83,63 +80,13 @@ def may_use_pool(*meters: Meter) -> bool:
     return any(meter in _beside_a_pool for meter in meters)
 
 
-def watched(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:
-    """`function` as a job that tells the run of its model calls when its result comes back."""
-    _runs[id(scope.run)] = scope.run
-    visit = VISIT.get()
-    role, route = scope.resolve(visit.role if visit else DEFAULT_ROLE)
-    wanted = (route.current().id, route.current().label) if route else ()
-    patterns = scope.patterns if visit is None or visit.is_default else NO_PATTERNS
-    return _Job(function, _Sender(id(scope.run), _combo(scope), role, wanted, scope.scoring, patterns))
+class _JobReport(Meter):
+    """The model calls of a process pool's job. Unpickling it tells the run of them and gives the job's value."""
 
-
-@dataclass(frozen=True)
-class _Sender:
-    run: int
-    combo: object
-    role: str
-    wanted: tuple[str, ...]
-    """The names of the model that the role is swapped to."""
-    scoring: bool
-    patterns: RolePatterns
-
-
-@dataclass(frozen=True)
-class _Job:
-    function: Callable[..., Any]
-    sender: _Sender
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        forked = current_scope()
-        if forked is not None and forked.run.is_trial:  # Which refuses the calls of a fork.
-            return self.function(*args, **kwargs)
-        _hook_the_wire()
-        report = _Report(self.sender)
-        run = Run("process", PriceBook(), Listener(), {}, (report,))
-        # A fork has the routes of the run that it was made in, which may not be this job's.
-        routes = forked.routes if forked and _combo(forked) == self.sender.combo else {}
-        scope = Scope(run, routes, patterns=self.sender.patterns)
-        process_scopes.append(scope)
-        visit = VISIT.set(Visit(self.sender.role, None, is_default=True))
-        try:
-            with entered(scope):
-                report.value = self.function(*args, **kwargs)
-        except Exception as error:
-            if report.models:
-                vars(error)["_rolecast_report"] = report
-            raise
-        finally:
-            VISIT.reset(visit)
-            process_scopes.remove(scope)
-        return report if report.models else report.value
-
-
-class _Report(Meter):
-    """Unpickling it tells the run and gives the job's value, so it needs nothing from any kind of pool."""
-
-    def __init__(self, sender: _Sender) -> None:
-        self.sender = sender
+    def __init__(self, deliver: Callable[..., Any]) -> None:
+        self._deliver = deliver
         self.models: list[tuple[str, bool]] = []
+        """Each with whether the call was a chat."""
         self.value: Any = None
 
     def record(self, call: Call, timing: Timing | None) -> None:
@@ -150,20 +97,48 @@ class _Report(Meter):
         self.models.append((call.model, call.chat))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _deliver, (self.sender, self.models, self.value)
+        return self._deliver, (self.models, self.value)
 
 
-def _deliver(sender: _Sender, models: list[tuple[str, bool]], value: Any) -> Any:
-    if run := _runs.get(sender.run):
+def _watched(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:
+    """`function` as a job for another process, which tells the run of its model calls when its result comes back."""
+    _runs[id(scope.run)] = scope.run
+    role, route = scope.resolve(current_role() or DEFAULT_ROLE)
+    wanted = (route.current().id, route.current().label) if route else ()
+    deliver = functools.partial(_deliver, id(scope.run), role, wanted, scope.scoring)
+    return functools.partial(_run_job, deliver, function)
+
+
+def _run_job(deliver: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """In the pool's process. The job's calls go out as written, whatever run the process was forked in."""
+    if in_trial():  # It was forked in one, which refuses the calls of a fork.
+        return function(*args, **kwargs)
+    _hook_the_wire()
+    report = _JobReport(deliver)
+    scope = Scope(Run("process", PriceBook(), Listener(), {}, (report,)), {})
+    process_scopes.append(scope)
+    try:
+        with entered(scope):
+            report.value = function(*args, **kwargs)
+    except Exception as error:
+        if report.models:
+            vars(error)["_rolecast_report"] = report
+        raise
+    finally:
+        process_scopes.remove(scope)
+    return report if report.models else report.value
+
+
+def _deliver(
+    run_id: int, role: str, wanted: tuple[str, ...], scoring: bool, models: list[tuple[str, bool]], value: Any
+) -> Any:
+    """Back in the run's process. `wanted` has the names of the model that the role is swapped to."""
+    if run := _runs.get(run_id):
         for model, chat in models:
-            unswapped = chat and bool(sender.wanted) and model not in sender.wanted
+            unswapped = chat and bool(wanted) and model not in wanted
             with suppress(RolecastWarning):  # A filter may make it an error, which here would break the pool.
-                run.unseen(UnseenCall(sender.role, model, "in a process pool", chat, sender.scoring, unswapped))
+                run.unseen(UnseenCall(role, model, "in a process pool", chat, scoring, unswapped))
     return value
-
-
-def _combo(scope: Scope) -> object:
-    return scope.run.attributes.get("rolecast.combo")
 
 
 @functools.cache
@@ -234,7 +209,7 @@ def _hook_thread_submit(submit: Callable[..., Future[Any]]) -> Callable[..., Fut
 def _hook_process_submit(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
     def hook(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         scope = own_scope()
-        return submit(pool, watched(function, scope) if scope else function, *args, **kwargs)
+        return submit(pool, _watched(function, scope) if scope else function, *args, **kwargs)
 
     return hook
 
