@@ -40,8 +40,8 @@ _OLDEST = 600  # Seconds. However long the trial, an older time is not the prese
 _FEW_TIMES = 3
 _DATE_BEFORE, _DATE_AFTER = 40, 32  # Bytes, enough for "Wednesday, September 23, 2026 at ".
 _TIME = re.compile(rb"(?<![\d:])(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?(?: ?([AaPp])[Mm]\b)?")
-_TIME_OR_LONG_NUMBER = re.compile(rb":(?<=\d:)\d\d(?!\d\d)|1\d{9}|2\d{9}")
-"""The ":30" of "9:30" but not of a port, or a Unix time. Most requests have neither."""
+_COLON_AND_MINUTES = re.compile(rb":(?<=\d:)\d\d(?!\d\d)")
+"""The ":30" of "9:30", but not of a port."""
 _MINUTES_AND_SECONDS = re.compile(rb":\d\d:\d\d")
 _NUMBER = re.compile(rb"\d+")
 _YEAR = re.compile(rb"(?<![\d.])(?:19|20)\d\d(?!\d)")
@@ -91,12 +91,14 @@ def _compiled(pattern: object) -> re.Pattern[str]:
 
 def without_readings(request: bytes, since: float, is_data: Callable[[str], bool]) -> tuple[bytes, list[str]]:
     """The request without the readings that were taken after `since`, and the start of each as it was written."""
-    if not _TIME_OR_LONG_NUMBER.search(request):
-        return request, []
     now = int(time.time())
     window = min(max(now - int(since), 0), _OLDEST)
+    openings = {(b"%d" % (now - window))[:6], (b"%d" % now)[:6]}  # The first digits of a recent Unix time.
+    if not (_COLON_AND_MINUTES.search(request) or any(map(request.__contains__, openings))):
+        return request, []
+    found = [*_times_of_day(request, now, window), *_unix_times(request, now, window, openings)]
     pieces, readings, done = [], [], 0
-    for start, end, zone in sorted((*_times_of_day(request, now, window), *_unix_times(request, now, window))):
+    for start, end, zone in sorted(found):
         text = request[start:end].decode()
         if start >= done and not is_data(text):
             # The zone stays, or "14:00:00" and "15:00:00" would be the same text at noon.
@@ -133,10 +135,10 @@ def _times_of_day(request: bytes, now: int, window: int) -> Iterator[tuple[int, 
             yield found.start(), found.end(), zone
 
 
-def _unix_times(request: bytes, now: int, window: int) -> Iterator[tuple[int, int, int]]:
+def _unix_times(request: bytes, now: int, window: int, openings: set[bytes]) -> Iterator[tuple[int, int, int]]:
     """In seconds, with any fraction, or in a smaller unit: 1798891200.25 or 1798891200250."""
-    for opening in {str(now - window)[:6], str(now)[:6]}:
-        for found in re.finditer(rb"(%b\d{4})(?:\.\d+|(?:\d{3}){0,3})(?!\d)" % opening.encode(), request):
+    for opening in openings:
+        for found in re.finditer(rb"(%b\d{4})(?:\.\d+|(?:\d{3}){0,3})(?!\d)" % opening, request):
             if 0 <= now - int(found[1]) <= window and not request[found.start() - 1 : found.start()].isdigit():
                 yield found.start(), found.end(), 0
 
