@@ -7,8 +7,8 @@ import pytest
 
 import rolecast
 from rolecast import Price
-from rolecast._engine.calls.prompt_text import ColdPrefixes, long_prefixes
-from rolecast.testing import Fault, Provider, Usage
+from rolecast._engine.calls.prompt_text import ColdPrefixes
+from rolecast.testing import Fault, Provider
 
 PRICES = {"m": Price(1, 2, cache_read=0.1)}
 LONG = "Be thorough. " * 700
@@ -55,14 +55,11 @@ def test_when_the_first_call_fails_the_next_takes_its_place():
     ]
 
 
-def test_a_call_never_blocks_the_thread_that_it_waits_for_and_vain_waits_stop():
-    cold, prefixes, first = ColdPrefixes(1), long_prefixes("target", LONG.encode()), Future()
+def test_a_call_never_blocks_the_thread_that_it_waits_for():
+    cold, prefixes, first = ColdPrefixes(1), [("target", 1)], Future()
     assert cold.filling(prefixes, first, blocking=False) is None
     assert cold.filling(prefixes, Future(), blocking=True) is None
-    for _ in range(3):
-        assert cold.filling(prefixes, Future(), blocking=False) is first
-        cold.billed("target", Usage(2000), waited=True)
-    assert cold.filling(prefixes, Future(), blocking=False) is None
+    assert cold.filling(prefixes, Future(), blocking=False) is first
 
 
 @pytest.mark.parametrize("spelling", ["replicas", "endpoints"])

@@ -6,7 +6,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from rolecast._engine.calls.broker import Bill, CachedCall, Quote, Reservation
 from rolecast._engine.calls.exchange import Answer, Choice, Fault, FaultKind, Request
 from rolecast._engine.calls.pricing import Costing, Tariff, cost_of, terms_of
-from rolecast._engine.calls.prompt_text import ColdPrefixes, SentPrompt, prompt_text
+from rolecast._engine.calls.prompt_text import SentPrompt, prefixes_of
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.calls.run import Timing
 from rolecast._engine.calls.scope import Scope
@@ -59,12 +59,11 @@ class ModelCall:
         purpose = scope.run.supervisor.purpose
         self.purpose = "scoring" if scope.scoring and purpose != "selector" else purpose
         self.key: bytes | None = None
-        self.waited_for_prefix = False
         self.outgrew = 0
         """The output limit of ours that cut its last answer."""
         self.sent = math.inf
         self._ended = scope.run.listener.call_began(scope.run.attributes, in_trial=self._supervisor.is_trial)
-        self._text: bytes | None = None
+        self._prefixes: Sequence[int] | None = None
         self._billed_at: Tariff | None = None
 
     @property
@@ -73,12 +72,12 @@ class ModelCall:
         return f"{self.target} {self.request.settings}"
 
     @property
-    def text(self) -> bytes:
+    def prefixes(self) -> Sequence[int]:
         """Empty for a call that has no prompt to cache, or doesn't show all of it."""
-        if self._text is None:
+        if self._prefixes is None:
             request = self.request
-            self._text = prompt_text(request) if request.kind == "chat" and not request.hidden_input else b""
-        return self._text
+            self._prefixes = prefixes_of(request) if request.kind == "chat" and not request.hidden_input else ()
+        return self._prefixes
 
     def quote(self) -> Quote | None:
         request, tariff = self.request, self.tariff
@@ -109,17 +108,12 @@ class ModelCall:
         self._run.record(call, timing if timed else None)
         if self.choice.unmarked and (kept := self._supervisor.unmarked) is not None:
             kept.append((self.choice.unmarked, call))
-        if self._run.cold_prefixes and not (call.error or call.estimated):
-            self._report_prompt(call, self._run.cold_prefixes, now)
+        is_measured = self._supervisor.is_trial and not (call.error or call.estimated or call.scoring)
+        if is_measured and call.usage.input and (prefixes := self.prefixes):
+            rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
+            self._supervisor.prompted(SentPrompt(call, self.target, prefixes, rates, timing.start, now, self.sent))
         if self._ended is not None:
             self._ended(call, self.request, answer, now - self._waiter.started, error_type)
-
-    def _report_prompt(self, call: Call, cold_prefixes: ColdPrefixes, now: float) -> None:
-        run = self._run
-        cold_prefixes.billed(self.target, call.usage, waited=self.waited_for_prefix)
-        if self._supervisor.is_trial and not call.scoring and call.usage.input and (text := self.text):
-            rates = self._billed_at.rates(call.usage.input) if self._billed_at else None
-            run.supervisor.prompted(SentPrompt(call, self.target, text, rates, self._waiter.started, now, self.sent))
 
     def costing(self, answer: Answer, usage: Usage) -> Costing:
         costing = cost_of(answer, usage, self.request, self.tariff, self._run.prices)

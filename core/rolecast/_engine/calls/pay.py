@@ -107,7 +107,7 @@ class Payment(Generic[R]):
     def _send_in_turn(self, reservation: Reservation | None) -> Steps[tuple[Attempt, Outcome[R]]]:
         """If a call in flight is filling a long prefix of this one, that goes first."""
         call, cold = self._call, self._run.cold_prefixes
-        if cold is None or not (prefixes := long_prefixes(call.target, call.text)):
+        if cold is None or not (prefixes := long_prefixes(call.target, call.prefixes)):
             return (yield from self._send(Attempt(call, reservation)))
         claim: Future[None] = Future()
         claim.set_running_or_notify_cancel()  # So that a waiter's cancellation doesn't reach it.
@@ -117,7 +117,6 @@ class Payment(Generic[R]):
                 while (left := deadline - time.monotonic()) > 0 and (
                     first := cold.filling(prefixes, claim, blocking=self._waiter.task is None)
                 ):
-                    call.waited_for_prefix = True
                     yield from self._wait(until_done(first, left))
                     self._run.supervisor.check_open()
             except BaseException:

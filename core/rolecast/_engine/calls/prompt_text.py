@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import hashlib
 import math
 import re
 import threading
 import time
 import zlib
-from collections import Counter
+from array import array
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,22 +18,24 @@ from pydantic_core import to_json
 
 from rolecast._engine.calls.exchange import Request
 from rolecast._engine.calls.pricing import Rates
-from rolecast._engine.domain.records import Call, Usage
+from rolecast._engine.domain.records import Call
 
 LONG_PREFIX = 4096
 """Bytes. About a thousand tokens, which is the least that most providers cache."""
 _BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint")
 _ENCODED = re.compile(rb'(?<=[",])[\w+/-]{8000,}')
+_SHORTEST_STEP = 128  # Bytes between two prefixes, which is a quarter of the step in which OpenAI caches.
+_STEPS_PER_LENGTH = 64  # Further on, the steps grow with the prefix.
+_CHECKSUM_BITS = 32
 _POOL_BYTES = 1_000_000
-_DIGEST_END, _DIGEST_LENGTH = b"\xff", 65  # No UTF-8 text has this byte.
 Blocks: TypeAlias = tuple[bytes, ...]
 """A text in pieces, which it shares with other texts of its `TextPool`."""
 
 _WARM_FOR = 300.0  # Seconds. The shortest lifetime that providers state.
 _MOST_PREFIXES = 50_000
-_VAIN_WAITS = 3
-Prefixes: TypeAlias = list[tuple[str, int, int]]
-"""The target, length and checksum of each of a prompt's long prefixes, shortest first."""
+_WORTH_A_WAIT = 16  # Steps by which one cold prefix must be longer than another.
+LongPrefixes: TypeAlias = list[tuple[str, int]]
+"""Each with its target, shortest first."""
 
 
 class SentPrompt(NamedTuple):
@@ -39,7 +43,7 @@ class SentPrompt(NamedTuple):
 
     call: Call
     target: str
-    text: bytes
+    prefixes: Sequence[int]
     rates: Rates | None
     started: float
     ended: float
@@ -49,43 +53,39 @@ class SentPrompt(NamedTuple):
 
 
 class TextPool:
-    """Holds one trial's prompts, with each block that they have in common held once.
-
-    Once it is full, digests can stand in for blocks. Such texts still part within a block of where they did.
-    """
+    """Holds one trial's prompts, with each block that they have in common held once."""
 
     def __init__(self) -> None:
-        self._blocks: dict[int, bytes] = {}
+        self._blocks: dict[bytes, bytes] = {}
 
     @property
     def is_full(self) -> bool:
         return len(self._blocks) * LONG_PREFIX > _POOL_BYTES
 
-    def keep(self, text: bytes, *, whole: bool = True) -> Blocks:
-        """Unless `whole`, a block in the middle of new text is held as a digest."""
-        blocks: list[bytes] = []
-        follows_known = True
-        for start in range(0, len(text), LONG_PREFIX):
-            block = text[start : start + LONG_PREFIX]
-            is_known = (key := hash(block)) in self._blocks
-            if not is_known:
-                is_inside = not follows_known and start + LONG_PREFIX < len(text)
-                if is_inside and not whole:
-                    block = hashlib.sha256(block).hexdigest().encode() + _DIGEST_END
-                self._blocks[key] = block
-            blocks.append(self._blocks[key])
-            follows_known = is_known
-        return tuple(blocks)
+    def keep(self, text: bytes) -> Blocks:
+        blocks = (text[start : start + LONG_PREFIX] for start in range(0, len(text), LONG_PREFIX))
+        return tuple(self._blocks.setdefault(block, block) for block in blocks)
 
 
-def full_length(text: bytes) -> int:
-    """The length of a text from a `TextPool`, with each digest counted as the block that it stands for."""
-    return len(text) + text.count(_DIGEST_END) * (LONG_PREFIX - _DIGEST_LENGTH)
+def prefixes_of(request: Request) -> Sequence[int]:
+    """Stands for a prompt, in a small part of its memory. Empty if it can't be read.
+
+    A prompt is its tools, then its messages. A prefix ends after each of those, and at steps within it. Each is one
+    number that holds its length and checksum, so prompts that start alike have the same first prefixes.
+    """
+    prefixes, length, checksum = array("Q"), 0, 0
+    for text in map(_flat, [*request.tools, *messages_of(request)]):
+        rest = memoryview(text)
+        while step := rest[: max(_SHORTEST_STEP, length // _STEPS_PER_LENGTH)]:
+            size = step.nbytes
+            rest, length, checksum = rest[size:], length + size, zlib.crc32(step, checksum)
+            prefixes.append(length << _CHECKSUM_BITS | checksum)
+    return prefixes
 
 
-def prompt_text(request: Request) -> bytes:
-    """Its tools, then its messages. Empty if they can't be read."""
-    return b"".join(map(_flat, [*request.tools, *messages_of(request)]))
+def length_of(prefix: int) -> int:
+    """In bytes."""
+    return prefix >> _CHECKSUM_BITS
 
 
 def opening(request: Request) -> bytes:
@@ -139,32 +139,26 @@ def _stand_in(encoded: re.Match[bytes]) -> bytes:
     return hashlib.sha256(encoded[0]).hexdigest().encode().ljust(LONG_PREFIX)
 
 
-def long_prefixes(target: str, text: bytes) -> Prefixes:
-    prefixes, checksum = [], 0
-    for end in range(LONG_PREFIX, len(text) + 1, LONG_PREFIX):
-        checksum = zlib.crc32(text[end - LONG_PREFIX : end], checksum)
-        prefixes.append((target, end, checksum))
-    return prefixes
+def long_prefixes(target: str, prefixes: Sequence[int]) -> LongPrefixes:
+    """Those that are worth waiting for."""
+    first = bisect.bisect_left(prefixes, LONG_PREFIX << _CHECKSUM_BITS)
+    return [(target, prefix) for prefix in prefixes[first::_WORTH_A_WAIT]]
 
 
 class ColdPrefixes:
-    """For the calls of one process. None waits for more than `patience` seconds."""
+    """Lets one call of this process go first on a prefix. The others wait for at most `patience` seconds."""
 
     def __init__(self, patience: float) -> None:
         self.patience = patience
         self._lock = threading.RLock()
-        self._filling: dict[tuple[str, int, int], tuple[Future[None], int]] = {}
+        self._filling: dict[tuple[str, int], tuple[Future[None], int]] = {}
         """The end of the call that went first, and its thread."""
-        self._warm: dict[tuple[str, int, int], float] = {}
+        self._warm: dict[tuple[str, int], float] = {}
         """When each was last sent, oldest first."""
-        self._vain_waits: Counter[str] = Counter()
-        self._caching: set[str] = set()
 
-    def filling(self, prefixes: Prefixes, claim: Future[None], *, blocking: bool) -> Future[None] | None:
+    def filling(self, prefixes: LongPrefixes, claim: Future[None], *, blocking: bool) -> Future[None] | None:
         """The call to wait for. If there is none, others wait for `claim` on those of the prefixes that are cold."""
-        target, thread, now = prefixes[0][0], threading.get_ident(), time.monotonic()
-        if self._vain_waits[target] >= _VAIN_WAITS and target not in self._caching:
-            return None
+        thread, now = threading.get_ident(), time.monotonic()
         with self._lock:
             cold = [prefix for prefix in prefixes if self._warm.get(prefix, -math.inf) < now - _WARM_FOR]
             for first, its_thread in filter(None, map(self._filling.get, cold)):
@@ -172,7 +166,7 @@ class ColdPrefixes:
             self._filling.update(dict.fromkeys(cold, (claim, thread)))
         return None
 
-    def sent(self, prefixes: Prefixes, claim: Future[None], *, answered: bool) -> None:
+    def sent(self, prefixes: LongPrefixes, claim: Future[None], *, answered: bool) -> None:
         now = time.monotonic()
         with self._lock:
             for prefix in prefixes:
@@ -184,10 +178,3 @@ class ColdPrefixes:
             if len(self._warm) > _MOST_PREFIXES:
                 self._warm = dict(list(self._warm.items())[-_MOST_PREFIXES // 2 :])
         claim.set_result(None)
-
-    def billed(self, target: str, usage: Usage, *, waited: bool) -> None:
-        """Waiting stops for a target where it has never led to a hit."""
-        if usage.cache_read:
-            self._caching.add(target)
-        elif waited:
-            self._vain_waits[target] += 1

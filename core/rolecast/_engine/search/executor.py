@@ -263,8 +263,8 @@ class Report:
     own_endpoints: Mapping[str, str] = field(default_factory=dict)
     """By model, where the calls went that weren't swapped."""
     unmarked: Sequence[tuple[Instructions, Call]] = ()
-    sent: Sequence[tuple[SentPrompt, Blocks]] = ()
-    """Each answered call of the agent, with the blocks of its text if that was long and so taken out."""
+    sent: Sequence[SentPrompt] = ()
+    """Each answered call of the agent."""
     callers: Sequence[Caller] = ()
     reworded: Sequence[str] = ()
     """The tools that wrote, if the trial lost only for how it worded their arguments."""

@@ -23,7 +23,7 @@ from rolecast._engine.calls.choose import callers_in
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
 from rolecast._engine.calls.pricing import key_variable
-from rolecast._engine.calls.prompt_text import LONG_PREFIX, Blocks, SentPrompt, TextPool, messages_of
+from rolecast._engine.calls.prompt_text import SentPrompt, TextPool, messages_of
 from rolecast._engine.calls.redaction import without_keys
 from rolecast._engine.calls.run import Meter, Run, Supervisor, Timing, TrialTools, UnseenCall, uncharged
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB
@@ -266,7 +266,7 @@ class TrialSupervisor(Supervisor, Meter):
         )
         self.purpose = job.purpose
         self.calls: list[Call] = []
-        self.sent: list[tuple[SentPrompt, Blocks]] = []
+        self.sent: list[SentPrompt] = []
         self.timings: list[Timing] = []
         cache_tools = workload.cache or workload.cache_tools
         self.tools: TrialTools = TrialTools(workload.tools, job.datapoint.id, self.timings, cache=cache_tools)
@@ -280,7 +280,6 @@ class TrialSupervisor(Supervisor, Meter):
         self.orphans: list[asyncio.Task[Any]] = []
         self.ended = False
         self._workload, self._job, self._stop = workload, job, stop
-        self._texts = TextPool()
         self._unseen: list[UnseenCall] = []
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -380,11 +379,7 @@ class TrialSupervisor(Supervisor, Meter):
             self._over_dollars()
 
     def prompted(self, prompt: SentPrompt) -> None:
-        if len(prompt.text) <= LONG_PREFIX:
-            self.sent.append((prompt, ()))
-        else:
-            blocks = self._texts.keep(prompt.text, whole=not self._texts.is_full)
-            self.sent.append((prompt._replace(text=b""), blocks))
+        self.sent.append(prompt)
 
     def unseen(self, call: UnseenCall) -> None:
         self._unseen.append(call)
@@ -454,7 +449,7 @@ class TrialSupervisor(Supervisor, Meter):
             sent=self.sent,
             callers=list(callers_in(self.run)),
         )
-        self.sent, self._texts = [], TextPool()
+        self.sent = []
         return report
 
     def got_anothers_refusal(self, error: BaseException | None) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import itertools
 import json
-import math
 import random
 from collections import defaultdict
 
@@ -18,8 +17,10 @@ import rolecast
 from core.engine.search.helpers import client
 from rolecast import Model, Price
 from rolecast._engine.calls import prompt_text
+from rolecast._engine.calls.exchange import Request
+from rolecast._engine.domain.records import Call
 from rolecast._extensions import prompt_cache
-from rolecast._extensions.prompt_cache import Lookup, OwnPrefix, Prefix, RoleCache, common_length
+from rolecast._extensions.prompt_cache import Lookup, RoleCache, Senders
 from rolecast.testing import Provider, Reply, Usage
 
 PRICES = dict.fromkeys(("m", "other"), Price(3, 15, cache_read=0.3, cache_write=3.75))
@@ -102,10 +103,27 @@ def test_two_labels_of_one_model_cost_what_it_costs_alone(kind, shape):
     assert all(trial.cost == pytest.approx(sum(call.cost for call in trial.calls)) for trial in result.trials)
 
 
+def prefixes(*messages):
+    return prompt_text.prefixes_of(Request("m", None, "", bytes, int, messages=lambda: list(messages)))
+
+
+def common_length(one, other):
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (mine, theirs) in pairs if mine != theirs), min(len(one), len(other)))
+
+
+def lookup_of(text, position, read, senders, cache):
+    call = Call("agent", "m", Usage(len(text) // 4, 1, read), 0, 0, 1)
+    prompt = prompt_text.SentPrompt(call, "target", prefixes(text), None, 0, 1, 0)
+    senders.add(prompt.prefixes, position, read)
+    cache.add(call.usage)
+    return Lookup(prompt, position, 0, None, senders, cache, {(cache, read): 0})
+
+
 @pytest.mark.parametrize("rules", [10, 5000])
 @pytest.mark.parametrize("documents", ["00", "0101", "01210"])
 def test_the_order_in_which_datapoints_reach_the_provider_changes_nothing(rules, documents):
-    texts = [(prose("rules", rules) + prose(each, 9000) + prose(n, 200)).encode() for n, each in enumerate(documents)]
+    texts = [prose("rules", rules) + prose(each, 9000) + prose(n, 200) for n, each in enumerate(documents)]
 
     def reads(order):
         shared = {
@@ -114,12 +132,9 @@ def test_the_order_in_which_datapoints_reach_the_provider_changes_nothing(rules,
         return [shared[n] // 512 * 128 if shared[n] >= 4096 else 0 for n in sorted(order)]
 
     for order in itertools.permutations(range(len(texts))):
-        root, cache, lookups = Prefix(), RoleCache(continued=False), []
-        for position, (text, read) in enumerate(zip(texts, reads(order), strict=True)):
-            cache.add(usage := Usage(len(text) // 4, 1, read))
-            lookups.append(Lookup(root.add(text)[0], position, OwnPrefix(), usage.input, cache, []))
-            lookups[-1].add_copy(read, sent=order.index(position), latency=1)
-        assert sum(lookup.cached() for lookup in lookups) == pytest.approx(sum(reads(sorted(order)))), order
+        senders, cache = Senders(), RoleCache(continued=False)
+        lookups = [lookup_of(texts[n], n, read, senders, cache) for n, read in enumerate(reads(order))]
+        assert sum(lookup.usage().cache_read for lookup in lookups) == sum(reads(sorted(order))), order
 
 
 def test_the_model_in_use_is_no_saving_on_itself():
@@ -163,8 +178,7 @@ def test_costs_hold_when_the_ledger_must_forget(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_costs_hold_when_a_trial_keeps_only_digests(kind, monkeypatch):
-    monkeypatch.setattr(prompt_text, "_POOL_BYTES", -1)
+def test_costs_hold_where_prefixes_are_far_apart(kind):
     system, questions, turns = prose("rules", 6000), [prose(n, 20_000) for n in range(4)], 3
     with serve(kind) as provider:
         result = search(talker(provider, kind, system, turns), questions, [label(provider, kind, n) for n in "ab"])
@@ -213,14 +227,14 @@ def test_a_miss_that_another_combo_caused_is_no_cost():
 
 @pytest.mark.parametrize(
     ("copies", "expected"),
-    [({0: 0, 2176: 0.1}, 2176), ({0: 0, 2176: 1}, 0), ({2176: 0, 2300: 0.1}, 2176), ({2176: 0, 0: math.inf}, 0)],
-    ids=["together", "in turn", "more than production has", "stored"],
+    [({0: 0, 2176: 1}, 0), ({2176: 0, 0: 1}, 2176), ({2560: 0, 2176: 1}, 2176), ({2560: 0}, 2240)],
+    ids=["a miss", "a hit", "more than production has", "no count that production has"],
 )
-def test_which_copy_of_a_request_counts(copies, expected):
-    lookup = Lookup(Prefix(), 1, OwnPrefix(), 2400, RoleCache(continued=False), [])
-    for read, sent in copies.items():
-        lookup.add_copy(read, sent, latency=1)
-    assert lookup.first_count(most=2250) == expected
+def test_the_first_copy_of_a_request_that_production_explains_counts(copies, expected):
+    senders, cache = Senders(), RoleCache(continued=False)
+    *_, lookup = (lookup_of(prose("rules", 9000) + prose(n, 1500), n, n * 2176, senders, cache) for n in range(2))
+    lookup = lookup._replace(copies={(cache, read): sent for read, sent in copies.items()})
+    assert lookup.usage().cache_read == pytest.approx(expected, abs=32)
 
 
 def test_calls_side_by_side_do_not_fill_the_cache_for_each_other():
@@ -278,18 +292,6 @@ def test_a_swap_that_loses_its_caching_is_told_with_the_figure():
     assert "try Model('anthropic:m', prompt_cache=True)" in shown
     assert f"agent {rows['other']['repeated']:.0%} and {rows['other']['cached']:.0%}" in shown
     assert 'id="prompt-cache"' in result.report("report.html").read_text()
-    assert not any("part after" in note for note in result.notes)
-
-
-def test_the_place_where_a_prefix_breaks_is_shown():
-    seconds = itertools.count(10)
-    with serve("automatic") as provider:
-        agent = talker(provider, "automatic", lambda: f"It is 09:30:{next(seconds)}.\n{prose('rules', 9000)}")
-        result = search(agent, SHAPES["long instructions"][1], [label(provider, "automatic", "a")])
-    (note,) = (note for note in result.notes if "part after" in note)
-    assert "role 'agent'" in note
-    assert note.count("It is 09:30:1") == 2
-    assert "the 2,200 or so" in note or "the 2,300 or so" in note
 
 
 def test_short_prompts_bring_no_talk_of_caching():
@@ -299,19 +301,12 @@ def test_short_prompts_bring_no_talk_of_caching():
     json.dumps(result.to_dict(), allow_nan=False)
 
 
-@given(st.lists(st.tuples(st.text("ab", min_size=1, max_size=6).map(str.encode), st.integers(0, 4)), min_size=1))
-def test_the_tree_knows_what_earlier_datapoints_sent(prompts):
-    root = Prefix()
-    ends = []
-    for text, position in prompts:
-        ends.append(root.add(text)[0])
-        ends[-1].mark(position, read=0)
-    for end, (text, position) in zip(ends, prompts, strict=True):
-        earlier = [other for other, at in prompts if at < position]
-        for other in earlier:
-            assert common_length(text, other) == sum(other.startswith(text[: n + 1]) for n in range(len(text)))
-        longest = max((common_length(text, other) for other in earlier), default=0)
-        assert end.warm_length(position, continued=False) == longest
+@given(st.integers(0, 100_000))
+def test_prefixes_show_where_two_prompts_part_to_within_a_step(alike):
+    one, other = (prefixes("rules", "x" * alike + end * 3000) for end in "ab")
+    count, parted_at = common_length(one, other), len("rules\n") + alike
+    before, after = map(prompt_text.length_of, one[count - 1 : count + 1])
+    assert before <= parted_at < after <= before + max(128, parted_at / 64)
 
 
 @pytest.mark.parametrize(
