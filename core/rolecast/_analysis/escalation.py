@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap, Counter, defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rolecast._analysis.measurements import Floats, Ints, Scale, covering, model_effects
+from rolecast._analysis.measurements import Floats, Ints, Scale, covering
 from rolecast._analysis.phase import PhaseAnalysis
 from rolecast._analysis.records import ComboResult, Difference, Suggestion
 from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
@@ -85,31 +85,47 @@ def tally(snapshot: StudySnapshot, combos: Iterable[Reasons]) -> list[Escalation
     return rates
 
 
-class RoleTrial(NamedTuple):
-    """A trial, as one role's."""
+class RoleRun(NamedTuple):
+    """One role's part in one trial."""
 
-    label: str
-    trial: Trial
-    added: Mapping[str, float]
-    """By other role, what its model is known to add to the score."""
-    leads: bool = False
-    """It is of the combo that an escalation would be part of."""
-
-
-class _Run(NamedTuple):
     score: float
     steps: list[Call]
-    leads: bool
-    alone: bool
-    """No other role made a call, so the score is all this one's."""
+    before: frozenset[tuple[str, str]]
+    """What other roles had done by the time of its first call."""
+    changed: int
+    """How many other roles had another model than in the leader, the combo that an escalation would be part of."""
+
+    @classmethod
+    def of(cls, trial: Trial, roles: Sequence[str], changed: int) -> RoleRun | None:
+        """None if one of the trial's calls wasn't priced or read."""
+        calls = [call for call in trial.calls if call.kind == "chat" and not call.scoring]
+        if any(call.cost is None or not (call.reading or call.error or call.escalation) for call in calls):
+            return None
+        own = [at for at, call in enumerate(calls) if covering(roles, call.role)]
+        # An attempt that was retried is no step, and one that ended the trial is.
+        steps = [calls[at] for at in own if calls[at].reading or at == len(calls) - 1]
+        before = frozenset((call.role, call.reading.action) for call in calls[: min(own, default=0)] if call.reading)
+        return cls(trial.score or 0.0, steps, before, changed)
 
     @property
     def actions(self) -> list[str | None]:
         return [call.reading and call.reading.action for call in self.steps]
 
 
-_Cells: TypeAlias = dict[str, list[_Run]]
-"""By model, its runs on one datapoint after the same actions of the other roles."""
+def comparable(by_model: Mapping[str, Sequence[RoleRun]], leading_model: str) -> dict[str, RoleRun]:
+    """Of each model's runs on one datapoint, the one that took place in the setting most like the leader's."""
+    leader = min(by_model[leading_model], key=lambda run: run.changed)
+    if not leader.steps:  # The role wasn't reached, so its model makes no difference.
+        return dict.fromkeys(by_model, leader)
+    chosen = {}
+    for label, runs in by_model.items():
+        if reached := [run for run in runs if run.steps]:
+            run = min(reached, key=lambda run: (run.before != leader.before, run.changed))
+            # If it did all that the leader's model did, any difference in score came from the other roles.
+            # An empty action stands for words in place of a tool call, which weren't compared.
+            alike = run.changed and all(run.actions) and run.actions == leader.actions
+            chosen[label] = run._replace(score=leader.score) if alike else run
+    return chosen
 
 
 class Projection(NamedTuple):
@@ -129,58 +145,28 @@ class Paths:
     scores: Floats
     costs: Floats
     actions: Ints
-    borrowed: Ints
-    """1 where the model's trial came after other actions of the earlier roles."""
+    changed: Ints
+    """As for a `RoleRun`."""
 
     @classmethod
-    def of(cls, played: Iterable[RoleTrial], roles: Sequence[str]) -> Paths:
-        """Replies compare best where the role was asked the same. A model with no such trial borrows another."""
-        met: dict[str, dict[object, _Cells]] = defaultdict(dict)
-        for each in played:
-            calls = [call for call in each.trial.calls if call.kind == "chat" and not call.scoring]
-            if any(call.cost is None or not (call.reading or call.error or call.escalation) for call in calls):
-                continue
-            own = [at for at, call in enumerate(calls) if covering(roles, call.role)]
-            # An attempt that was retried is no step, and one that ended the trial is.
-            steps = [calls[at] for at in own if calls[at].reading or at == len(calls) - 1]
-            earlier = calls[: min(own, default=len(calls))]
-            # The earlier roles' part in the score shows in this role's replies, so it mustn't be taken off again.
-            began = [call.role for call in earlier]
-            later = (
-                gain for other, gain in each.added.items() if not any(covering(roles_in(other), role) for role in began)
-            )
-            run = _Run((each.trial.score or 0.0) - sum(later), steps, each.leads, len(own) == len(calls))
-            before = frozenset((call.role, call.reading.action) for call in earlier if call.reading)
-            met[each.trial.datapoint].setdefault(before, {}).setdefault(each.label, []).append(run)
-        return cls._from_cells([_levelled(sorted(contexts.values(), key=_rank)) for contexts in met.values()])
-
-    @classmethod
-    def _from_cells(cls, ranked: Sequence[Sequence[_Cells]]) -> Paths:
-        columns = [ChainMap(first, *filter(_was_reached, others)) for first, *others in ranked]
-        labels = sorted(
-            label for label, _ in Counter(each for cells in columns for each in cells).most_common(_MOST_MODELS)
-        )
-        longest = max((len(runs[0].steps) for cells in columns for runs in cells.values()), default=0)
-        shape = (len(labels), len(columns), min(max(longest, 1), _MOST_STEPS))
-        scores, costs, actions = np.full(shape[:2], np.nan), np.zeros(shape), np.full(shape, _ENDED)
+    def of(cls, datapoints: Sequence[Mapping[str, RoleRun]]) -> Paths:
+        """Each of `datapoints` has a run for each model that was tried on it."""
+        tried = Counter(label for runs in datapoints for label in runs)
+        labels = sorted(label for label, _ in tried.most_common(_MOST_MODELS))
+        longest = max((len(run.steps) for runs in datapoints for run in runs.values()), default=0)
+        shape = (len(labels), len(datapoints), min(max(longest, 1), _MOST_STEPS))
+        scores, changed = np.full(shape[:2], np.nan), np.zeros(shape[:2], dtype=int)
+        costs, actions = np.zeros(shape), np.full(shape, _ENDED)
         numbers: dict[str, int] = {}
-        borrowed = np.zeros(shape[:2], dtype=int)
-        for column, (cells, (first, *_)) in enumerate(zip(columns, ranked, strict=True)):
-            if not _was_reached(first):  # Then its model makes no difference.
-                scores[:, column] = next(iter(first.values()))[0].score
-                continue
-            for row, label in enumerate(labels):
-                if runs := cells.get(label):
-                    borrowed[row, column] = label not in first
-                    scores[row, column] = sum(run.score for run in runs) / len(runs)
-                    for step, call in enumerate(runs[0].steps):
-                        place, read = (row, column, min(step, shape[2] - 1)), call.reading
-                        costs[place] += call.cost or 0.0
-                        sound = read and not (read.flaw or call.cut_off)
-                        actions[place] = (
-                            numbers.setdefault(read.action, len(numbers) + 1) if read and sound else _FLAWED
-                        )
-        return cls(labels, scores, costs, actions, borrowed)
+        for row, column in np.ndindex(shape[:2]):
+            if run := datapoints[column].get(labels[row]):
+                scores[row, column], changed[row, column] = run.score, run.changed
+                for step, call in enumerate(run.steps):
+                    place, read = (row, column, min(step, shape[2] - 1)), call.reading
+                    costs[place] += call.cost or 0.0
+                    sound = read and not (read.flaw or call.cut_off)
+                    actions[place] = numbers.setdefault(read.action, len(numbers) + 1) if read and sound else _FLAWED
+        return cls(labels, scores, costs, actions, changed)
 
     def alone(self, model: int) -> Projection:
         return Projection(self.scores[model], np.where(np.isnan(self.scores[model]), np.nan, self.costs[model].sum(1)))
@@ -207,27 +193,6 @@ class Paths:
         costs = drafts_cost + doubted * (at_doubt + later * (rate + relative))
         scores = np.where(doubted, self.scores[to], self.scores[drafts[0]])
         return Projection(np.where(known, scores, np.nan), np.where(known, costs, np.nan), rate)
-
-
-def _was_reached(cells: _Cells) -> bool:
-    return any(run.steps for runs in cells.values() for run in runs)
-
-
-def _levelled(ranked: list[_Cells]) -> list[_Cells]:
-    """A run that did all that the leader's did gets its score, as any difference came from the other roles."""
-    leader = next((run for runs in ranked[0].values() for run in runs if run.leads), None)
-    if leader is None or not all(leader.actions):  # Words in place of a tool call weren't compared.
-        return ranked
-
-    def level(run: _Run) -> _Run:
-        return run._replace(score=leader.score) if run.actions == leader.actions and not run.alone else run
-
-    return [{label: list(map(level, runs)) for label, runs in cells.items()} for cells in ranked]
-
-
-def _rank(cells: _Cells) -> tuple[bool, int]:
-    """The leader's first, or a lucky start to another trial would pass for the drafts' merit. Then the fullest."""
-    return not any(run.leads for runs in cells.values() for run in runs), -len(cells)
 
 
 class _Option(NamedTuple):
@@ -260,21 +225,15 @@ def suggest(snapshot: StudySnapshot, search: PhaseAnalysis, leader: ComboResult)
     most = min(_MOST_DATAPOINTS, len(snapshot.datapoints) * _MOST_TRIALS // max(len(snapshot.trials), 1))
     wanted = {point.id for point in snapshot.datapoints[: max(most, _FEWEST_DATAPOINTS)]}
     rows = [
-        (row, labels)
+        (row.index, labels)
         for row in snapshot.rows()
         if row.datapoint in wanted and not row.repeat and row.score is not None
         if (labels := _labels(snapshot, row.combo))
     ][:_MOST_TRIALS]
-    trials = [snapshot.trials[row.index] for row, _ in rows]
-    effects = model_effects(space, search.measurements) if len(space.roles) > 1 else {}
+    trials = [(snapshot.trials[index], labels) for index, labels in rows]
     found = []
     for role in dearest:
-        played = (
-            RoleTrial(labels[role], trial, _added(effects, labels, but=role), row.combo == leader._key)
-            for trial, (row, labels) in zip(trials, rows, strict=True)
-            if labels[role] in plain
-        )
-        paths = Paths.of(played, roles_in(role))
+        paths = _paths(role, [(trial, labels) for trial, labels in trials if labels[role] in plain], chosen)
         if chosen[role] in paths.labels:
             versus = paths.labels.index(chosen[role])
             found.append(_best(role, paths, versus, search.scale, snapshot.goal.cost_weight, allowance))
@@ -297,8 +256,14 @@ def _labels(snapshot: StudySnapshot, combo: Combo) -> dict[str, str] | None:
     return None if isinstance(combo, str) else snapshot.space.labels(combo)
 
 
-def _added(effects: Mapping[str, Mapping[str, float]], labels: Mapping[str, str], but: str) -> dict[str, float]:
-    return {role: effects.get(role, {}).get(label, 0.0) for role, label in labels.items() if role != but}
+def _paths(role: str, trials: Iterable[tuple[Trial, Mapping[str, str]]], leader: Mapping[str, str]) -> Paths:
+    """Each trial comes with its combo, which like `leader` maps roles to labels."""
+    by_datapoint: dict[str, dict[str, list[RoleRun]]] = defaultdict(dict)
+    for trial, labels in trials:
+        changed = sum(label != leader[other] for other, label in labels.items() if other != role)
+        if run := RoleRun.of(trial, roles_in(role), changed):
+            by_datapoint[trial.datapoint].setdefault(labels[role], []).append(run)
+    return Paths.of([comparable(runs, leader[role]) for runs in by_datapoint.values() if leader[role] in runs])
 
 
 def _is_among(suggestion: Suggestion, snapshot: StudySnapshot) -> bool:
@@ -369,5 +334,5 @@ def _best(
         ratio,
         projection.escalated,
         int(known[best].sum()),
-        bool(paths.borrowed[[*drafts, to, versus]][:, known[best]].any()),
+        bool(paths.changed[[*drafts, to, versus]][:, known[best]].any()),
     )

@@ -8,7 +8,7 @@ import pytest
 from core.analysis.studies import Study
 from rolecast import Goal
 from rolecast._adapters import Usage
-from rolecast._analysis.escalation import Paths, RoleTrial
+from rolecast._analysis.escalation import Paths, RoleRun, comparable
 from rolecast._engine.domain.records import Call, Progress, Reading, Trial
 
 COSTS = {"a": 0.001, "b": 0.001, "c": 0.001, "d": 0.001, "e": 0.001, "z": 0.02, "baseline": 0.02}
@@ -82,48 +82,46 @@ def test_the_estimate_allows_for_the_pick():
     assert abs(np.mean(errors)) < np.mean(naive_errors) / 2
 
 
-def played(model, calls, score=1.0, added=None, leads=False):
-    return RoleTrial(model, Trial({}, "d0", "ok", score, 0.0, 0.0, 0.0, calls=calls), added or {}, leads)
+def played(calls, score=1.0, changed=0):
+    return RoleRun.of(Trial({}, "d0", "ok", score, 0.0, 0.0, 0.0, calls=calls), ["agent"], changed)
+
+
+def scores_of(runs, leader):
+    return {model: run.score for model, run in comparable(runs, leader).items()}
 
 
 def test_a_longer_run_goes_as_the_strong_models_did_from_the_first_doubt():
     steps = {"a": "pqx", "b": "pqy", "z": "pqr"}
-    paths = Paths.of([played(m, [call(m, act) for act in acts], m == "z") for m, acts in steps.items()], ["agent"])
+    paths = Paths.of([{m: played([call(m, act) for act in acts], m == "z") for m, acts in steps.items()}])
     outcome = paths.escalating([0, 1], 2)
     assert (outcome.scores[0], outcome.costs[0], outcome.escalated) == pytest.approx((1, 6 * 0.001 + 0.02, 1 / 3))
 
 
-def test_replies_are_taken_from_after_the_leaders_plan_and_else_borrowed():
-    runs = [("a", "other", 0), ("b", "other", 0), ("c", "other", 0), ("a", "same", 1), ("z", "same", 1)]
-    trials = [
-        played(model, [call("e", plan, "planner"), call(model, plan)], score, leads=model == "z")
-        for model, plan, score in runs
-    ]
-    paths = Paths.of(trials, ["agent"])
-    assert (paths.scores[:, 0].tolist(), paths.borrowed[:, 0].tolist()) == ([1, 0, 0, 1], [0, 1, 1, 0])
+def test_replies_are_taken_from_after_the_leaders_plan_and_then_from_the_combo_most_like_it():
+    def after(plan, model, score, changed):
+        return played([call("e", plan, "planner"), call(model, model)], score, changed)
+
+    runs = {
+        "a": [after("other", "a", 0, 1), after("same", "a", 0.5, 2)],
+        "b": [after("other", "b", 0, 2), after("other", "b", 0.25, 1)],
+        "z": [after("other", "z", 0, 1), after("same", "z", 1, 0)],
+    }
+    assert scores_of(runs, "z") == {"a": 0.5, "b": 0.25, "z": 1}
+    assert Paths.of([comparable(runs, "z")]).changed[:, 0].tolist() == [2, 1, 0]
 
 
-@pytest.mark.parametrize(("leader", "scores"), [("z", [np.nan, 1]), ("a", [0, 0])])
+@pytest.mark.parametrize(("leader", "scores"), [("z", {"z": 1}), ("a", {"a": 0, "z": 0})])
 def test_a_trial_that_never_reached_the_role_says_nothing_of_its_model(leader, scores):
-    stopped = played("a", [call("e", "give up", "planner")], 0, leads=leader == "a")
-    whole = played("z", [call("e", "plan", "planner"), call("z", "right")], leads=leader == "z")
-    paths = Paths.of([stopped, whole], ["agent"])
-    found = dict(zip(paths.labels, paths.scores[:, 0], strict=True))
-    assert [found.get(model, np.nan) for model in "az"] == pytest.approx(scores, nan_ok=True)
+    stopped = played([call("e", "give up", "planner")], 0)
+    whole = played([call("e", "plan", "planner"), call("z", "right")])
+    assert scores_of({"a": [stopped], "z": [whole]}, leader) == scores
 
 
 @pytest.mark.parametrize(
-    ("action", "others", "score"),
-    [("refund", ["writer"], 1), ("", ["writer"], 0), ("refund", [], 0)],
-    ids=["a tool call", "uncompared words", "no other role"],
+    ("action", "changed", "score"),
+    [("refund", 1, 1), ("", 1, 0), ("refund", 0, 0)],
+    ids=["a tool call", "uncompared words", "no other role changed"],
 )
-def test_a_model_that_did_what_the_leader_did_is_not_blamed_for_other_roles(action, others, score):
-    later = [call("e", "text", role) for role in others]
-    trials = [played("a", [call("a", action), *later], 0), played("z", [call("z", action), *later], leads=True)]
-    assert Paths.of(trials, ["agent"]).scores[:, 0].tolist() == [score, 1]
-
-
-def test_only_what_later_roles_add_is_taken_off_a_score():
-    calls = [call("e", "plan", "planner"), call("a", "right"), call("e", "text", "writer")]
-    paths = Paths.of([played("a", calls, added={"planner": -0.5, "writer": -0.25})], ["agent"])
-    assert paths.scores[0, 0] == 1.25
+def test_a_model_that_did_what_the_leader_did_is_not_blamed_for_other_roles(action, changed, score):
+    runs = {"a": [played([call("a", action)], 0, changed)], "z": [played([call("z", action)])]}
+    assert scores_of(runs, "z") == {"a": score, "z": 1}
