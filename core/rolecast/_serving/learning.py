@@ -1,14 +1,13 @@
 """Fits a `Predictor` to trials.
 
-It is a ridge logistic regression with a row for each step, in which each trial weighs the same. An inner
-cross-validation picks the penalty, and Platt scaling on its predictions calibrates the chances. An outer one measures
-all of that. Folds keep a datapoint's trials together, or remembering a datapoint would pass for learning.
+It is a ridge logistic regression with a row for each step, in which each trial weighs the same. Cross-validation
+measures it. Folds keep a datapoint's trials together, or remembering a datapoint would pass for learning.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from rolecast._util.text import count
 
 try:
     from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GroupKFold
 except ModuleNotFoundError:
     raise missing_extra("Escalate.learn", "router") from None
 
@@ -30,7 +30,7 @@ _FEWEST_DATAPOINTS = 20
 _MOST_TOOLS = 30
 _MOST_STEPS = 50_000
 _FOLDS = 10
-_PENALTIES = (100.0, 10.0, 1.0)
+_PENALTY = 10.0
 _RESAMPLES = 400
 _BINS = 5
 _SHARE_ESCALATED = 0.2
@@ -42,42 +42,27 @@ class _Steps(NamedTuple):
     success: Floats
     weight: Floats
     datapoint: Ints
-
-    def at(self, rows: Ints) -> _Steps:
-        return _Steps(self.x[rows], self.success[rows], self.weight[rows], self.datapoint[rows])
-
-    def folds(self) -> Iterator[tuple[Ints, Ints]]:
-        """Each has a like share of successes: a fold with more would leave fewer to learn from, and so look worse."""
-        _, group = np.unique(self.datapoint, return_inverse=True)
-        means = np.bincount(group, self.success * self.weight) / np.bincount(group, self.weight)
-        lap, place = np.divmod(np.argsort(np.argsort(means, kind="stable")), _FOLDS)
-        fold = np.where(lap % 2, _FOLDS - 1 - place, place)[group]
-        for number in np.unique(fold):
-            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+    """They are numbered from 0."""
 
 
 def learn(
     trials: Iterable[Trial], role: str | None, models: Collection[str] | None, success: float, below: float | None
 ) -> Predictor:
     names, steps = _steps(trials, role, models, success)
-    with threadpool_limits(1):  # The matrices are small, and threads would only wait for each other.
-        return _measured(names, steps, below)
-
-
-def _measured(names: list[str], steps: _Steps, below: float | None) -> Predictor:
     unseen, ranks = np.zeros((2, len(steps.x)))
-    for train, test in steps.folds():
-        logits = steps.x @ _calibrated(steps.at(train))
-        unseen[test] = expit(logits[test])
-        # A fold with more successes leaves fewer to learn from. Its lower chances mustn't count as wrong rankings.
-        ranks[test] = (logits[test] - np.average(logits[train], weights=steps.weight[train])).round(6)
-    intercept, *weights = fitted = _calibrated(steps)
+    with threadpool_limits(1):  # The matrices are small, and threads would only wait for each other.
+        intercept, *weights = fitted = _fit(steps.x, steps.success, steps.weight)
+        for train, test in GroupKFold(_FOLDS).split(steps.x, groups=steps.datapoint):
+            logits = steps.x @ _fit(steps.x[train], steps.success[train], steps.weight[train])
+            unseen[test] = expit(logits[test])
+            # A fold with more successes leaves fewer to learn from. Its lower chances mustn't count as wrong rankings.
+            ranks[test] = (logits[test] - np.average(logits[train], weights=steps.weight[train])).round(6)
     below = _threshold(expit(steps.x @ fitted)) if below is None else below
     fires = unseen < below
-    _, group = np.unique(steps.datapoint, return_inverse=True)
-    size, level = int(group.max()) + 1, np.unique(ranks, return_inverse=True)[1]
+    size, level = int(steps.datapoint.max()) + 1, np.unique(ranks, return_inverse=True)[1]
     draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), _RESAMPLES)
-    low, high = np.quantile([_auc(level, steps.success, draw[group]) for draw in draws], (0.025, 0.975)).tolist()
+    resampled = [_auc(level, steps.success, draw[steps.datapoint]) for draw in draws]
+    low, high = np.quantile(resampled, (0.025, 0.975)).tolist()
     bins = np.searchsorted(np.quantile(unseen, np.arange(1, _BINS) / _BINS), unseen)
     misses = np.bincount(bins, (unseen - steps.success) * steps.weight)
     return Predictor(
@@ -143,41 +128,15 @@ def _threshold(chances: Floats) -> float:
     return float(levels[cut : cut + 2].mean())
 
 
-def _calibrated(steps: _Steps) -> Floats:
-    """The intercept and the weights, with the best penalty and with Platt's scaling."""
-
-    def unseen(penalty: float) -> Floats:
-        logits = np.zeros(len(steps.x))
-        for train, test in steps.folds():
-            logits[test] = steps.x[test] @ _fit(steps.at(train), penalty)
-        return logits
-
-    tried = {penalty: unseen(penalty) for penalty in _PENALTIES}
-    penalty = min(tried, key=lambda each: steps.weight @ (np.logaddexp(0, tried[each]) - steps.success * tried[each]))
-    shift, slope = _fit(steps._replace(x=np.column_stack([steps.x[:, 0], tried[penalty]])), 1.0)
-    if slope <= 0:  # Nothing held on unseen datapoints.
-        return _overall_chance(steps)
-    weights: Floats = _fit(steps, penalty) * slope
-    weights[0] += shift
-    return weights
-
-
-def _fit(steps: _Steps, penalty: float) -> Floats:
+def _fit(x: Floats, success: Floats, weight: Floats) -> Floats:
     """The intercept and the weights. The penalty is on the weights of standardised features."""
-    if steps.success.all() or not steps.success.any():  # As in a fold that lacks the only failure.
-        return _overall_chance(steps)
-    x = steps.x[:, 1:]
+    x = x[:, 1:]
+    if success.all() or not success.any():  # As in a fold that lacks the only failure.
+        return np.array([logit(np.clip(success[0], 1e-4, 1 - 1e-4)), *np.zeros(x.shape[1])])
     centre, spread = x.mean(axis=0), np.where(x.std(axis=0) > 1e-9, x.std(axis=0), np.inf)
-    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-8)
-    weights = model.fit((x - centre) / spread, steps.success, steps.weight).coef_[0] / spread
+    model = LogisticRegression(C=1 / _PENALTY, solver="newton-cholesky", tol=1e-8)
+    weights = model.fit((x - centre) / spread, success, weight).coef_[0] / spread
     return np.array([model.intercept_[0] - weights @ centre, *weights])
-
-
-def _overall_chance(steps: _Steps) -> Floats:
-    """The weights that give every step the same chance."""
-    weights = np.zeros(steps.x.shape[1])
-    weights[0] = logit(np.clip(np.average(steps.success, weights=steps.weight), 1e-4, 1 - 1e-4))
-    return weights
 
 
 def _auc(level: Ints, success: Floats, weight: Floats) -> float:
