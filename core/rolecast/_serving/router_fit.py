@@ -37,7 +37,7 @@ from rolecast._util.errors import UsageError
 SCORE, COST, LATENCY = range(3)
 _CAUTION = 1.645
 _FOLDS = 5
-_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.1)
+_PENALTIES = np.array([100.0, 30.0, 10.0, 3.0, 1.0, 0.1])
 _FEWEST = 8
 """Inputs below which a combo's lead is taken to be the same everywhere."""
 _MARGIN = 0.02
@@ -139,19 +139,18 @@ def winner(goal: Goal, options: dict[int, Means]) -> int:
     return min(options, key=lambda key: goal.shortfall(options[key])) if chosen is None else chosen
 
 
-def folds(groups: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Rows to learn from and to score on. Copies of one input stay together, or remembering would pass for learning."""
-    fold = np.unique(groups, return_inverse=True)[1] % _FOLDS
-    for number in np.unique(fold):
-        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+def folds(size: int) -> Iterator[tuple[Ints, Ints]]:
+    """Rows to learn from, and rows to score on."""
+    fold = np.arange(size) % _FOLDS
+    return ((np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(_FOLDS))
 
 
-def learn(table: TrialTable, inputs: Sequence[Description], groups: Ints, columns: Sequence[int], goal: Goal) -> Rule:
+def learn(table: TrialTable, inputs: Sequence[Description], columns: Sequence[int], goal: Goal) -> Rule:
     """A rule that picks among `columns`, of which the first is the best fixed combo."""
     encoder = Encoder.fit(inputs)
     matrix = _matrix(encoder, inputs)
     targets = [*(table.gaps[:, column, SCORE] for column in columns), _log_sizes(table)]
-    fitted = [_regress(matrix, target, groups, len(encoder.terms)) for target in targets]
+    fitted = [_regress(matrix, target, len(encoder.terms)) for target in targets]
     weights, intercepts, unseen = (np.array(part).T for part in zip(*fitted, strict=True))
     for part in (weights, intercepts, unseen):
         part[..., :-1] -= part[..., :1].copy()
@@ -196,33 +195,25 @@ def _log_sizes(table: TrialTable) -> Floats:
     return logs
 
 
-def _regress(matrix: Any, target: Floats, groups: Ints, terms: int) -> tuple[Floats, float, Floats]:
+def _regress(matrix: Any, target: Floats, terms: int) -> tuple[Floats, float, Floats]:
     """Weights, the intercept, and for each input the prediction of a model that hadn't seen it."""
     known = ~np.isnan(target)
     mean, spread = float(target[known].mean()), float(target[known].std())
-    if len(np.unique(groups[known])) < _FEWEST or spread <= 1e-9 * max(abs(mean), 1e-3):
+    if known.sum() < _FEWEST or spread <= 1e-9 * max(abs(mean), 1e-3):
         return np.zeros(matrix.shape[1]), mean, np.full(len(target), mean)
-    scaled = (target - mean) / spread
-
-    splits = []
-    for train, test in folds(groups):
+    # By penalty, with a column for each. The model is the folds' mean, since a fit on all rows would predict more
+    # boldly than the trade-off was set for.
+    models, unseen = [], np.full((len(target), len(_PENALTIES)), mean)
+    for train, test in folds(len(target)):
         if len(rows := train[known[train]]):
-            emphasis = _emphasis(matrix[rows], scaled[rows], terms)
-            splits.append((matrix[rows] @ sparse.diags(emphasis), scaled[rows], emphasis, test))
-    tried: list[tuple[float, list[tuple[Floats, float]], Floats]] = []
-    for penalty in _PENALTIES:
-        models, unseen = [], np.full(len(target), mean)
-        for sample, leads, emphasis, test in splits:
-            ridge = Ridge(alpha=penalty, solver="lsqr", tol=1e-3).fit(sample, leads)
-            weights, intercept = ridge.coef_ * emphasis * spread, float(ridge.intercept_) * spread + mean
-            unseen[test] = matrix[test] @ weights + intercept
-            models.append((weights, intercept))
-        tried.append((float(np.mean((unseen - target)[known] ** 2)), models, unseen))
-        if tried[-1][0] > 1.01 * min(error for error, _, _ in tried):  # From here on it only fits more noise.
-            break
-    _, models, unseen = min(tried, key=lambda each: each[0])
-    # The folds' mean, since a fit on all rows would predict more boldly than the trade-off was set for.
-    return np.mean([model[0] for model in models], axis=0), float(np.mean([model[1] for model in models])), unseen
+            emphasis = _emphasis(matrix[rows], target[rows], terms)
+            ridge = Ridge(alpha=_PENALTIES, solver="lsqr", tol=1e-3)
+            ridge.fit(matrix[rows] @ sparse.diags(emphasis), np.tile(target[rows, None], len(_PENALTIES)))
+            models.append((ridge.coef_ * emphasis, ridge.intercept_))
+            unseen[test] = matrix[test] @ (ridge.coef_ * emphasis).T + ridge.intercept_
+    best = ((unseen - target[:, None])[known] ** 2).mean(axis=0).argmin()
+    weights, intercept = (np.mean(part, axis=0)[best] for part in zip(*models, strict=True))
+    return weights, float(intercept), unseen[:, best]
 
 
 def _emphasis(sample: Any, target: Floats, terms: int) -> Floats:
@@ -277,18 +268,18 @@ def _rates(predicted: Floats, prices: Floats, margin: float, least: float, steps
 
 
 def cross_validate(
-    table: TrialTable, inputs: Sequence[Description], groups: Ints, goal: Goal, *, frontier_only: bool
+    table: TrialTable, inputs: Sequence[Description], goal: Goal, *, frontier_only: bool
 ) -> RouterReport:
     """Scores the whole of learning, from the frontier to the trade-off, on inputs that had no part in it."""
     picks, fixed_picks = np.zeros(len(table), np.intp), np.zeros(len(table), np.intp)
     shares = np.zeros(table.seen.shape)
-    for train, test in folds(groups):
+    for train, test in folds(len(table)):
         known = table.take(train)
         standings = known.standings()
         best = winner(goal, standings)
         rivals = known.frontier() if frontier_only else standings
         columns = [best, *(column for column in rivals if column != best)]
-        rule = learn(known, [inputs[row] for row in train], groups[train], columns, goal)
+        rule = learn(known, [inputs[row] for row in train], columns, goal)
         picks[test], fixed_picks[test] = [columns[rule.pick(inputs[row])] for row in test], best
         shares[test] = np.bincount(picks[test], minlength=len(shares[0])) / len(test)
     routed, fixed = table.under(picks), table.under(fixed_picks)
@@ -297,9 +288,9 @@ def cross_validate(
         mix += shares[:, [column]] * table.under(np.full(len(table), column))
 
     lead = routed - mix
-    if lead[:, SCORE].mean() <= _CONVINCING * _error(lead, groups)[SCORE] + 1e-9 * np.abs(routed[:, SCORE]).max():
+    if lead[:, SCORE].mean() <= _CONVINCING * _error(lead)[SCORE] + 1e-9 * np.abs(routed[:, SCORE]).max():
         reason = "its choices score no better than a random mix, as far as this study can show"
-    elif not _serves(goal, table, routed, fixed, groups):
+    elif not _serves(goal, table, routed, fixed):
         reason = "it beats a random mix, but not the best fixed combo under this goal"
     else:
         reason = None
@@ -313,36 +304,32 @@ def cross_validate(
         routed=table.as_means(routed.mean(axis=0)),
         fixed=table.as_means(fixed.mean(axis=0)),
         random_mix=table.as_means(mix.mean(axis=0)),
-        versus_fixed=_difference(routed - fixed, groups),
-        versus_random_mix=_difference(lead, groups),
+        versus_fixed=_difference(routed - fixed),
+        versus_random_mix=_difference(lead),
     )
 
 
-def _serves(goal: Goal, table: TrialTable, routed: Floats, fixed: Floats, groups: Ints) -> bool:
+def _serves(goal: Goal, table: TrialTable, routed: Floats, fixed: Floats) -> bool:
     """A router aims at the very edge of a limit or a tolerance, so only a clear miss counts against it."""
     ours, theirs = table.as_means(routed.mean(axis=0)), table.as_means(fixed.mean(axis=0))
     if goal.shortfall(theirs):
         return goal.shortfall(ours) < goal.shortfall(theirs)
-    if goal.shortfall(table.as_means(routed.mean(axis=0) + 2 * _error(routed, groups) * [1, -1, -1])):
+    if goal.shortfall(table.as_means(routed.mean(axis=0) + 2 * _error(routed) * [1, -1, -1])):
         return False
     lead = goal.utility(ours) - goal.utility(theirs)
     if (ours.cost or 0.0) >= (theirs.cost or 0.0):
         return lead > goal.tolerance
-    slack = 2 * float(_error(routed - fixed, groups)[SCORE]) if goal.tolerance else 1e-9
+    slack = 2 * float(_error(routed - fixed)[SCORE]) if goal.tolerance else 1e-9
     return lead >= -goal.tolerance - slack
 
 
-def _error(values: Floats, groups: Ints) -> Floats:
-    """The standard error of each measure's mean, where copies of an input count as one."""
-    count = int(groups.max()) + 1
-    sums = np.zeros((count, values.shape[1]))
-    np.add.at(sums, groups, values - values.mean(axis=0))
-    error: Floats = np.linalg.norm(sums, axis=0) * math.sqrt(count / (count - 1)) / len(values)
-    return error
+def _error(values: Floats) -> Floats:
+    """The standard error of each measure's mean."""
+    return np.asarray(values.std(axis=0, ddof=1) / math.sqrt(len(values)))
 
 
-def _difference(values: Floats, groups: Ints) -> Difference:
-    mean, reach = float(values[:, SCORE].mean()), 1.96 * float(_error(values, groups)[SCORE])
+def _difference(values: Floats) -> Difference:
+    mean, reach = float(values[:, SCORE].mean()), 1.96 * float(_error(values)[SCORE])
     return Difference(mean, (mean - reach, mean + reach))
 
 
@@ -365,19 +352,20 @@ def fit(
     columns = [best, *(column for column in rivals if column != best)]
 
     data = [analysis.snapshot.datapoints[place].input for place in measurements[0].datapoints]
-    groups = np.unique([content_hash(each) for each in data], return_inverse=True)[1]
-    rule = None
-    if reason := _obstacle(analysis, int(groups.max()) + 1, len(columns), given):
+    # One row for each input: an old study may have copies, and remembering them would pass for learning.
+    distinct = np.unique([content_hash(each) for each in data], return_index=True)[1]
+    table, rule = table.take(distinct), None
+    if reason := _obstacle(analysis, len(table), len(columns), given):
         means = table.as_means(table.means[best])
         report = RouterReport(False, f"{NO_GAIN}: {reason}. {FALLS_BACK}", len(table), means, means, means)
         columns = [best]
     else:
-        inputs = [describe(each, features) for each in data]
+        inputs = [describe(data[row], features) for row in distinct]
         if len({None if each.vector is None else len(each.vector) for each in inputs}) > 1:
             raise UsageError("features must return the same count of numbers for every input. Pad the short ones.")
         with threadpool_limits(1):  # The matrices are small, and threads would only wait for each other.
-            report = cross_validate(table, inputs, groups, goal, frontier_only=frontier_only)
-            rule = learn(table, inputs, groups, columns, goal)
+            report = cross_validate(table, inputs, goal, frontier_only=frontier_only)
+            rule = learn(table, inputs, columns, goal)
     combos = [SavedCombo(labels=pool[column].combo, entry=entry_data(analysis, pool[column])) for column in columns]
     if given is None and analysis.baseline and (why := _why_not(analysis, asked, report, pool[best], measurements[0])):
         verdict = report.verdict.replace(FALLS_BACK, why) if not report.helps else f"{NO_GAIN}. {why}"
