@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,8 +15,9 @@ from rolecast._engine.domain.tools import Tool
 from rolecast._serving.combo_file import bind, read_roles
 from rolecast._serving.policy import Options, Policy, ServedCombo
 from rolecast._serving.runs import RunMeter
-from rolecast._serving.verifiers import VERIFIER_ROLE, Steps, Verifier, Work, as_verifier
+from rolecast._serving.verifiers import VERIFIER_ROLE, Verifier, as_verifier
 from rolecast._util import calling
+from rolecast._util.calling import Step, Steps
 from rolecast._util.errors import CallRefused, MissingExtra, Unavailable, UsageError
 
 # A stronger model would cure none of these.
@@ -81,10 +81,15 @@ class CascadePolicy(Policy):
 
     def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def run(input: Any) -> Any:
-            return _drive(_CascadeRun(self._cascade, agent, input).steps(self._stages))
+            steps = _CascadeRun(self._cascade, agent, input, on_loop=False).steps(self._stages)
+            try:
+                next(steps)
+            except StopIteration as done:
+                return done.value
+            return calling.adrive(steps)  # It has met async work, so the caller awaits the rest.
 
         async def arun(input: Any) -> Any:
-            return await _adrive(_CascadeRun(self._cascade, agent, input).steps(self._stages), None)
+            return await calling.adrive(_CascadeRun(self._cascade, agent, input, on_loop=True).steps(self._stages))
 
         return arun if calling.is_async(agent) else run
 
@@ -97,15 +102,16 @@ class _Final(Exception):
 
 
 class _CascadeRun:
-    """One input's way through the stages. It yields each function to call, so it serves sync and async agents."""
+    """One input's way through the stages. It serves sync and async agents, and yields only for async work."""
 
     _scope: Scope
     """The current stage's."""
 
-    def __init__(self, cascade: Cascade, agent: Callable[[Any], Any], input: Any) -> None:
+    def __init__(self, cascade: Cascade, agent: Callable[[Any], Any], input: Any, *, on_loop: bool) -> None:
         outer = current_scope()
         assert outer is not None
         self._cascade, self._agent, self._input, self._outer = cascade, agent, input, outer
+        self._on_loop = on_loop
         self._writes = WriteWatch(cascade._read_only, cascade._looked_up)
         self._run = dataclasses.replace(outer.run, meters=(*outer.run.meters, self._writes))
 
@@ -115,7 +121,7 @@ class _CascadeRun:
                 meter.serve(stage)
             self._scope = stage.scope(self._run, self._outer, sticky=True)
             if stage is stages[-1]:
-                return (yield self._agents_work())
+                return (yield from self._run_agent())
             try:
                 outputs = yield from self.attempt()
                 if outputs and (yield from self._accepts(outputs[0])):
@@ -125,7 +131,7 @@ class _CascadeRun:
 
     def attempt(self) -> Steps[list[Any]]:
         try:
-            output = yield self._agents_work()
+            output = yield from self._run_agent()
         except _NOT_THE_MODELS_FAULT:
             raise
         except Exception:
@@ -136,13 +142,25 @@ class _CascadeRun:
             raise _Final(output)
         return [output]
 
-    def own_work(self, function: Callable[[], Any], *, blocks: bool) -> Work:
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Steps[Any]:
         unswapped = self._scope._replace(run=self._outer.run, routes={}, every_role=None, swapping=False)
-        return Work(unswapped, role(VERIFIER_ROLE)(function), blocks)
+        return self._call(unswapped, role(VERIFIER_ROLE)(lambda: function(*arguments)), calling.is_async(function))
 
-    def _agents_work(self) -> Work:
+    def _run_agent(self) -> Steps[Any]:
         agent = self._agent
-        return Work(self._scope, lambda: agent(calling.own_copy(self._input)), blocks=not calling.is_async(agent))
+        return self._call(self._scope, lambda: agent(calling.own_copy(self._input)), calling.is_async(agent))
+
+    def _call(self, scope: Scope, function: Callable[[], Any], is_async: bool) -> Steps[Any]:
+        if self._on_loop:
+            return (yield _awaiting(scope, lambda: function() if is_async else calling.acall(function)))
+        with entered(scope):
+            value = calling.call(function)
+        if not calling.is_pending(value):
+            return value
+        # An async verifier, or an agent like `lambda input: team.run(input)`.
+        self._on_loop = True
+        yield calling.sleep(0)  # `wrap` sees this, and moves the run to an event loop.
+        return (yield _awaiting(scope, lambda: value))
 
     def _accepts(self, output: Any) -> Steps[bool]:
         for verifier in self._cascade._verifiers:
@@ -166,33 +184,11 @@ class _CascadeRun:
         return True
 
 
-def _drive(steps: Steps[Any]) -> Any:
-    try:
-        work = next(steps)
-        while True:
-            try:
-                with entered(work.scope):
-                    value = calling.call(work.function)
-            except Exception as error:
-                work = steps.throw(error)
-                continue
-            if calling.is_pending(value):  # An async verifier, or an agent like `lambda input: team.run(input)`.
-                return _adrive(steps, Work(work.scope, functools.partial(calling.finish, value), blocks=False))
-            work = steps.send(value)
-    except StopIteration as done:
-        return done.value
+def _awaiting(scope: Scope, start: Callable[[], Any]) -> Step:
+    """The step that awaits, in `scope`, what `start` returns."""
 
+    async def finish() -> Any:
+        with entered(scope):
+            return await calling.finish(start())
 
-async def _adrive(steps: Steps[Any], work: Work | None) -> Any:
-    try:
-        work = work or next(steps)
-        while True:
-            try:
-                with entered(work.scope):
-                    value = await (calling.acall(work.function) if work.blocks else calling.finish(work.function()))
-            except Exception as error:
-                work = steps.throw(error)
-            else:
-                work = steps.send(value)
-    except StopIteration as done:
-        return done.value
+    return Step(lambda: calling.wait_for(finish()), finish)

@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
-from rolecast._engine.calls.scope import Scope
 from rolecast._engine.domain.models import Model
 from rolecast._inputs.scoring.answers import final_answer, plain_answer, same
 from rolecast._inputs.scoring.scorers import Judge
-from rolecast._util.calling import is_async
+from rolecast._util.calling import Steps
 from rolecast._util.errors import CallRefused, RolecastError, UsageError
 
 VERIFIER_ROLE = "verifier"
-T = TypeVar("T")
 _log = logging.getLogger("rolecast")
-
-
-class Work(NamedTuple):
-    """A function to call in a scope. Whoever yields it is sent the result."""
-
-    scope: Scope
-    function: Callable[[], Any]
-    blocks: bool
-
-
-Steps: TypeAlias = Generator[Work, Any, T]
 
 
 class Stage(Protocol):
@@ -38,8 +26,8 @@ class Stage(Protocol):
     def attempt(self) -> Steps[list[Any]]:
         """Run the agent under this stage. It gives a list of the output, which is empty if the agent failed."""
 
-    def own_work(self, function: Callable[[], Any], *, blocks: bool) -> Work:
-        """A call of the verifier's own, whose model calls aren't swapped."""
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Steps[Any]:
+        """Call a function of the verifier's own, sync or async. Its model calls aren't swapped."""
 
 
 class Verifier(ABC):
@@ -83,11 +71,10 @@ class Rule(Verifier):
         return (self._function,)
 
     def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
-        keywords = {"input": input} if self._wants_input else {}
-        verdict = yield stage.own_work(lambda: self._function(output, **keywords), blocks=not is_async(self._function))
-        if verdict is None or isinstance(verdict, bool):
-            return verdict
-        if type(verdict).__name__ in ("bool", "bool_"):  # NumPy's.
+        function = functools.partial(self._function, input=input) if self._wants_input else self._function
+        if (verdict := (yield from stage.ask(function, output))) is None:
+            return None
+        if type(verdict).__name__ in ("bool", "bool_"):  # Python's or NumPy's.
             return bool(verdict)
         raise UsageError(
             f"The verifier {self._name} returned {verdict!r:.80}. It must return True (accept), False (escalate) or "
@@ -111,13 +98,11 @@ class Agreement(Verifier):
     def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
         for _ in range(self.samples - 1):
             others = yield from stage.attempt()
-            if not others or not (yield from self._agree(stage, output, others[0])):
+            if not others or not (yield from stage.ask(self.same or self._same_answer, output, others[0])):
                 return None
         return True
 
-    def _agree(self, stage: Stage, output: Any, other: Any) -> Steps[bool]:
-        if (compare := self.same) is not None:
-            return bool((yield stage.own_work(lambda: compare(output, other), blocks=not is_async(compare))))
+    def _same_answer(self, output: Any, other: Any) -> bool:
         one, two = (plain_answer(final_answer(each, self.key)) for each in (output, other))
         # Two runs that give no answer agree on nothing.
         return one not in (None, "") and (one == two or same(one, two))
@@ -137,19 +122,14 @@ class Judged(Verifier):
         return self.judge.models
 
     def steps(self, stage: Stage, input: Any, output: Any) -> Steps[bool | None]:
-        score = yield stage.own_work(lambda: self._score(input, output), blocks=True)
-        if score is None or self.reject < score < self.accept:
-            return None
-        return bool(score >= self.accept)
-
-    def _score(self, input: Any, output: Any) -> float | None:
         try:
-            return self.judge(None, output, input)
+            score = yield from stage.ask(self.judge, None, output, input)
         except (CallRefused, UsageError):
             raise
         except RolecastError as error:  # A judge that is down or gives no grade leaves the doubt as it was.
             _log.warning("A cascade's judge gave no verdict: %s", error)
             return None
+        return None if self.reject < score < self.accept else bool(score >= self.accept)
 
     def __repr__(self) -> str:
         return f"{repr(self.judge)[:-1]}, accept={self.accept}, reject={self.reject})"
