@@ -12,7 +12,7 @@ import os
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
@@ -181,13 +181,14 @@ class Feedback:
         return self._generators[process]
 
 
-def _announce(on_drift: Callable[[Alert], object] | None, alert: Alert) -> None:
-    _log.warning("%s", alert)
-    try:
-        if on_drift:
-            on_drift(alert)
-    except Exception:
-        _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
+def _announce(on_drift: Callable[[Alert], object] | None, alerts: Sequence[Alert]) -> None:
+    for alert in alerts:
+        _log.warning("%s", alert)
+        try:
+            if on_drift:
+                on_drift(alert)
+        except Exception:
+            _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
 
 
 def storable(text: str) -> str:
@@ -298,9 +299,7 @@ class Exploring(Policy):
     def _rival(self) -> str:
         """The combo to try. On the way, one that has earned it becomes the leader."""
         log, random, leader = self._feedback._log, self._feedback._random, self._leader
-        columns = "combo, count, total, runs, seconds, seconds_squared, priced, dollars, dollars_squared"
-        rows = log.query(f"SELECT {columns} FROM combos")
-        known = {row[0]: Arm(row[1], row[2], Moments(*row[3:6]), Moments(*row[6:])) for row in rows}
+        known = {name: Arm(*figures) for name, *figures in log.query(_ARMS)}
         arms = {name: known.get(name, Arm()) for name in self._policies}
         if better := _successor(leader, arms, self._goal, random):
             log.query("INSERT OR REPLACE INTO leaders VALUES (?, ?)", (self._chosen, better))
@@ -363,34 +362,26 @@ def _without_max_loss(goal: Goal, file: ComboFile) -> Goal:
     return dataclasses.replace(goal, max_loss=None, tolerance=max(0.0, goal.max_loss - used))
 
 
-class Moments(NamedTuple):
-    """Enough of some numbers to know their mean, and how sure it is."""
-
-    runs: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-
-    @property
-    def mean(self) -> float | None:
-        return self.total / self.runs if self.runs else None
-
-    def draw(self, random: np.random.Generator) -> Any:
-        mean = self.mean or 0.0
-        variance = max(self.squares / max(self.runs, 1) - mean**2, 0.0)
-        return random.normal(mean, math.sqrt(variance / max(self.runs - 1, 1)), _DRAWS)
+_ARMS = """SELECT combo, count, total, runs,
+    dollars / priced, (dollars_squared - dollars * dollars / priced) / priced / (priced - 1),
+    seconds / runs, (seconds_squared - seconds * seconds / runs) / runs / (runs - 1) FROM combos"""
+"""Each combo's name and `Arm`. SQLite gives NULL for a division by 0."""
 
 
 class Arm(NamedTuple):
-    """What production has shown of one combo."""
+    """What production has shown of one combo. Each variance is that of the mean before it."""
 
     outcomes: int = 0
     total: float = 0.0
-    seconds: Moments = Moments()
-    dollars: Moments = Moments()
+    runs: int = 0
+    cost: float | None = None
+    cost_variance: float | None = None
+    latency: float | None = None
+    latency_variance: float | None = None
 
     @property
     def means(self) -> Means:
-        return Means((self.total + 1) / (self.outcomes + 2), self.dollars.mean, self.seconds.mean or 0.0)
+        return Means((self.total + 1) / (self.outcomes + 2), self.cost, self.latency or 0.0)
 
     def draw_score(self, random: np.random.Generator, size: int | None = None) -> Any:
         return random.beta(1 + self.total, 1 + self.outcomes - self.total, size)
@@ -403,7 +394,7 @@ def _next_rival(
     draws = {}
     for name, arm in rivals.items():
         # One dear run mustn't rule a rival out for ever, so the study's figures stand until there are enough.
-        known = arm.means if arm.seconds.runs >= _FEWEST else studied[name]
+        known = arm.means if arm.runs >= _FEWEST else studied[name]
         draws[name] = Means(arm.draw_score(random), known.cost, known.latency)
     chosen = goal.choose(draws)
     # If no draw reaches the least score, the highest is the most worth a try.
@@ -419,17 +410,17 @@ def _successor(leader: str, arms: Mapping[str, Arm], goal: Goal, random: np.rand
     (ours, our_cost, we_fit), (theirs, their_cost, they_fit) = (
         _draw(arms[name], goal, random) for name in (best, leader)
     )
-    priced = arms[best].dollars.runs > 0 and arms[leader].dollars.runs > 0
+    priced = arms[best].cost is not None and arms[leader].cost is not None
     preferred = ours - theirs > np.where(priced & (our_cost < their_cost), -goal.tolerance, goal.tolerance)
     return best if np.mean(we_fit & (preferred | ~they_fit)) >= _CERTAINTY else None
 
 
 def _draw(arm: Arm, goal: Goal, random: np.random.Generator) -> tuple[Any, Any, Any]:
     """Plausible utilities and costs, and whether each meets the goal's limits."""
-    score, cost, latency = arm.draw_score(random, _DRAWS), arm.dollars.draw(random), arm.seconds.draw(random)
-    fits = np.ones(_DRAWS, dtype=bool)
-    if goal.min_score is not None:
-        fits &= score >= goal.min_score
+    score = arm.draw_score(random, _DRAWS)
+    cost = random.normal(arm.cost or 0.0, math.sqrt(max(arm.cost_variance or 0.0, 0.0)), _DRAWS)
+    latency = random.normal(arm.latency or 0.0, math.sqrt(max(arm.latency_variance or 0.0, 0.0)), _DRAWS)
+    fits = score >= (goal.min_score or 0.0)
     for drawn, limit in ((cost, goal.max_cost), (latency, goal.max_latency)):
         if limit is not None:
             fits &= drawn <= limit * (1 + 1e-6)

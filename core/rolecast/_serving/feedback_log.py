@@ -127,8 +127,9 @@ class Alert:
 class Log(SqliteFile):
     """The feedback log. Writing to it never waits for long, and loses nothing.
 
-    While the log is locked or broken, each entry goes to a file of its own in a folder beside it, the *queue*. The
-    next process to write enters those first. So an outcome finds its run, even if the run's worker has been killed.
+    While the log is locked or broken, each entry goes to a file of its own in a folder beside it, the *queue*. Any
+    process that finds files there queues behind them, and enters them all from a thread. So an outcome finds its run,
+    even if the run's worker has been killed.
     Without a path the log is a temporary one, which nobody else can lock, and it has no queue.
     """
 
@@ -137,12 +138,12 @@ class Log(SqliteFile):
     application_id = 0x52434642
     migrations = (_VERSION_1, _VERSION_2, _VERSION_3)
 
-    def __init__(self, path: Path | None, announce: Callable[[Alert], None]) -> None:
+    def __init__(self, path: Path | None, announce: Callable[[Sequence[Alert]], None]) -> None:
         super().__init__(path)
         self.busy_seconds = _BUSY_SECONDS  # type: ignore[misc]  # Only the first opening may wait, as for a migration.
         self.query(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
         self._announce = announce
-        self._queue = self.path and Path(f"{self.path.resolve()}-queue")
+        self._queue = Path(f"{self.path and self.path.resolve()}-queue")
         self._queued = 0
         self._retrying = threading.Thread()
 
@@ -154,10 +155,13 @@ class Log(SqliteFile):
     def enter(self, kind: str, **fields: Any) -> list[Alert]:
         """Write one of `_ENTRIES`, or else queue it. Returns its alerts if it was written."""
         try:
-            if not self.is_behind and (alerts := self._write((kind, fields))) is not None:
+            if not (self.is_behind or self._waiting()):
+                with self.transaction() as log:
+                    alerts = _ENTRIES[kind](log, **fields) or []
+                self._announce(alerts)
                 return alerts
         except StoreError:
-            if self._queue is None:
+            if self.path is None:
                 raise
         self._enqueue(kind, fields)
         if not self.is_behind:
@@ -175,7 +179,7 @@ class Log(SqliteFile):
         deadline = time.monotonic() + patience
         while self._waiting():
             try:
-                self._write(None)
+                self._enter_batch()
                 deadline = time.monotonic() + patience
             except StoreError as error:
                 if time.monotonic() > deadline:
@@ -183,53 +187,37 @@ class Log(SqliteFile):
                     return
                 time.sleep(0.05)
 
-    def _write(self, entry: tuple[str, dict[str, Any]] | None) -> list[Alert] | None:
-        """Enter a batch of the queue, and then `entry`. Returns its alerts, or None if others are still ahead of it."""
-        own = None
-        with self.transaction() as log:
-            waiting = self._waiting()
-            alerts = self._enter_files(log, waiting)
-            if entry and len(waiting) <= _BATCH:
-                own = _ENTRIES[entry[0]](log, **entry[1]) or []
-        self._queued = 0
-        for file in waiting[:_BATCH]:
-            with suppress(OSError):
-                os.unlink(file)
-        for alert in (*alerts, *(own or ())):
-            self._announce(alert)
-        return own
-
-    def _enter_files(self, log: Connection, waiting: Sequence[str]) -> list[Alert]:
+    def _enter_batch(self) -> None:
         """A file is deleted only after the commit, so its name is noted, or another process could enter it again."""
         alerts: list[Alert] = []
-        if not waiting:
-            return alerts
-        entered = {name for (name,) in log.execute("SELECT name FROM entered")}
-        gone = entered.difference(map(os.path.basename, waiting))
-        log.executemany("DELETE FROM entered WHERE name = ?", zip(gone))
-        for file in map(Path, waiting[:_BATCH]):
-            if file.name not in entered:
-                log.execute("INSERT INTO entered VALUES (?)", (file.name,))
-                try:
-                    kind, fields = json.loads(file.read_bytes())
-                    alerts += _ENTRIES[kind](log, **fields) or ()
-                except (UsageError, ValueError, TypeError, KeyError) as error:  # An unknown run, or a damaged file.
-                    _log.error("A queued entry of the feedback log was dropped. %s", error)
-        return alerts
+        with self.transaction() as log:
+            waiting = self._waiting()
+            entered = {name for (name,) in log.execute("SELECT name FROM entered")}
+            log.executemany("DELETE FROM entered WHERE name = ?", zip(entered.difference(waiting)))
+            for name in waiting[:_BATCH]:
+                if log.execute("INSERT OR IGNORE INTO entered VALUES (?)", (name,)).rowcount:
+                    try:
+                        kind, fields = json.loads((self._queue / name).read_bytes())
+                        alerts += _ENTRIES[kind](log, **fields) or ()
+                    except (UsageError, ValueError, TypeError, KeyError) as error:  # An unknown run, or a damaged file.
+                        _log.error("A queued entry of the feedback log was dropped. %s", error)
+        self._queued = 0
+        for name in waiting[:_BATCH]:
+            with suppress(OSError):
+                (self._queue / name).unlink()
+        self._announce(alerts)
 
     def _waiting(self) -> list[str]:
-        """The queue's files, oldest first."""
-        if self._queue is None or not os.access(self._queue, os.R_OK | os.W_OK):
+        """The names of the queue's files, oldest first."""
+        if self.path is None or not os.access(self._queue, os.R_OK | os.W_OK):
             return []
         # Of the files that appear during a listing it may show any, such as a run's end without its start.
         cutoff = f"{time.time_ns():020}~"
         with suppress(OSError):
-            names = sorted(name for name in os.listdir(self._queue) if name[0].isdigit() and name < cutoff)
-            return [f"{self._queue}{os.sep}{name}" for name in names]
+            return sorted(name for name in os.listdir(self._queue) if name[0].isdigit() and name < cutoff)
         return []
 
     def _enqueue(self, kind: str, fields: dict[str, Any]) -> None:
-        assert self._queue is not None
         if self._queued >= _MOST_QUEUED:
             raise StoreError(f"The feedback log {self.path} can't be written, and its queue is full.")
         name = f"{time.time_ns():020}-{next(_serial):012}-{os.getpid()}"
