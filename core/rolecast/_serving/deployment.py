@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import threading
@@ -21,18 +22,22 @@ from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.pay import unknown_price
 from rolecast._engine.calls.pricing import PriceBook, load_list_prices
 from rolecast._engine.calls.prompt_text import ColdPrefixes
-from rolecast._engine.calls.run import Run
+from rolecast._engine.calls.run import Meter, Run
 from rolecast._engine.calls.scope import Scope, close_block, open_block, own_scope, process_scopes, running
 from rolecast._engine.domain.integration import Agent
 from rolecast._engine.search.executor import adapt
 from rolecast._serving.cascade import Cascade, CascadePolicy
 from rolecast._serving.combo_file import ComboEntry, ComboFile
 from rolecast._serving.policy import Options, Policy, ServedCombo
-from rolecast._serving.runs import BlockMeter, MeasuredAgent, NestedMeter, RoleWatch, RunMeter, RunResult, nested
+from rolecast._serving.runs import MeasuredAgent, RoleWatch, RunMeter, RunResult, nested
 from rolecast._util import calling
 from rolecast._util.errors import RolecastWarning, UsageError, check_number
 
 _AGENTS_KEPT = 16
+_NEEDS_A_RUN = (
+    "This deployment has no one fixed combo: it must see each input, or run the agent itself. "
+    "Call deployment.run(agent, input) or arun."
+)
 
 _SPANS = _tracing.Spans()
 _COLD_PREFIXES = ColdPrefixes(patience=5.0)  # For the whole process, as a server may call `use` for each request.
@@ -72,22 +77,44 @@ class Revision:
 
     def __init__(self, policy: Policy, listeners: Sequence[Listener], file: ComboFile, options: Options) -> None:
         self.policy, self.listeners, self.measured = policy, listeners, file.measured
-        self.share_prefixes = options.share_prefixes
+        self._cold_prefixes = _COLD_PREFIXES if options.share_prefixes else None
         self.attributes = {} if file.study.get("name") is None else {"rolecast.study": str(file.study["name"])}
-        self.block_scope: Scope | None = None
         self._models = policy.models + policy.judges
         for model in policy.judges:
             model.endpoint()  # Raises for a missing key.
         self.prices = PriceBook(options.prices, self._models)
         if not all(model.price for model in self._models):
             load_list_prices()  # Now, rather than during the first request.
-        self.watch = RoleWatch(policy.roles)
-        for role in options.patterns.by_role:
-            self.watch.expect(role)
+        self.watch = RoleWatch(policy.roles, expected=options.patterns.by_role)
         install_hooks()
         self._priced = False
         self._agents: dict[int, tuple[Any, Agent | None]] = {}
         """Each target that has been reviewed, and how it runs without options."""
+
+    def new_run(self, id: str, attributes: Mapping[str, str], *meters: Meter, broker: LocalBroker | None = None) -> Run:
+        run = Run(id, self.prices, _SPANS, {**self.attributes, **attributes}, (*meters, self.watch), broker)
+        run.needs_prices, run.cold_prefixes = broker is not None, self._cold_prefixes
+        return run
+
+    @property
+    def fixed(self) -> ServedCombo:
+        """The combo for a block, which has no input to choose by."""
+        if not isinstance(self.policy, ServedCombo):
+            raise UsageError(_NEEDS_A_RUN)
+        return self.policy
+
+    @functools.cached_property
+    def block_scope(self) -> Scope:
+        for listener in self.listeners:
+            if listener.refuses_blocks:
+                raise UsageError(listener.refuses_blocks)
+        return self.fixed.scope(self.new_run("use", {"rolecast.combo": self.fixed.name}), None, sticky=False)
+
+    def process_scope(self) -> Scope:
+        scope = self.block_scope
+        if not (self.measured and scope.routes):
+            return scope
+        return scope._replace(measured=MeasuredAgent(self.measured, scope, self.watch))
 
     def check_prices(self) -> None:
         if not self._priced:
@@ -96,12 +123,6 @@ class Revision:
                 if (model.provider or model.base_url) and self.prices.for_model(model) is None:
                     raise unknown_price(model.name, candidate=True)
             self._priced = True
-
-    def check(self, target: Any, options: Mapping[str, Any]) -> None:
-        agent = adapt(None, target, options)
-        agent.check_roles(self.policy.roles)
-        for model in self.policy.models:
-            agent.check_model(model)
 
     def repeat(self, earlier: Revision) -> None:
         """Raise now what the budgets and agents that `earlier` has seen would make every later run raise."""
@@ -131,10 +152,9 @@ class Revision:
             try:
                 agent.check_roles([role])
             except UsageError as error:
-                self.watch.stop_watching([role])
+                self.watch.silent.discard(role)
                 warnings.warn(f"The combo names a role that the agent lacks. {error}", RolecastWarning, stacklevel=4)
-            else:
-                self.watch.expect(role)
+        self.watch.expected.update(self.policy.roles)
 
 
 _installed: dict[Deployment, Scope] = {}
@@ -157,7 +177,6 @@ class Deployment:
         self._watches = weakref.WeakSet([revision.watch])
         self._serves_blocks = self._serves_start = False
         self._refusal: str | None = None
-        self._cold_prefixes = _COLD_PREFIXES if revision.share_prefixes else None
         _tracing.start_export(production=True)
         self._answers = RecentAnswers()
 
@@ -168,10 +187,10 @@ class Deployment:
 
     def __enter__(self) -> Self:
         revision, before = self._revision, own_scope()
-        served = _fixed(revision)
-        if before is None or type(before.run.meters[0]) is BlockMeter:
-            scope = self._block_scope(revision)
-        elif isinstance(meter := before.run.meters[0], RunMeter) and meter.watch in self._watches:
+        served = revision.fixed
+        if before is None or _is_block(before):
+            scope = revision.block_scope
+        elif isinstance(before.run.meters[0], RunMeter) and before.run.meters[1] in self._watches:
             scope = before  # One of our own runs, which keeps its combo.
         else:
             scope = served.scope(before.run, before, sticky=True)
@@ -191,7 +210,7 @@ class Deployment:
         """
         with _switching:
             if self not in _installed:
-                _installed[self] = self._process_scope(self._revision)
+                _installed[self] = self._revision.process_scope()
                 process_scopes.append(_installed[self])
         return self
 
@@ -227,7 +246,10 @@ class Deployment:
 
         It knows what the framework shows before a run, and can't see into a plain function.
         """
-        self._revision.check(agent, options)
+        ready, policy = adapt(None, agent, options), self._revision.policy
+        ready.check_roles(policy.roles)
+        for model in policy.models:
+            ready.check_model(model)
 
     def run(
         self,
@@ -289,7 +311,7 @@ class Deployment:
         revision = self._revision
         picked = revision.policy.pick(input)
         if picked.runs_the_agent:
-            raise _needs_a_run()
+            raise UsageError(_NEEDS_A_RUN)
         self._serves_start = True
         with self._running(revision, picked, input, budget, id, tag) as result:
             yield result
@@ -298,7 +320,7 @@ class Deployment:
         """Write a LiteLLM proxy config to `path`, with an alias for each role, and its endpoints and fallbacks."""
         from rolecast._serving.litellm import write_choices
 
-        return write_choices(path, _fixed(self._revision).choices)
+        return write_choices(path, self._revision.fixed.choices)
 
     def __repr__(self) -> str:
         return f"Deployment({self.combo or self._revision.policy.default!r})"
@@ -313,16 +335,13 @@ class Deployment:
             raise UsageError(f"A run's tag must be text, such as 'billing'; not {tag!r}.")
         served = picked if isinstance(picked, ServedCombo) else _AS_WRITTEN
         result = RunResult(id or uuid.uuid4().hex, {})
-        attributes = {**revision.attributes, "rolecast.combo": picked.name, "rolecast.run": result.id}
-        watch, broker = revision.watch, self._broker(revision, budget)
-        meter = RunMeter(watch, result, broker)
-        run = Run(result.id, revision.prices, _SPANS, attributes, (meter,), broker, needs_prices=broker is not None)
-        run.cold_prefixes = self._cold_prefixes
-        outer = own_scope()
-        if outer is not None and type(outer.run.meters[0]) is not BlockMeter:
-            meter = NestedMeter(watch, result, budget)
-            run = nested(run, meter, outer.run)
-        meter.serve(served)
+        broker, outer = self._broker(revision, budget), own_scope()
+        meter = RunMeter(result, served, broker)
+        run = revision.new_run(
+            result.id, {"rolecast.combo": picked.name, "rolecast.run": result.id}, meter, broker=broker
+        )
+        if outer is not None and not _is_block(outer):
+            run, meter.nested_cap = nested(run, outer.run), budget
         listeners = () if run.is_trial else revision.listeners
         endings = [_tell(listener.began, result, picked, input, tag) for listener in listeners]
         started, failure = time.monotonic(), None
@@ -335,7 +354,7 @@ class Deployment:
             raise
         finally:
             result.latency = time.monotonic() - started
-            meter.account_for_unseen()
+            meter.account_for_unseen(revision.watch)
             for ended in filter(None, endings):
                 _tell(ended, failure)
         revision.watch.review()
@@ -350,40 +369,19 @@ class Deployment:
     def _switch_to(self, revision: Revision) -> None:
         """Unless it would fail in one of the ways in which this deployment is being used."""
         revision.repeat(self._revision)
-        if self._serves_blocks or self in _installed:
-            _fixed(revision)
-        if self._serves_start and revision.policy.runs_the_agent:
-            raise _needs_a_run()
+        policy, needs_fixed = revision.policy, self._serves_blocks or self in _installed
+        if (needs_fixed and not isinstance(policy, ServedCombo)) or (self._serves_start and policy.runs_the_agent):
+            raise UsageError(_NEEDS_A_RUN)
         self._watches.add(revision.watch)
         if self in _installed:
             place = process_scopes.index(_installed[self])
-            process_scopes[place] = _installed[self] = self._process_scope(revision)
+            process_scopes[place] = _installed[self] = revision.process_scope()
         self._revision = revision
 
-    def _process_scope(self, revision: Revision) -> Scope:
-        scope = self._block_scope(revision)
-        if not (revision.measured and scope.routes):
-            return scope
-        return scope._replace(measured=MeasuredAgent(revision.measured, scope, revision.watch))
 
-    def _block_scope(self, revision: Revision) -> Scope:
-        if revision.block_scope is None:
-            for listener in revision.listeners:
-                if listener.refuses_blocks:
-                    raise UsageError(listener.refuses_blocks)
-            served = _fixed(revision)
-            attributes = {**revision.attributes, "rolecast.combo": served.name}
-            run = Run("use", revision.prices, _SPANS, attributes, (BlockMeter(revision.watch),))
-            run.cold_prefixes = self._cold_prefixes
-            revision.block_scope = served.scope(run, None, sticky=False)
-        return revision.block_scope
-
-
-def _fixed(revision: Revision) -> ServedCombo:
-    """The combo for a block, which has no input to choose by."""
-    if not isinstance(revision.policy, ServedCombo):
-        raise _needs_a_run()
-    return revision.policy
+def _is_block(scope: Scope) -> bool:
+    """Rather than a run or a trial, whose first meter keeps its records."""
+    return isinstance(scope.run.meters[0], RoleWatch)
 
 
 def _tell(listen: Callable[..., Any], *arguments: Any) -> Any:
@@ -392,10 +390,3 @@ def _tell(listen: Callable[..., Any], *arguments: Any) -> Any:
     except Exception as error:  # Our own trouble never fails a request.
         _log.error("A run was served without feedback or sampling. %s", error)
         return None
-
-
-def _needs_a_run() -> UsageError:
-    return UsageError(
-        "This deployment has no one fixed combo: it must see each input, or run the agent itself. "
-        "Call deployment.run(agent, input) or arun."
-    )
