@@ -204,27 +204,29 @@ def read_roles(roles: object) -> dict[str, RoleModels]:
     return choices
 
 
+def as_table(given: Any) -> dict[str, Any]:
+    """A role's setting as a table. In a list, those like the first are endpoints, and the others are fallbacks."""
+    if not isinstance(given, (list, tuple)):
+        return escalation_table(given) or (dict(given) if isinstance(given, Mapping) else {"model": given})
+    if not given:
+        raise UsageError("its list of models is empty. Name a model, or leave the role out to run it as written.")
+    table, first = as_table(given[0]), _read_model(given[0])
+    for other in given[1:]:
+        model = _read_model(other)
+        kind = "endpoints" if (model.id, model.params) == (first.id, first.params) else "fallbacks"
+        table.setdefault(kind, []).append(other)
+    return table
+
+
 def _read_role(given: Any) -> RoleModels:
-    if isinstance(given, (list, tuple)):
-        if not given:
-            raise UsageError("its list of models is empty. Name a model, or leave the role out to run it as written.")
-        first, *others = map(_read_model, given)
-        same = [model for model in others if is_endpoint_of(model, first)]
-        return RoleModels((first, *same), tuple(model for model in others if model not in same))
-    if (table := escalation_table(given)) is not None:
-        fallbacks = tuple(map(_read_model, as_list(table.pop("fallbacks", None))))
-        return RoleModels((_read_model(table),), fallbacks)
-    if not isinstance(given, Mapping):
-        return RoleModels((_read_model(given),))
-    _check_keys(given, _MODEL_KEYS + _BACKUP_KEYS)
-    first = _read_model({key: value for key, value in given.items() if key in _MODEL_KEYS})
-    endpoints = (_read_endpoint(each, first) for each in as_list(given.get("endpoints")))
-    return RoleModels((first, *endpoints), tuple(map(_read_model, as_list(given.get("fallbacks")))))
-
-
-def is_endpoint_of(model: Model, first: Model) -> bool:
-    """In a role's list of models, the others are fallbacks."""
-    return (model.id, model.params) == (first.id, first.params)
+    table = as_table(given)
+    if escalation_table(table) is None:
+        _check_keys(table, _MODEL_KEYS + _BACKUP_KEYS)
+    else:
+        check_keys(table, (*KEYS, "fallbacks"))
+    endpoints, fallbacks = (as_list(table.pop(key, None)) for key in _BACKUP_KEYS)
+    first = _read_model(table)
+    return RoleModels((first, *(_read_endpoint(each, first) for each in endpoints)), tuple(map(_read_model, fallbacks)))
 
 
 def endpoint_table(given: Any) -> Any:

@@ -25,7 +25,7 @@ from rolecast._engine.domain.records import BASELINE, Trial
 from rolecast._engine.domain.selector import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._serving import combo_file, litellm
-from rolecast._serving.combo_file import RoleModels, endpoint_table, is_endpoint_of, read_roles, role_table
+from rolecast._serving.combo_file import as_table, endpoint_table, read_roles, role_table
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
 from rolecast._util.plain_data import as_list
@@ -331,7 +331,7 @@ def _with_backups(data: dict[str, Any], old_roles: Mapping[str, Any], snapshot: 
     roles, has_roles = dict(data.get("roles", {})), "roles" in data  # A cascade has none.
     for role, written in by_role(old_roles).items():
         old, today = read_roles({role: written})[role], snapshot.todays_model(role)
-        table, has_backups = _as_table(written, old), len(old.models) > 1
+        table, has_backups = as_table(written), len(old.models) > 1
         as_written = roles.get(role, {"model": AS_WRITTEN.name}).get("model") == AS_WRITTEN.name
         was_measured = as_written and today == old.endpoints[0].label  # As when the agent applies this file itself.
         never_met = has_backups and today is None and role not in (*roles, DEFAULT_ROLE)
@@ -344,22 +344,8 @@ def _with_backups(data: dict[str, Any], old_roles: Mapping[str, Any], snapshot: 
                     "was left alone. Export to another file, or delete that role from this one."
                 )
             new = {"model": today} if as_written else roles[role]  # "as written" can't have a fallback.
-            roles[role] = new | _backups(table, old.endpoints[0], _model_in(new))
+            roles[role] = new | _backups(table, old.endpoints[0], read_roles({role: new})[role].endpoints[0])
     return data | {"roles": roles} if roles else data
-
-
-def _model_in(written: Any) -> Model:
-    return read_roles({DEFAULT_ROLE: written})[DEFAULT_ROLE].endpoints[0]
-
-
-def _as_table(written: Any, old: RoleModels) -> dict[str, Any]:
-    if not isinstance(written, list):
-        return dict(written) if isinstance(written, Mapping) else {"model": written}
-    table = _as_table(written[0], old)
-    for each in written[1:]:
-        kind = "endpoints" if is_endpoint_of(_model_in(each), old.endpoints[0]) else "fallbacks"
-        table.setdefault(kind, []).append(each)
-    return table
 
 
 def _backups(written: Mapping[str, Any], was: Model, new: Model) -> dict[str, list[Any]]:
