@@ -33,12 +33,13 @@ if TYPE_CHECKING:
 
 PATIENCE = 2.0
 """How many seconds a flush waits for a collector that takes nothing."""
-_LONGEST_FLUSH = 30.0
+_MOST_WAITS = 15
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
 _lock = threading.RLock()
 _own: Export | None = None
-_stuck_flush: threading.Thread | None = None
+_last_flush = threading.Thread()
+"""If it is still alive, it is stuck, and another would only wait again."""
 
 _UNTRACED = nullcontext()
 _OPEN: ContextVar[trace.Span | None] = ContextVar("rolecast_span", default=None)
@@ -51,8 +52,6 @@ _PROVIDERS = {
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
-
-__all__ = ["Spans", "flush", "run_span", "start_export"]
 
 
 def tracer() -> trace.Tracer | None:
@@ -97,25 +96,20 @@ def start_export(*, production: bool = False) -> None:
 
 def flush() -> None:
     """Send the spans that have ended, waiting only while the collector keeps taking them."""
-    global _stuck_flush
+    global _last_flush
     force_flush = getattr(_provider(), "force_flush", None)
-    if force_flush is None or (_stuck_flush is not None and _stuck_flush.is_alive()):
+    if force_flush is None or _last_flush.is_alive():
         return
     # The SDK's flush ignores its timeout.
     sending = threading.Thread(target=force_flush, name="rolecast-flush", daemon=True)
-    began = time.monotonic()
     with suppress(KeyboardInterrupt, RuntimeError):  # Some Pythons start no thread at exit.
         contextvars.Context().run(sending.start)
-        while sending.is_alive():
-            progress = max(began, _own.last_delivery if _own else began)
-            left = min(progress + PATIENCE, began + _LONGEST_FLUSH) - time.monotonic()
-            if left <= 0:
+        for _ in range(_MOST_WAITS):
+            sending.join(PATIENCE)
+            if not (sending.is_alive() and _own and time.monotonic() - _own.last_delivery < PATIENCE):
                 break
-            sending.join(left)
-    failed = _own is not None and _own.take_failure()
-    if sending.is_alive():
-        _stuck_flush = sending
-    if failed or sending.is_alive():
+    _last_flush = sending
+    if (_own and _own.take_failure()) or sending.is_alive():
         logging.getLogger("rolecast").warning("Some spans have not reached the trace collector. Is it running?")
 
 
@@ -147,13 +141,10 @@ class OpenSpan:
         self._outer: trace.Span | None = None
 
     @property
-    def link(self) -> trace.SpanContext:
-        return self._span.get_span_context()
-
-    @property
     def trace_id(self) -> str | None:
         """None for a trace that the sampler dropped, as no backend will have it."""
-        return trace.format_trace_id(self.link.trace_id) if self.link.trace_flags.sampled else None
+        ids = self._span.get_span_context()
+        return trace.format_trace_id(ids.trace_id) if ids.trace_flags.sampled else None
 
     def attach(self) -> None:
         self._before, self._outer = context.get_current(), _OPEN.get()
@@ -163,6 +154,15 @@ class OpenSpan:
     def detach(self) -> None:
         _OPEN.set(self._outer)
         context.attach(self._before)  # Not `context.detach`: a generator may be closed from another context.
+
+    def __enter__(self) -> trace.SpanContext:
+        """Make it the current span for a block, and end it afterwards. Gives what other spans can link to."""
+        self.attach()
+        return self._span.get_span_context()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.detach()
+        self.end(error)
 
     def end(self, error: BaseException | None = None) -> None:
         if isinstance(error, Exception):
@@ -191,8 +191,8 @@ class Spans(Listener):
             yield None
             return
         try:
-            with _current(found.start_span(f"search {study}", attributes={"rolecast.study": study})) as span:
-                yield span.link
+            with OpenSpan(found.start_span(f"search {study}", attributes={"rolecast.study": study})) as link:
+                yield link
         finally:
             flush()
 
@@ -218,7 +218,7 @@ class Spans(Listener):
 def run_span(attributes: Mapping[str, Any]) -> AbstractContextManager[object]:
     """For one run in production, inside whatever trace the application has open."""
     found = tracer()
-    return _UNTRACED if found is None else _current(found.start_span("run", attributes=attributes))
+    return _UNTRACED if found is None else OpenSpan(found.start_span("run", attributes=attributes))
 
 
 def _parent() -> context.Context:
@@ -256,20 +256,6 @@ def _record_call(
     span.end(ended)
     if visit is not None:
         visit.end(ended)
-
-
-@contextmanager
-def _current(span: trace.Span) -> Iterator[OpenSpan]:
-    opened, failure = OpenSpan(span), None
-    opened.attach()
-    try:
-        yield opened
-    except Exception as error:
-        failure = error
-        raise
-    finally:
-        opened.detach()
-        opened.end(failure)
 
 
 def _mark_failed(span: trace.Span, kind: str, message: str | None) -> None:

@@ -21,7 +21,7 @@ from rolecast._util.errors import MissingExtra, UsageError, did_you_mean, missin
 
 _QUEUE = 16_384  # A search that the cache answers ends spans far faster than the SDK's 2,048 allow for.
 _BATCH_WITH_CONTENT = 64  # Collectors refuse gRPC messages over 4 MB.
-_OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http", "http/json": "otlp_json_http"}
+_OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 _GRPC_PORT = ":4317"
 
 
@@ -132,8 +132,6 @@ def _otlp_exporter(endpoint: str) -> str:
 
 
 def _not_installed(name: str, installed: list[str]) -> Exception:
-    if name == _OTLP["http/json"]:
-        return UsageError("No exporter is installed for http/json. Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf.")
     if name.startswith("otlp"):
         extra = missing_extra("The OTEL_* variables ask for traces, and exporting them", "otel")
         return MissingExtra(f"{extra} (or set OTEL_TRACES_EXPORTER=none).")
