@@ -43,8 +43,8 @@ class OpenAIAgents(Integration):
     patches = Patches("the OpenAI Agents SDK")
 
     def install(self) -> None:
-        for hook in (_models.install, _running.install, _tools.install, _running.hook_traces):
-            hook(self.patches)
+        for module in (_models, _running, _tools):
+            module.install(self.patches)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)

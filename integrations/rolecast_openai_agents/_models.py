@@ -10,7 +10,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import agents
 import openai
@@ -162,39 +162,31 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
 
-class Turn(NamedTuple):
-    role: str
-    written: Callable[[], agents.Model]
-    implicit: set[str]
-    """The settings that follow from the model's name."""
-    arguments: dict[str, Any]
-    """Those of `Model.get_response`."""
-    named: object = None
-    """The model as the run's config or the agent gives it: a name, an object, or None for the SDK's default."""
-
-
 class AgentsExchange(ClientExchange):
-    def __init__(self, turn: Turn, *, streaming: bool) -> None:
+    """One call of an agent's model. The `arguments` are those of `Model.get_response`."""
+
+    def __init__(self, turn: RoleModel, arguments: dict[str, Any], *, streaming: bool) -> None:
         super().__init__(streaming=streaming)
-        self.asked_models: list[agents.Model] = []
-        self._turn, self._arguments = turn, turn.arguments
+        self._turn = turn
+        self._written_arguments = self._arguments = arguments
 
     def pick(self, model: Model | None) -> ChosenClient:
-        turn = self._turn
+        turn, arguments = self._turn, self._written_arguments
         if model is None:
-            chosen, self._arguments = as_it_is(turn.written()), turn.arguments
+            chosen = as_it_is(turn.written)
             if current_model(turn.role) and isinstance(name := getattr(chosen.client, "model", None), str):
-                self._arguments = _fitted(turn, name, chosen)  # Its own settings were left out, for a swap.
+                arguments = _fitted(arguments, turn.implicit, name, chosen)  # Its settings were left out, for a swap.
         else:
-            feature = _responses_feature(turn.arguments)
-            chosen = client_for(model, turn.written, needs_responses=feature is not None)
+            feature = _responses_feature(arguments)
+            chosen = client_for(model, lambda: turn.written, needs_responses=feature is not None)
             if feature and wire_of(chosen.client) == "chat":
                 raise UsageError(
                     f"Agent {turn.role!r} uses {feature}, which needs the Responses API, and {model.label} is reached "
                     "through Chat Completions. Give that agent its own list of models, as in models={role: [...]}."
                 )
-            self._arguments = _fitted(turn, model.id if model.instance is None else None, chosen)
-        self.asked_models.append(chosen.client)
+            arguments = _fitted(arguments, turn.implicit, model.id if model.instance is None else None, chosen)
+        self._arguments = arguments
+        turn.asked.append(chosen.client)
         return chosen
 
     def describe(self, model: Model | None) -> Request:
@@ -208,7 +200,7 @@ class AgentsExchange(ClientExchange):
         return name if isinstance(name, str) else None
 
     def instructions(self) -> Instructions:
-        arguments = self._turn.arguments
+        arguments = self._written_arguments
         tools = [*(tool.name for tool in arguments["tools"]), *(each.tool_name for each in arguments["handoffs"])]
         return Instructions.read([{"role": "system", "content": arguments["system_instructions"]}], tools)
 
@@ -241,7 +233,7 @@ class AgentsExchange(ClientExchange):
         )
 
     def prompt(self) -> Prompt:
-        return prompt_of(self._turn.arguments)
+        return prompt_of(self._written_arguments)
 
     def chars_in(self, item: Any) -> int:
         delta = getattr(item, "delta", None)
@@ -295,11 +287,12 @@ def _responses_feature(arguments: dict[str, Any]) -> str | None:
     return next(hosted, None) or next((what for name, what in _ON_THE_SERVER.items() if arguments.get(name)), None)
 
 
-def _fitted(turn: Turn, model_id: str | None, chosen: ChosenClient) -> dict[str, Any]:
+def _fitted(
+    arguments: dict[str, Any], implicit: set[str], model_id: str | None, chosen: ChosenClient
+) -> dict[str, Any]:
     """The arguments that the SDK would have passed, had the agent been written for this model."""
-    arguments = turn.arguments
     defaults = ModelSettings() if model_id is None else _running.default_settings(model_id)
-    changes: dict[str, Any] = {name: getattr(defaults, name) for name in turn.implicit}
+    changes: dict[str, Any] = {name: getattr(defaults, name) for name in implicit}
     inferred = {name for name, value in changes.items() if value is not None}
     if chosen.foreign:
         changes |= dict.fromkeys(("extra_headers", "extra_query", "extra_body", "extra_args"))
@@ -324,11 +317,7 @@ def _standing_in(
 ) -> Callable[[Agent[Any], RunConfig], agents.Model]:
     def hook(agent: Agent[Any], run_config: RunConfig) -> agents.Model:
         if active():
-            stand_in = RoleModel(agent.name if agent.name.strip() else UNMARKED, lambda: get_model(agent, run_config))
-            # Also for a role that stays as written, since an escalation's drafts may take its calls.
-            stand_in.implicit = _not_overridden(_running.implicit_settings(agent), run_config.model_settings)
-            stand_in.named = run_config.model or agent.model
-            return stand_in
+            return RoleModel(agent, run_config, get_model)
         model = get_model(agent, run_config)
         if searching() and wire_of(model) is None:
             report_stray_call(f"a {type(model).__name__}")
@@ -358,13 +347,16 @@ def _not_overridden(names: set[str], overrides: ModelSettings | None) -> set[str
 
 
 class RoleModel(agents.Model):
-    def __init__(self, role: str, resolve: Callable[[], agents.Model]) -> None:
-        self.role = role
-        self.implicit: set[str] = set()
-        """The settings that the agent's author left to the SDK."""
-        self.named: object = None
-        self._resolve = resolve
-        self._exchanges: list[AgentsExchange] = []
+    """Stands in for an agent's model for one turn."""
+
+    def __init__(self, agent: Agent[Any], run_config: RunConfig, get_model: Callable[..., agents.Model]) -> None:
+        self.role = agent.name if agent.name.strip() else UNMARKED
+        self.implicit = _not_overridden(_running.implicit_settings(agent), run_config.model_settings)
+        """The settings left to the SDK. A role that stays as written needs them too, for an escalation's drafts."""
+        self.named = run_config.model or agent.model
+        """A name, an object, or None for the SDK's default."""
+        self.asked: list[agents.Model] = []
+        self._resolve = functools.partial(get_model, agent, run_config)
 
     @cached_property
     def written(self) -> agents.Model:
@@ -386,12 +378,10 @@ class RoleModel(agents.Model):
         return stream()
 
     def get_retry_advice(self, request: Any) -> Any:
-        asked = [model for exchange in self._exchanges for model in exchange.asked_models]
-        return asked[-1].get_retry_advice(request) if asked else None
+        return self.asked[-1].get_retry_advice(request) if self.asked else None
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
-        asked = {id(model): model for exchange in self._exchanges for model in exchange.asked_models}
-        for model in asked.values():
+        for model in {id(model): model for model in self.asked}.values():
             await model._cleanup_on_run_end(owner)
 
     def _supports_default_prompt_cache_key(self) -> bool:
@@ -407,8 +397,4 @@ class RoleModel(agents.Model):
         del arguments["self"]
         if handles_tools():
             offer_tools(filter(None, map(_tools.describe, [*arguments["tools"], *arguments["handoffs"]])))
-        exchange = AgentsExchange(
-            Turn(self.role, lambda: self.written, self.implicit, arguments, self.named), streaming=streaming
-        )
-        self._exchanges.append(exchange)
-        return exchange
+        return AgentsExchange(self, arguments, streaming=streaming)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import agents
-import wrapt
 from agents import (
     Agent,
     FunctionTool,
@@ -40,7 +39,6 @@ from rolecast.plugin import Patches, User, in_trial
 
 _since = functools.partial(at_least, "openai-agents")
 INVOKE_TOOL = "_invoke_function_tool_with_metadata" if _since("0.19") else "invoke_function_tool"
-SHOWS_MCP_RESULTS = _since("0.19")
 FITS_SETTINGS = _since("0.25")
 """Whether it keeps track of the settings that follow from a model's name, and fits them to each request."""
 
@@ -105,19 +103,6 @@ def mcp_annotations(tool: FunctionTool) -> object:
     return call.args[1].annotations if call else getattr(tool, "mcp_annotations", None)
 
 
-def showing_mcp_results(body: Callable[..., Any], show: Callable[[Any], None]) -> Callable[..., Any]:
-    """A tool's body that calls `show` with what its server returns, where the SDK has no seam for that."""
-    if SHOWS_MCP_RESULTS or not (call := _mcp_call(body)):
-        return body
-
-    class Server(wrapt.ObjectProxy):  # type: ignore[type-arg]
-        async def call_tool(self, *args: Any, **kwargs: Any) -> Any:
-            show(result := await self.__wrapped__.call_tool(*args, **kwargs))
-            return result
-
-    return functools.partial(call.func, Server(call.args[0]), *call.args[1:], **call.keywords)
-
-
 def _mcp_call(body: object) -> functools.partial[Any] | None:
     """Earlier versions make an MCP tool's body by binding its server and its definition."""
     return body if isinstance(body, functools.partial) and body.args and isinstance(body.args[0], MCPServer) else None
@@ -156,9 +141,11 @@ def _parts_of(part: Any) -> list[object]:
     return []
 
 
-def hook_traces(patches: Patches) -> None:
+def install(patches: Patches) -> None:
     for name in ("on_trace_start", "on_span_end"):
         patches.wrap(processors.BatchTraceProcessor, name, _unless_unasked)
+    for name in ("run", "run_streamed"):
+        patches.wrap(AgentRunner, name, _reporting_sessions)
 
 
 def _unless_unasked(enqueue: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -167,11 +154,6 @@ def _unless_unasked(enqueue: Callable[[Any, Any], None]) -> Callable[[Any, Any],
             enqueue(processor, item)
 
     return hook
-
-
-def install(patches: Patches) -> None:
-    for name in ("run", "run_streamed"):
-        patches.wrap(AgentRunner, name, _reporting_sessions)
 
 
 def _reporting_sessions(run: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import agents
 from agents import FunctionTool, RunContextWrapper
-from agents.mcp import MCPUtil
+from agents.mcp import MCPServer
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
@@ -36,14 +36,13 @@ _HARMLESS_KINDS = (
 _DELEGATING = ("Runner", "run", "final_output", "context")
 """The attributes that a tool which runs a subagent has need of."""
 _NO_FUNCTION = "it is no function tool. Take it out of the agent for the search, or point it at a test account"
-_mcp_errors: ContextVar[list[str] | None] = ContextVar("rolecast_agents_mcp_errors", default=None)
-"""The SDK hands on an MCP server's error as it does a result."""
+_running_call: ContextVar[_Exchange | None] = ContextVar("rolecast_agents_tool_call", default=None)
 
 
 def install(patches: Patches) -> None:
     patches.wrap(tool_execution, _running.INVOKE_TOOL, _on_the_path)
-    if _running.SHOWS_MCP_RESULTS:
-        patches.wrap(MCPUtil, "_extract_custom_data", _noting_mcp_errors)
+    # Every server class has a `call_tool` of its own, and classes may be defined after the hooks go in.
+    patches.wrap(MCPServer, "__getattribute__", _noting_mcp_errors)
 
 
 def describe(value: object) -> Tool | None:
@@ -82,11 +81,11 @@ def _on_the_path(invoke: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(real, updated=())
         async def body(context: Any, text: str) -> Any:
             exchange = _Exchange.of(function_tool, real, context, text, call["context"].tool_call_id)
-            token = _mcp_errors.set(exchange.errors)
+            token = _running_call.set(exchange)
             try:
                 return await arun_tool(exchange)
             finally:
-                _mcp_errors.reset(token)
+                _running_call.reset(token)
 
         if handler:
             handler._invoke_tool_impl = body
@@ -97,24 +96,20 @@ def _on_the_path(invoke: Callable[..., Any]) -> Callable[..., Any]:
     return hook
 
 
-def _noting_mcp_errors(extract: Callable[..., Any]) -> Any:
-    async def hook(*args: Any, result: Any, **kwargs: Any) -> Any:
-        _note_if_error(result)
-        return await extract(*args, result=result, **kwargs)
+def _noting_mcp_errors(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+    def hook(server: MCPServer, name: str) -> Any:
+        value = lookup(server, name)
+        if name == "call_tool" and (exchange := _running_call.get()) and exchange.may_be_mcp:
+            return functools.partial(exchange.call_server, value)
+        return value
 
-    return staticmethod(hook)
-
-
-def _note_if_error(result: Any) -> None:
-    if (
-        getattr(result, "is_error" if hasattr(result, "is_error") else "isError", False)
-        and (errors := _mcp_errors.get()) is not None
-    ):
-        errors.append(" ".join(getattr(item, "text", "") for item in result.content))
+    return hook
 
 
 class _Exchange(ToolExchange):
-    errors: list[str]
+    may_be_mcp = False
+    """No function of the user's stands behind the tool. One that calls a server itself deals with the errors."""
+    mcp_error: str | None = None
 
     @classmethod
     def of(cls, tool: FunctionTool, real: Callable[..., Any], context: Any, text: str, call_id: str) -> _Exchange:
@@ -123,13 +118,19 @@ class _Exchange(ToolExchange):
         arguments, injected = _arguments(tool, context, text)
         # With no context object there is nothing for the tool to read or change.
         state = dict.fromkeys(injected) if context.context is not None else {}
-        body = _running.showing_mcp_results(real, _note_if_error)
-        exchange = cls(described, arguments, lambda: body(context, text), injected, state, call_id)
-        exchange.errors = []
+        exchange = cls(described, arguments, lambda: real(context, text), injected, state, call_id)
+        exchange.may_be_mcp = described.function is tool.on_invoke_tool
         return exchange
 
+    async def call_server(self, call_tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Notes an MCP server's error, which the SDK hands on as it does a result."""
+        result = await call_tool(*args, **kwargs)
+        failed = getattr(result, "is_error" if hasattr(result, "is_error") else "isError", False)
+        self.mcp_error = " ".join(getattr(item, "text", "") for item in result.content) if failed else None
+        return result
+
     def error_in(self, result: Any) -> str | None:
-        return self.errors[0] if self.errors else super().error_in(result)
+        return super().error_in(result) if self.mcp_error is None else self.mcp_error
 
 
 def _arguments(tool: FunctionTool, context: RunContextWrapper[Any], text: str) -> tuple[dict[str, Any], dict[str, Any]]:
