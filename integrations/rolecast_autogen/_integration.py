@@ -45,17 +45,6 @@ _callers: dict[str, contextvars.Context] = {}
 """By team id, the context of whoever is running a team on a runtime that was started elsewhere."""
 
 
-def _hook_visits(patches: Patches) -> None:
-    # Every agent class has turn methods of its own, and classes may be defined after the hooks go in.
-    patches.wrap(ChatAgent, "__getattribute__", _turns_in_role)
-    patches.wrap(BaseGroupChat, "run_stream", _remembering_caller)
-    patches.wrap(SelectorGroupChatManager, "select_speaker", lambda method: _managing(method, SELECTOR))
-    # The orchestrator calls its model straight from handlers that the runtime has bound already.
-    patches.wrap(MagenticOneOrchestrator, "on_message_impl", lambda method: _managing(method, ORCHESTRATOR))
-    for member in (MagenticOneOrchestrator, SequentialRoutedAgent):
-        patches.wrap(member, "on_message_impl", _in_callers_context)
-
-
 def _turns_in_role(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
     def hook(agent: ChatAgent, name: str) -> Any:
         value = lookup(agent, name)
@@ -162,10 +151,17 @@ class AutoGen(Integration):
     patches = Patches("AutoGen")
 
     def install(self) -> None:
-        _hook_visits(self.patches)
-        _clients.install(self.patches)
-        _teams.install(self.patches)
-        _tools.install(self.patches)
+        patches = self.patches
+        # Every agent class has turn methods of its own, and classes may be defined after the hooks go in.
+        patches.wrap(ChatAgent, "__getattribute__", _turns_in_role)
+        patches.wrap(BaseGroupChat, "run_stream", _remembering_caller)
+        patches.wrap(SelectorGroupChatManager, "select_speaker", lambda method: _managing(method, SELECTOR))
+        # The orchestrator calls its model straight from handlers that the runtime has bound already.
+        patches.wrap(MagenticOneOrchestrator, "on_message_impl", lambda method: _managing(method, ORCHESTRATOR))
+        for member in (MagenticOneOrchestrator, SequentialRoutedAgent):
+            patches.wrap(member, "on_message_impl", _in_callers_context)
+        for module in (_clients, _teams, _tools):
+            module.install(patches)
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)
