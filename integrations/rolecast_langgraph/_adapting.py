@@ -21,12 +21,12 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from rolecast import RolecastError, UsageError, plugin
 from rolecast._adapters import References, check_options, describe_error, run_apart, trial_local
 from rolecast_langgraph import _tools
-from rolecast_langgraph._clients import check_model
+from rolecast_langgraph._clients import check_model, reason
 from rolecast_langgraph._graph_hooks import explain
 from rolecast_langgraph._running import (
     Graph,
@@ -47,6 +47,8 @@ _A_GRAPH = re.compile(r"\b(CompiledStateGraph|CompiledGraph|StateGraph|Pregel)\b
 
 
 class Options(NamedTuple):
+    """What every run of the graph is given beside its input."""
+
     config: Any
     context: Any
 
@@ -88,7 +90,7 @@ class Options(NamedTuple):
             schema(**context)
         except (TypeError, ValueError) as error:
             raise UsageError(
-                f"The graph's context can't be made: {_reason(error)}. {listed} "
+                f"The graph's context can't be made: {reason(error)}. {listed} "
                 "Give them with context=, or --context NAME=VALUE, or a [context] table in the config file."
             ) from error
 
@@ -103,12 +105,6 @@ def _fields(schema: Any) -> list[str]:
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         return list(schema.model_fields)
     return sorted({*getattr(schema, "__required_keys__", ()), *getattr(schema, "__optional_keys__", ())})
-
-
-def _reason(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
-    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
 
 
 @dataclass(frozen=True)

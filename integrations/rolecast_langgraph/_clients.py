@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import langchain_core
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableBinding
+from pydantic import ValidationError
 
 from rolecast import MissingExtra, Model, UsageError
 from rolecast._adapters import PROVIDERS, Endpoint, Wire, at_least, did_you_mean, provider_at
@@ -339,14 +340,18 @@ def _construct(build: Any, model: Model, arguments: dict[str, Any]) -> BaseChatM
     try:
         client: BaseChatModel = build(**arguments)
     except Exception as error:
-        # Pydantic's own text quotes the arguments, and a key is among them.
-        problems = getattr(error, "errors", None)
-        cause = "; ".join(" ".join([*map(str, one["loc"]), one["msg"]]) for one in problems()) if problems else error
         raise UsageError(
-            f"{build.__name__} can't be set up for {model.label}: {cause}. "
+            f"{build.__name__} can't be set up for {model.label}: {reason(error)}. "
             "Build the chat model yourself and pass it as the candidate."
         ) from None
     return client
+
+
+def reason(error: Exception) -> str:
+    """Why an object couldn't be made. Pydantic's own text quotes the arguments, and a key may be among them."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ") for each in error.errors())
 
 
 def check_model(model: Model) -> None:

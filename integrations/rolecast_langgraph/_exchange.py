@@ -11,7 +11,6 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Self
 
@@ -49,7 +48,7 @@ from rolecast._adapters import (
     routing_headers,
 )
 from rolecast_langgraph import _clients, _preparing
-from rolecast_langgraph._preparing import ChatCall, PreparedCall, prepare
+from rolecast_langgraph._preparing import ChatCall, ReplyConverter, prepare
 
 _VERSION = 1
 _STOP_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -61,26 +60,11 @@ _SECRET = re.compile(r"headers|credentials|api_key|secret_|client_(kw)?args|^def
 # In LangChain's own classes these only carry the call. In a user's class they might be the model itself.
 _TRANSPORT_FIELDS = re.compile(r"client|^config$|^base_url$")
 _MADE_UP_ID_LENGTH = 8
+_identities: dict[int, str] = {}
+"""By the id of each model that a running search has met."""
 _lock = threading.Lock()
 
 _SPEAKERS = {"system": "system", "human": "user"}
-
-
-def answer_of(result: ChatResult, *, streamed: bool) -> Answer:
-    """`result` holds the choices of a reply or, if `streamed`, its chunks."""
-    messages = [generation.message for generation in result.generations]
-    reports = [report for message in messages if (report := getattr(message, "usage_metadata", None))]
-    total: Any = None
-    for report in reports if streamed else reports[:1]:  # Each choice carries the whole call's usage.
-        total = add_usage(total, report)
-    metadata = (generation.message.response_metadata for generation in result.generations)
-    return Answer(
-        usage=_usage(total) or _legacy_usage(result.llm_output or {}),
-        model=next((name for one in metadata if (name := one.get("model_name"))), None),
-        output_chars=sum(map(length, messages)),
-        messages=lambda: [{"role": "assistant", "content": "".join(message.text for message in messages)}],
-        cut_off=any(stop_reasons(generation) & {"length", "max_tokens"} for generation in result.generations),
-    )
 
 
 def stop_reasons(generation: ChatGeneration) -> set[str]:
@@ -115,15 +99,6 @@ def length(message: BaseMessage) -> int:
     return len(message.text) + sum(len(str(call["args"] or "")) for call in calls)
 
 
-def payload_of(result: ChatResult) -> bytes | None:
-    generations = [[_stored(one.message), _without_headers(one.generation_info)] for one in result.generations]
-    data = {"version": _VERSION, "generations": generations, "output": _without_headers(result.llm_output)}
-    try:
-        return json.dumps(data, default=_as_json).encode()
-    except (TypeError, ValueError):
-        return None
-
-
 def _as_json(value: object) -> object:
     if isinstance(value, bytes):  # It would come back as text.
         raise TypeError("bytes")
@@ -143,37 +118,12 @@ def _without_headers(metadata: dict[str, Any] | None) -> dict[str, Any] | None:
     return {name: _without_headers(value) if name == "ResponseMetadata" else value for name, value in kept.items()}
 
 
-def replayed(payload: bytes) -> ChatResult:
-    data = json.loads(payload)
-    generations = []
-    for stored, info in data["generations"]:
-        (message,) = messages_from_dict([stored])
-        kind = ChatGenerationChunk if isinstance(message, AIMessageChunk) else ChatGeneration
-        generations.append(kind(message=message, generation_info=info))  # type: ignore[arg-type]
-    return ChatResult(generations=generations, llm_output=data["output"])
-
-
 def as_chunk(result: ChatResult) -> ChatGenerationChunk:
     """A whole reply as a stream of one chunk."""
     generation = result.generations[0]
     fields = {name: value for name, value in vars(generation.message).items() if name in AIMessage.model_fields}
     message = AIMessageChunk(**{**fields, "type": "AIMessageChunk"}, chunk_position="last")
     return ChatGenerationChunk(message=message, generation_info=generation.generation_info)
-
-
-def prompt_of(call: ChatCall) -> Prompt:
-    options = _preparing.read(call.llm, call.kwargs)
-    offered = [function for tool in options.tools for function in _functions(tool)]
-    schema = options.schema
-    if schema is not None and not isinstance(schema, dict):
-        schema = convert_to_json_schema(schema)
-    return Prompt(
-        list(map(_message, call.messages)),
-        {function["name"]: function.get("parameters") for function in offered if function},
-        "required" if options.choice == "any" else options.choice,
-        (schema or {}) if options.wants_json else None,
-        acts_remotely=None in offered or bool(_clients.setting(call.llm, call.kwargs, *_ON_THE_PROVIDER)),
-    )
 
 
 def reply_of(parts: Sequence[ChatGeneration]) -> Message:
@@ -190,30 +140,6 @@ def _message(message: BaseMessage) -> Message:
     # A chunk's `tool_calls` are parsed so leniently that half of the arguments would pass for all.
     calls: list[Any] = getattr(message, "tool_call_chunks", None) or [*message.tool_calls, *message.invalid_tool_calls]
     return Message("assistant", str(message.text), [ToolRequest(call["name"] or "", call["args"]) for call in calls])
-
-
-def _functions(tool: Any) -> list[dict[str, Any] | None]:
-    """None for a tool that is built into the provider."""
-    if isinstance(tool, dict) and "cachePoint" in tool:
-        return []
-    if isinstance(tool, dict) and (declared := tool.get("function_declarations")):
-        return [{**each, "parameters": each.get("parameters_json_schema")} for each in declared]
-    if isinstance(tool, dict) and tool.get("type") not in (None, "object", "custom"):
-        return [tool.get("function", tool) if tool["type"] == "function" else None]
-    try:
-        return [convert_to_openai_tool(tool).get("function")]
-    except ValueError:
-        return [None]
-
-
-@dataclass
-class _ModelIdentity:
-    llm: weakref.ref[BaseChatModel]
-    identity: str
-    paused_as: str | None = None
-
-
-_identities: dict[int, _ModelIdentity] = {}
 
 
 def fingerprint(llm: BaseChatModel, messages: list[BaseMessage], call: Mapping[str, Any]) -> bytes | None:
@@ -241,31 +167,21 @@ def size(messages: list[BaseMessage], call: Mapping[str, Any]) -> int:
     return len(json.dumps(sent, default=_data_or_text, ensure_ascii=False).encode())
 
 
-def pause() -> None:
-    """Note each model's state, so that a later search can tell the user's changes from the model's own counters."""
-    with _lock:
-        for seen in list(_identities.values()):
-            if seen.paused_as is None and (llm := seen.llm()) is not None:
-                seen.paused_as = _describe(llm) or seen.identity
+def forget() -> None:
+    _identities.clear()
 
 
 def _identity(llm: BaseChatModel) -> str:
-    """The model's settings as first met. One that can't be written down shares answers only with itself."""
-    with _lock:
-        seen = _identities.get(id(llm))
-        if seen is None or (seen.paused_as is not None and seen.paused_as != _describe(llm)):
-            key = id(llm)
-            reference = weakref.ref(llm, lambda _: _identities.pop(key, None))
-            seen = _identities[key] = _ModelIdentity(reference, _describe(llm) or uuid.uuid4().hex)
-        seen.paused_as = None
-        return seen.identity
-
-
-def _describe(llm: BaseChatModel) -> str | None:
-    try:
-        return json.dumps(llm, default=_data, sort_keys=True)
-    except (TypeError, ValueError, RuntimeError):
-        return None
+    """The model's settings as the search first met them, since a model may count its calls in a field."""
+    with _lock:  # `inspect.getsource` can raise SystemError when two threads parse at once.
+        if (identity := _identities.get(id(llm))) is None:
+            try:
+                identity = json.dumps(llm, default=_data, sort_keys=True)
+            except (TypeError, ValueError, RuntimeError):
+                identity = uuid.uuid4().hex  # It can't be written down, so it shares answers only with itself.
+            _identities[id(llm)] = identity
+            weakref.finalize(llm, _identities.pop, id(llm), None)  # Another model may get its id.
+        return identity
 
 
 def _settings(llm: BaseChatModel) -> list[object]:
@@ -316,25 +232,29 @@ def _data_or_text(value: object) -> object:
 
 
 class LangChainExchange(ClientExchange):
-    """Its items are a `ChatResult`, or chunks. A model that can't stream gives a result even when asked for chunks."""
+    """One call of a chat model.
+
+    Its items are a `ChatResult`, or chunks. A model that can't stream gives a result even when asked for chunks.
+    """
 
     def __init__(self, call: ChatCall, run_manager: Any, *, is_async: bool, streaming: bool) -> None:
         super().__init__(streaming=streaming, is_async=is_async)
         self._written, self._run_manager, self._wants_stream = call, run_manager, streaming
-        self._prepared = PreparedCall(call)
+        self._call = call
+        self._converter: ReplyConverter | None = None
 
     def pick(self, model: Model | None) -> ChosenClient:
-        self._prepared = prepare(model, self._written, is_async=self.is_async, streaming=self._wants_stream)
-        call = self._prepared.call
+        call, converter = prepare(model, self._written, is_async=self.is_async, streaming=self._wants_stream)
+        self._call, self._converter = call, converter
         is_own = call.llm is self._written.llm
-        self.streaming = self._wants_stream and not self._prepared.whole_only
+        self.streaming = self._wants_stream and not (converter and converter.unfence)
         if self.streaming and not is_own:
             self.streaming = call.llm._should_stream(async_api=self.is_async, **{**call.kwargs, "stream": True})
         over_http = _clients.wire_of(call.llm, call.kwargs, self.is_async) is not None
         return ChosenClient(call.llm, over_http, needs_wire=is_own and model is not None and model.instance is None)
 
     def describe(self, model: Model | None) -> Request:
-        llm, messages, stop, kwargs = self._prepared.call
+        llm, messages, stop, kwargs = self._call
         asked = {"stop": stop, "streams": self.streaming, "kwargs": kwargs}
         return Request(
             model=model.id if model and model.instance is None else _clients.model_name(llm),
@@ -350,7 +270,7 @@ class LangChainExchange(ClientExchange):
         )
 
     def call(self) -> Any:
-        llm, messages, stop, kwargs = self._prepared.call
+        llm, messages, stop, kwargs = self._call
         if limited := self.output_limit and _clients.with_max_tokens(llm, kwargs, self.output_limit):
             llm, kwargs = limited
         if self._wants_stream and not self.streaming:
@@ -376,9 +296,20 @@ class LangChainExchange(ClientExchange):
         return None if limiter is self._written.llm.rate_limiter else limiter
 
     def answer_of(self, items: list[Any]) -> Answer:
-        answer = answer_of(self._result_of(items), streamed=self.streaming)
-        answer.reply = lambda: reply_of(items if self.streaming else items[0].generations[:1])
-        return answer
+        result = self._result_of(items)
+        messages = [generation.message for generation in result.generations]
+        reports = [report for message in messages if (report := getattr(message, "usage_metadata", None))]
+        total: Any = None
+        for report in reports if self.streaming else reports[:1]:  # Each choice carries the whole call's usage.
+            total = add_usage(total, report)
+        return Answer(
+            usage=_usage(total) or _legacy_usage(result.llm_output or {}),
+            model=next((name for one in messages if (name := one.response_metadata.get("model_name"))), None),
+            output_chars=sum(map(length, messages)),
+            messages=lambda: [{"role": "assistant", "content": "".join(message.text for message in messages)}],
+            cut_off=any(stop_reasons(generation) & {"length", "max_tokens"} for generation in result.generations),
+            reply=lambda: reply_of(items if self.streaming else result.generations[:1]),
+        )
 
     def ends(self, item: Any) -> bool:
         return getattr(item.message, "chunk_position", None) == "last" or bool(stop_reasons(item))
@@ -387,11 +318,22 @@ class LangChainExchange(ClientExchange):
         return length(item.message)
 
     def dump(self, items: list[Any]) -> bytes | None:
-        return payload_of(self._result_of(items))
+        result = self._result_of(items)
+        generations = [[_stored(one.message), _without_headers(one.generation_info)] for one in result.generations]
+        data = {"version": _VERSION, "generations": generations, "output": _without_headers(result.llm_output)}
+        try:
+            return json.dumps(data, default=_as_json).encode()
+        except (TypeError, ValueError):
+            return None
 
     def load(self, payload: bytes) -> list[Any]:
-        result = replayed(payload)
-        return list(result.generations) if self.streaming else [result]
+        data = json.loads(payload)
+        generations: list[Any] = []
+        for stored, info in data["generations"]:
+            (message,) = messages_from_dict([stored])
+            kind = ChatGenerationChunk if isinstance(message, AIMessageChunk) else ChatGeneration
+            generations.append(kind(message=message, generation_info=info))  # type: ignore[arg-type]
+        return generations if self.streaming else [ChatResult(generations=generations, llm_output=data["output"])]
 
     def _result_of(self, items: list[Any]) -> ChatResult:
         return ChatResult(generations=items) if self.streaming else items[0]
@@ -408,7 +350,18 @@ class LangChainExchange(ClientExchange):
         return Instructions.read(messages, _preparing.read(call.llm, call.kwargs).tool_names())
 
     def prompt(self) -> Prompt:
-        return prompt_of(self._written)
+        llm, messages, _, kwargs = self._written
+        options = _preparing.read(llm, kwargs)
+        offered, schema = options.functions(), options.schema
+        if schema is not None and not isinstance(schema, dict):
+            schema = convert_to_json_schema(schema)
+        return Prompt(
+            list(map(_message, messages)),
+            {function["name"]: function.get("parameters") for function in offered if function},
+            "required" if options.choice == "any" else options.choice,
+            (schema or {}) if options.wants_json else None,
+            acts_remotely=None in offered or bool(_clients.setting(llm, kwargs, *_ON_THE_PROVIDER)),
+        )
 
     def for_draft(self) -> Self:
         draft = super().for_draft()
@@ -416,7 +369,7 @@ class LangChainExchange(ClientExchange):
         return draft
 
     def for_agent(self, item: Any) -> Any:
-        converter = self._prepared.converter
+        converter = self._converter
         if self.streaming:
             message = item.message.model_copy()  # LangChain writes its run's id on it, which mustn't be cached.
             return ChatGenerationChunk(
@@ -432,8 +385,7 @@ class LangChainExchange(ClientExchange):
 
     def after_stream(self, items: list[Any]) -> list[Any]:
         """What `ChatOpenAI`'s parser looks for."""
-        converter = self._prepared.converter
-        parsed = converter and converter.parsed("".join(chunk.text for chunk in items))
+        parsed = self._converter and self._converter.parsed("".join(chunk.text for chunk in items))
         return [ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=parsed))] if parsed else []
 
 

@@ -97,6 +97,8 @@ def _likely_cause(error: Exception, line: str, context: object) -> str:
 
 
 class TrialStore(BaseStore):
+    """A trial's view of a store. Reads see the user's items, and writes stay in memory."""
+
     def __init__(self, real: BaseStore) -> None:
         self._real = real
         self._own = InMemoryStore(index=getattr(real, "index_config", None))
@@ -143,7 +145,9 @@ class TrialStore(BaseStore):
         return found[op.offset : op.offset + op.limit]
 
 
-def hook_state(patches: Patches) -> None:
+def install(patches: Patches) -> None:
+    patches.wrap(_runner, "run_with_retry", _hook_task)
+    patches.wrap(_runner, "arun_with_retry", _hook_async_task)
     patches.wrap(Pregel, "_defaults", _hook_run)
     for name in _STATE_METHODS:
         patches.wrap(Pregel, name, _hook_state_method)
@@ -209,25 +213,35 @@ def _hook_state_method(original: Any) -> Any:
     def method(graph: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*_on_scratch(graph, config), *args, **kwargs)
 
-    return _as_async_as(original, method)
+    return as_async_as(original, method)
 
 
 def _hook_run(original: Any) -> Any:
     def defaults(graph: Any, config: Any, **kwargs: Any) -> Any:
-        if not plugin.handles_tools() or not plugin.active():  # Neither in a trial nor under a cascade.
+        if not plugin.active():
             return original(graph, config, **kwargs)
-        if isinstance(graph.checkpointer, BaseCheckpointSaver):
-            report_write("checkpointer")
-        settings = original(*_on_scratch(graph, config), **kwargs)
-        match settings:
-            case (_, _, _, _, _, BaseStore() | None as store, BaseCache() | None, str() as durability):
-                return (*settings[:5], None if store is None else _trial_store(store), None, durability)
-        raise RolecastError(
-            "rolecast can't keep trials out of your store in this version of LangGraph: what Pregel._defaults returns "
-            "has changed. Upgrade rolecast, or go back to the version that you had."
-        )
+        if plugin.handles_tools():  # In a trial, or under a cascade.
+            if isinstance(graph.checkpointer, BaseCheckpointSaver):
+                report_write("checkpointer")
+            settings = _kept_apart(original(*_on_scratch(graph, config), **kwargs))
+        else:
+            settings = original(graph, config, **kwargs)
+        # Only now, as LangGraph checks above that a graph with a checkpointer was given some configurable value.
+        config["configurable"] = {**config.get("configurable", {}), _GRAPH: _facts_of(graph)}
+        return settings
 
     return defaults
+
+
+def _kept_apart(settings: Any) -> tuple[Any, ...]:
+    """A run's settings, with the trial's view of the store and with no node cache."""
+    match settings:
+        case (_, _, _, _, _, BaseStore() | None as store, BaseCache() | None, str() as durability):
+            return (*settings[:5], None if store is None else _trial_store(store), None, durability)
+    raise RolecastError(
+        "rolecast can't keep trials out of your store in this version of LangGraph: what Pregel._defaults returns "
+        "has changed. Upgrade rolecast, or go back to the version that you had."
+    )
 
 
 def _hook_store_method(original: Any) -> Any:
@@ -240,7 +254,7 @@ def _hook_store_method(original: Any) -> Any:
             return original(store, *args, **kwargs)
         return getattr(view, original.__name__)(*args, **kwargs)
 
-    return _as_async_as(original, method)
+    return as_async_as(original, method)
 
 
 def _hook_remote(original: Any) -> Any:
@@ -254,10 +268,12 @@ def _hook_remote(original: Any) -> Any:
         )
         return original(graph, *args, **kwargs)
 
-    return _as_async_as(original, method)
+    return as_async_as(original, method)
 
 
-def _as_async_as(original: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
+def as_async_as(original: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
+    """The hook, as an `async def` if the original is one."""
+
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         return await hook(*args, **kwargs)
 
@@ -286,12 +302,6 @@ class _Place(NamedTuple):
 _place: ContextVar[_Place | None] = ContextVar("rolecast_langgraph_place", default=None)
 
 
-def hook_tasks(patches: Patches) -> None:
-    patches.wrap(_runner, "run_with_retry", _hook_task)
-    patches.wrap(_runner, "arun_with_retry", _hook_async_task)
-    patches.wrap(Pregel, "_defaults", _hook_graph_start)
-
-
 def _hook_task(original: Any) -> Any:
     def run(task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
         if not plugin.active():
@@ -312,21 +322,14 @@ def _hook_async_task(original: Any) -> Any:
     return run
 
 
-def _hook_graph_start(original: Any) -> Any:
-    def defaults(graph: Any, config: Any, **kwargs: Any) -> Any:
-        settings = original(graph, config, **kwargs)
-        if plugin.active():
-            builder = getattr(graph, "builder", None)
-            facts = _Graph(
-                name="" if graph.name == _UNNAMED else graph.name,
-                nodes=frozenset(graph.nodes) - {START},
-                branches_at_start=bool(builder and builder.branches.get(START)),
-                lacks_an_agent_node=builder is not None and _UNMARKED not in graph.nodes,
-            )
-            config["configurable"] = {**config.get("configurable", {}), _GRAPH: facts}
-        return settings
-
-    return defaults
+def _facts_of(graph: Any) -> _Graph:
+    builder = getattr(graph, "builder", None)
+    return _Graph(
+        name="" if graph.name == _UNNAMED else graph.name,
+        nodes=frozenset(graph.nodes) - {START},
+        branches_at_start=bool(builder and builder.branches.get(START)),
+        lacks_an_agent_node=builder is not None and _UNMARKED not in graph.nodes,
+    )
 
 
 @contextmanager

@@ -25,15 +25,12 @@ class LangGraph(Integration):
     patches = Patches("LangGraph or LangChain")
 
     def install(self) -> None:
-        # `hook_tasks` writes to a run's config, so it wraps `hook_state`, which may hand on a copy.
-        for hook in (_graph_hooks.hook_state, _graph_hooks.hook_tasks, _model_hooks.hook_models):
-            hook(self.patches)
-        _model_hooks.hook_fallbacks(self.patches)
-        _tools.install(self.patches)
+        for module in (_graph_hooks, _model_hooks, _tools):
+            module.install(self.patches)
 
     def search_ended(self) -> None:
         _clients.forget()
-        _exchange.pause()
+        _exchange.forget()
 
     def describe_tool(self, value: object) -> Tool | None:
         return _tools.describe(value)

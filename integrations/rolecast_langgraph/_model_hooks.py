@@ -11,7 +11,6 @@ import contextlib
 import copy
 import functools
 import importlib
-import inspect
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from importlib.util import find_spec
@@ -34,14 +33,14 @@ from rolecast._adapters import (
 from rolecast.plugin import Patches
 from rolecast_langgraph import _preparing
 from rolecast_langgraph._exchange import LangChainExchange, as_chunk
+from rolecast_langgraph._graph_hooks import as_async_as
 from rolecast_langgraph._preparing import ChatCall
 
 _END = object()
 _turned_to: ContextVar[object] = ContextVar("rolecast_langgraph_fallback", default=None)
 
 _CALLS = ("generate", "agenerate", "stream", "astream")
-_EVENT_STREAMS = ("stream_events", "astream_events")
-_EARLY_EVENT_STREAMS = ("stream_v2", "astream_v2")  # Only langchain-core 1.3 has them.
+_EVENT_STREAMS = ("stream_events", "astream_events", "stream_v2", "astream_v2")  # No version has all four.
 _REPLACED = (
     "_generate",
     "_agenerate",
@@ -50,12 +49,15 @@ _REPLACED = (
     "_stream_chat_model_events",
     "_astream_chat_model_events",
     "_requires_finish_signal",
-    "_raise_if_stream_incomplete",
-    "_raise_if_finish_event_incomplete",
 )
 
 
-def hook_fallbacks(patches: Patches) -> None:
+def install(patches: Patches) -> None:
+    for name in _CALLS:
+        patches.wrap(BaseChatModel, name, _hook)
+        patches.wrap(BaseLLM, name, _hook_text_model)
+    for name in filter(vars(BaseChatModel).__contains__, _EVENT_STREAMS):
+        patches.wrap(BaseChatModel, name, _hook)
     patches.wrap(RunnableWithFallbacks, "runnables", _hook_runnables)
     if find_spec("langchain") is not None:
         # An agent holds its middleware's methods from the day it is built, so hook the attribute that they read.
@@ -132,16 +134,6 @@ class _AsWritten:
             yield chunk
 
 
-def hook_models(patches: Patches) -> None:
-    for name in _CALLS:
-        patches.wrap(BaseChatModel, name, _hook)
-        patches.wrap(BaseLLM, name, _hook_text_model)
-    for name in filter(vars(BaseChatModel).__contains__, _EVENT_STREAMS):
-        patches.wrap(BaseChatModel, name, _hook_event_stream)
-    for name in filter(vars(BaseChatModel).__contains__, _EARLY_EVENT_STREAMS):
-        patches.wrap(BaseChatModel, name, _hook)
-
-
 def _hook_text_model(original: Any) -> Any:
     def hooked(llm: BaseLLM, *args: Any, **kwargs: Any) -> Any:
         # Those of langchain-openai call an API that the wire knows.
@@ -155,21 +147,11 @@ def _hook_text_model(original: Any) -> Any:
 def _hook(original: Any) -> Any:
     def hooked(llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
         _offer_answer_tool(llm, kwargs)
-        return original(_on_the_path(llm), *args, **kwargs)
-
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await hooked(*args, **kwargs)
-
-    return awaiting if inspect.iscoroutinefunction(original) else hooked
-
-
-def _hook_event_stream(original: Any) -> Any:
-    def hooked(llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
-        _offer_answer_tool(llm, kwargs)
-        through_stream = kwargs.get("version", "v2") in ("v1", "v2")
+        # These versions of the event stream call `astream`, which is hooked itself.
+        through_stream = original.__name__.endswith("_events") and kwargs.get("version", "v2") in ("v1", "v2")
         return original(llm if through_stream else _on_the_path(llm), *args, **kwargs)
 
-    return hooked
+    return as_async_as(original, hooked)
 
 
 def _offer_answer_tool(llm: BaseChatModel, kwargs: dict[str, Any]) -> None:
@@ -257,18 +239,9 @@ class _Sender:
         with unless_fallback(self._llm):
             return await aperform(exchange)
 
-    # Whether a stream must end in a finish reason is for the model that sent it to say.
-
     def _requires_finish_signal(self) -> bool:
+        """Whether a stream must end in a finish reason is for the model that sent it to say."""
         return self._streamer is not None and self._streamer._requires_finish_signal()
-
-    def _raise_if_stream_incomplete(self, chunks: list[Any]) -> None:
-        if self._streamer is not None:
-            self._streamer._raise_if_stream_incomplete(chunks)
-
-    def _raise_if_finish_event_incomplete(self, event: Any) -> None:
-        if self._streamer is not None:
-            self._streamer._raise_if_finish_event_incomplete(event)
 
 
 def _outside_any_run(exchange: LangChainExchange) -> Any:

@@ -6,9 +6,8 @@ import copy
 import json
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, SystemMessage
@@ -51,6 +50,8 @@ _STRICT_ABOUT_SYSTEM = ("anthropic", "gemini", "bedrock")
 
 @dataclass
 class CallOptions:
+    """The tools and the format that a call asks for, in no provider's terms."""
+
     tools: list[Any]
     choice: str | None
     """"auto", "any", "none" or a tool's name."""
@@ -59,24 +60,35 @@ class CallOptions:
     """A Pydantic class, a JSON schema, or None."""
     wants_json: bool
 
-    @property
-    def plain(self) -> bool:
-        return not (self.tools or self.wants_json)
+    def functions(self) -> list[dict[str, Any] | None]:
+        """The tools in OpenAI's form, with None for each that is built into the provider."""
+        return [function for tool in self.tools for function in _functions(tool)]
 
     def tool_names(self) -> list[str]:
-        names = []
-        for tool in self.tools:
-            with suppress(ValueError, KeyError):  # A provider's own tool may have no name.
-                names.append(convert_to_openai_tool(tool)["function"]["name"])
-        return names
+        return [function["name"] for function in self.functions() if function and "name" in function]
+
+
+def _functions(tool: Any) -> list[dict[str, Any] | None]:
+    if isinstance(tool, dict) and "cachePoint" in tool:
+        return []
+    if isinstance(tool, dict) and (declared := tool.get("function_declarations")):
+        return [{**each, "parameters": each.get("parameters_json_schema")} for each in declared]
+    if isinstance(tool, dict) and tool.get("type") not in (None, "object", "custom"):
+        return [tool.get("function", tool) if tool["type"] == "function" else None]
+    try:
+        return [convert_to_openai_tool(tool).get("function")]
+    except (ValueError, KeyError):
+        return [None]
 
 
 @dataclass
 class ReboundCall:
+    """A call's client and arguments, once its tools and format have been bound to another model."""
+
     llm: BaseChatModel
     kwargs: dict[str, Any]
-    json_by: Literal["tool", "instruction"] | None = None
-    """How JSON is got from a model that has no setting for it."""
+    fakes_json: bool = False
+    """The model has no setting for JSON, so it is asked for by the `answer_tool` or else the `instruction`."""
     instruction: str | None = None
     answer_tool: str | None = None
 
@@ -136,11 +148,11 @@ def rebind(
         if (native := _json_settings(llm, options, schema)) is not None:
             rebound.kwargs = native
         elif schema and _binds_tools(llm):
-            rebound.json_by, rebound.answer_tool = "tool", schema["title"]
+            rebound.fakes_json, rebound.answer_tool = True, schema["title"]
             choice = "any" if tools else schema["title"]
             tools.append(convert_to_openai_tool({"description": "Give the answer.", **schema}))
         else:
-            rebound.json_by = "instruction"
+            rebound.fakes_json = True
             shape = f" that fits this JSON schema: {json.dumps(schema)}" if schema else "."
             rebound.instruction = f"Reply with nothing but a JSON object{shape}"
     if tools:
@@ -313,6 +325,7 @@ class ReplyConverter:
     answer_tool: str | None = None
     """A call of this tool is the JSON answer."""
     unfence: bool = False
+    """The JSON has to be dug out of the reply, which therefore can't be streamed."""
     parsed_as: Any = None
     """The schema, when `ChatOpenAI`'s parser will look for `additional_kwargs["parsed"]`."""
 
@@ -372,25 +385,19 @@ class ChatCall(NamedTuple):
     kwargs: dict[str, Any]
 
 
-@dataclass(slots=True)
-class PreparedCall:
-    call: ChatCall
-    converter: ReplyConverter | None = None
-    """None when the reply needs no change."""
-    whole_only: bool = False
-    """The reply must be complete before it can be converted."""
-
-
-def prepare(model: Model | None, call: ChatCall, *, is_async: bool, streaming: bool) -> PreparedCall:
+def prepare(
+    model: Model | None, call: ChatCall, *, is_async: bool, streaming: bool
+) -> tuple[ChatCall, ReplyConverter | None]:
+    """The call to make in place of the agent's, and what its reply needs. With no model, neither changes."""
     written = call.llm
     if model is None:
-        return PreparedCall(call)
+        return call, None
     options = read(written, call.kwargs)
     extras: dict[str, Any] = {}
     if model.instance is not None:
         llm, extras = _clients.unwrapped(model)
     else:
-        plain = options.plain and suits_any_provider(call.messages) and not model.prompt_cache
+        plain = not (options.tools or options.wants_json or model.prompt_cache) and suits_any_provider(call.messages)
         llm = _clients.client_for(model, written, call.kwargs, is_async=is_async, plain=plain)
     in_blocks = _clients.answers_in_blocks(written, call.kwargs)
     if llm is written:
@@ -399,7 +406,7 @@ def prepare(model: Model | None, call: ChatCall, *, is_async: bool, streaming: b
         rebound = rebind(written, call.kwargs, options, llm, model.label)
     kind = family(rebound.llm)
     messages, stop = call.messages, call.stop
-    if _alike(written, rebound.llm, call, rebound) and not (rebound.instruction or rebound.json_by):
+    if _alike(written, rebound.llm, call, rebound) and not (rebound.instruction or rebound.fakes_json):
         as_text = not (in_blocks or (streaming and options.tools) or _uses_provider_features(options, messages))
         converter = ReplyConverter(kind, as_text=as_text and kind != "other", keep_tool_blocks=True)
     else:
@@ -409,7 +416,7 @@ def prepare(model: Model | None, call: ChatCall, *, is_async: bool, streaming: b
             as_text=True,
             as_blocks=in_blocks,
             answer_tool=rebound.answer_tool,
-            unfence=rebound.json_by is not None,
+            unfence=rebound.fakes_json,
             parsed_as=options.schema if family(written) == "openai" else None,
         )
         if not _clients.setting(rebound.llm, {}, "stop", "stop_sequences"):
@@ -417,8 +424,7 @@ def prepare(model: Model | None, call: ChatCall, *, is_async: bool, streaming: b
             stop = [stop] if isinstance(stop, str) else stop
     if model.prompt_cache and kind == "bedrock":  # Its client places cache points, also in formats besides Converse.
         extras = {"cache_control": rebound.kwargs.get("cache_control") or {"type": "ephemeral"}}
-    sent = ChatCall(rebound.llm, with_thoughts(messages, kind), stop, {**rebound.kwargs, **extras})
-    return PreparedCall(sent, converter, whole_only=rebound.json_by is not None)
+    return ChatCall(rebound.llm, with_thoughts(messages, kind), stop, {**rebound.kwargs, **extras}), converter
 
 
 def _alike(written: BaseChatModel, llm: BaseChatModel, call: ChatCall, rebound: ReboundCall) -> bool:

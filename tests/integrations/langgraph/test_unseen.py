@@ -200,10 +200,11 @@ def test_combos_share_an_in_process_call_and_votes_stay_apart(way):
     assert result.spent == pytest.approx(5 * LOCAL_CALL)
 
 
-def test_the_cache_tells_a_changed_model_from_one_that_counts_its_calls(tmp_path):
+def test_a_later_search_reuses_a_models_answers_unless_its_fields_have_changed(tmp_path):
     model = local("one")
 
     def run():
+        model.instance.calls = 0
         return search(asking(Local()), {"node": [model]}, store=tmp_path)
 
     assert (run().spent, run().spent) == (pytest.approx(LOCAL_CALL), 0)
