@@ -181,17 +181,14 @@ class Attempt:
         self._call = call
         self.so_far: Callable[[], Answer] | None = None
         self._reservation = reservation
+        self.limit = (reservation and reservation.output_limit) or 0
+        """The output limit that the budget gave it, or 0."""
         self._run = call.scope.run
         self._sent = self._run.supervisor.clock() if sent is None else sent
         self._closed = False
         self._read = (-1, 0.0)
         self._written_off: float | None = None
         self._run.open_attempts.add(self)
-
-    @property
-    def limit(self) -> int:
-        """The output limit that the budget gave it, or 0."""
-        return (self._reservation and self._reservation.output_limit) or 0
 
     @property
     def awaits_answer(self) -> bool:

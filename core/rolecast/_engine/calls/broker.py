@@ -31,11 +31,11 @@ _LOWEST_LIMIT = 16  # The Responses API takes no less.
 _SHARE_OF_GUESSES = 1 / 4
 _SHARE_OF_OWN_LIMITS = 1 / 8
 _EXCESS_MARGIN = 2
-_excess, _reserved, _is_guess = map(attrgetter, ("excess", "reserved", "is_guess"))
+_length, _excess, _reserved, _is_guess = map(attrgetter, ("output_tokens", "excess", "reserved", "is_guess"))
 
 
 class CachedCall(NamedTuple):
-    """A cached call."""
+    """An answer as the cache keeps it, with what it first cost and took."""
 
     payload: bytes
     model: str
@@ -64,6 +64,8 @@ class Quote(NamedTuple):
 
 
 class Ask(NamedTuple):
+    """A call's request for leave to be sent."""
+
     holder: str
     """The trial or run."""
     rank: tuple[int, int]
@@ -106,6 +108,8 @@ class Busy(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """The call may not be sent."""
+
     reason: str
 
 
@@ -113,6 +117,8 @@ Admission: TypeAlias = CachedCall | Reservation | Pause | Busy | Refusal
 
 
 class Bill(NamedTuple):
+    """What an attempt or a `charge` cost, and what to cache of it."""
+
     purpose: str = "search"
     spent: float = 0.0
     output_tokens: int | None = None
@@ -209,7 +215,7 @@ class RecentAnswers:
 
     def of(self, kind: str) -> list[Billed]:
         """Shortest first."""
-        return sorted(self._by_kind.get(kind, ()))
+        return sorted(self._by_kind.get(kind, ()), key=_length)
 
 
 def room_for(ask: Ask, quote: Quote, answers: list[Billed], free_dollars: float) -> int:
@@ -257,7 +263,9 @@ class Hold:
 class Budget:
     """Works out what each call may reserve, and books its bill. It has no lock: the broker brings one."""
 
-    def __init__(self, cap: float | None, spending: dict[str, float], unconfirmed: float, seen: RecentAnswers) -> None:
+    def __init__(
+        self, cap: float | None, spending: dict[str, float], unconfirmed: float, seen: RecentAnswers | None
+    ) -> None:
         self.cap = cap
         self.spending = defaultdict(float, spending)
         """By purpose."""
@@ -267,7 +275,8 @@ class Budget:
         self.in_flight: dict[int, Hold] = {}
         """By reservation."""
         # A refused call teaches nothing, so one huge answer in `seen` must never refuse the calls of later runs.
-        self._seen, self._own = seen, RecentAnswers()
+        self._own = RecentAnswers()
+        self._seen = seen or self._own
         self._surprised = False
         """A call was billed more than it had reserved."""
         self._highest_limits: defaultdict[str, int] = defaultdict(int)
@@ -350,7 +359,7 @@ class Budget:
         tokens = max(bill.output_tokens, hold.output_tokens) if bill.outgrown else bill.output_tokens
         excess = max(hold.spent - quote.cost(min(tokens, quote.max_output_tokens or tokens)), 0.0)
         billed = Billed(tokens, bill.outgrown, excess)
-        for answers in (self._seen, self._own):
+        for answers in {self._seen, self._own}:
             answers.add(hold.ask.kind, billed)
 
     def _may_try_own_limit(self, ask: Ask, quote: Quote, own: int) -> bool:

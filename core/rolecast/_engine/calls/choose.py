@@ -315,7 +315,7 @@ def _shielded(steps: Steps[R], waiter: Waiter) -> Steps[R]:
     """A provider bills a request whose caller was cancelled, so a trial lets it finish and learns the true bill."""
 
     async def in_a_task() -> R:
-        task = asyncio.ensure_future(adrive(steps))
+        task = asyncio.create_task(adrive(steps))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:

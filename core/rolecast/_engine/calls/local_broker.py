@@ -40,6 +40,8 @@ _Answers: TypeAlias = list[tuple[Future[Any], Any]]
 
 @dataclass(slots=True)
 class Throttle:
+    """How many calls one target takes at once. It narrows after a 429, and widens with each answer."""
+
     label: str
     in_flight: int = 0
     limit: float = math.inf
@@ -89,7 +91,7 @@ class LocalBroker:
         unconfirmed: float = 0.0,
     ) -> None:
         self.cap = cap
-        self._budget = Budget(cap, spending or {}, unconfirmed, seen or RecentAnswers())
+        self._budget = Budget(cap, spending or {}, unconfirmed, seen)
         self.spending = self._budget.spending
         self.exhausted: str | None = None
         """Why the budget first refused a call."""

@@ -76,9 +76,9 @@ def prefixes_of(request: Request) -> Sequence[int]:
     prefixes, length, checksum = array("Q"), 0, 0
     for text in map(_flat, [*request.tools, *messages_of(request)]):
         rest = memoryview(text)
-        while step := rest[: max(_SHORTEST_STEP, length // _STEPS_PER_LENGTH)]:
-            size = step.nbytes
-            rest, length, checksum = rest[size:], length + size, zlib.crc32(step, checksum)
+        while rest:
+            step = rest[: max(_SHORTEST_STEP, length // _STEPS_PER_LENGTH)]
+            rest, length, checksum = rest[step.nbytes :], length + step.nbytes, zlib.crc32(step, checksum)
             prefixes.append(length << _CHECKSUM_BITS | checksum)
     return prefixes
 

@@ -76,7 +76,7 @@ def by_affinity(endpoints: Sequence[Model], opening: bytes) -> list[Model]:
     )
 
 
-class Measured(Protocol):
+class MeasuredAgent(Protocol):
     """Knows the agent that a combo was measured on."""
 
     def role_of(self, caller: Caller, *, quietly: bool = False) -> str: ...
@@ -96,7 +96,7 @@ class Scope(NamedTuple):
     escalation: Escalation | None = None
     """Set while a composite makes one of its calls."""
     patterns: RolePatterns = NO_PATTERNS
-    measured: Measured | None = None
+    measured: MeasuredAgent | None = None
     """Set where the combo is installed for the whole process, which may hold other agents too."""
 
     @property
