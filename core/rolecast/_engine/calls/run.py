@@ -267,7 +267,7 @@ class Supervisor:
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class Run:
-    """A run inside another is a copy of it with one more meter, so the outer run still sees and limits every call."""
+    """A run inside another is a copy of it with more meters, so the outer run still sees and limits every call."""
 
     id: str
     prices: PriceBook
