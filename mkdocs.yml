@@ -43,6 +43,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - how-to/no-dataset.md
+      - how-to/review.md
       - how-to/dangerous-tools.md
       - how-to/many-roles.md
       - how-to/new-model.md
@@ -84,6 +85,7 @@ nav:
       - serving/feedback.md
   - How it works:
       - explanation/verdict.md
+      - explanation/proof.md
       - explanation/cap.md
       - explanation/auto.md
       - explanation/adaptations.md

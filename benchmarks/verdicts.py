@@ -102,8 +102,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the scenarios whose name has this text")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", rolecast.RolecastWarning)
-    columns = ("wrong switch", "right switch", "wrong likely", "right likely", "keep", "none")
-    print(f"| candidates and goal | searches | {' | '.join(columns)} |\n" + "|---" * 8 + "|")
+    columns = ("wrong switch", "right switch", "wrong likely", "right likely", "unsure", "keep", "none")
+    print(f"| candidates and goal | searches | {' | '.join(columns)} |\n" + "|---" * 9 + "|")
     for name in dict.fromkeys(scenario.name for scenario in SCENARIOS if arguments.only in scenario.name):
         counts: Counter[str] = Counter()
         for number, scenario in enumerate(SCENARIOS):

@@ -5,11 +5,11 @@ Pass one as it is (`score=scorers.exact`), with options (`score=scorers.exact(ke
 the output that holds the answer. Where `expected` is a list, any of its answers is right.
 """
 
+from rolecast._inputs.scoring.judge import judge
 from rolecast._inputs.scoring.scorers import (
     contains,
     exact,
     json_fields,
-    judge,
     multiple_choice,
     numeric,
     token_f1,

@@ -53,6 +53,7 @@ FAIR_TRIAL = 30
 _STRIDE = 0.15  # A combo advances by this share of its trials at a time.
 _REACH = 0.3  # The share of the remaining budget that one combo might get.
 _LEAST_EXPONENT = 0.6
+_FAIR_LOOK, _DISCOUNT = 10, 0.6  # Trials, and how far the price moves towards a typical one.
 _COST_MATTERS = 0.1  # The spread of the charge for cost, in standard deviations of a score, for an exponent of 1.
 
 _KEPT = 32  # Of each kind: the most promising of those tried, and the most tried.
@@ -73,8 +74,6 @@ _SECOND_LOOK = 500  # For rivals that are not ruled out.
 _CLEAR_SAVING = 0.8  # Of the leader's cost.
 _RULED_OUT = 2.5  # Standard deviations behind the leader.
 _CONFIRMING = 0.2  # The most of a budget that is kept for the leader of a large space.
-_PROVEN = 3.0  # Standard errors. Many, because the question is asked again after every step.
-_LONGEST_PROOF = 1000  # Datapoints.
 _HOPELESS = 300  # Trials with not one score.
 
 
@@ -168,6 +167,12 @@ class Standings:
         if not (self.belief.goal.tolerance or self.belief.goal.max_loss is not None or self.belief.limits):
             excess = np.maximum(excess, self._utility[self.in_space].max(axis=0) - self._utility[self.leader])
         return float(np.maximum(excess - beyond * (not self.worth), 0).mean())
+
+    @property
+    def all_lose_too_much(self) -> bool:
+        """Under `max_loss`, in every draw. Which of them loses least is then not worth knowing."""
+        is_known = self.belief.goal.max_loss is not None and self.from_today and self.belief.layout.whole
+        return is_known and bool((self._shortfall[self.in_space] > 0).all())
 
     def margins(self, against: int) -> tuple[Floats, Floats]:
         """The mean and standard deviation of each combo's utility less that of `against`."""
@@ -282,7 +287,7 @@ class Planner:
         """`affordable` is how many trials of each combo the rest of the budget would buy."""
         observed, scores = decision.belief.observed, decision.belief.scores
         self._datapoints, self._told = observed.datapoints, observed.evidence.told
-        self._prices, self._price_exponent = prices, _price_exponent(decision)
+        self._prices, self._deterrents = prices, _deterrents(decision, prices)
         self._noise = scores.trial_noise * (observed.told + 1) / (observed.score.count + 1)
         self._depth = observed.told.copy()
         self._wanted = decision.in_space.copy()
@@ -313,7 +318,7 @@ class Planner:
             if not (wanted := self._wanted & (self._depth < self._datapoints)).any():
                 break
             strides = np.minimum(np.ceil(_STRIDE * self._depth + 0.5), longest)
-            worth = self._gains(strides) / self._prices**self._price_exponent
+            worth = self._gains(strides) / self._deterrents
             combo = int(np.argmax(np.where(wanted, worth, -1)))
             stride = int(min(strides[combo], self._datapoints - self._depth[combo]))
             # Interleaved, so that the batch is balanced wherever the budget cuts it off.
@@ -338,6 +343,20 @@ class Planner:
         self._questions -= self._questions[:, combo, None] * gain
         self._trials -= link[:, None] * gain
         self._depth[combo] += stride
+
+
+def _deterrents(decision: Standings, prices: Floats) -> Floats:
+    """What divides each trial's gain.
+
+    The combo that may well score highest gets a fair look, however dear it is: its price counts for less at first.
+    """
+    belief, deterrents = decision.belief, prices ** _price_exponent(decision)
+    if belief.goal.cost_weight and belief.layout.whole and not decision.from_today:
+        hopes = belief.scores.mean + np.sqrt(np.maximum(belief.scores.covariance.diagonal(), 0))
+        top, typical = int(np.argmax(np.where(decision.in_space, hopes, -np.inf))), np.exp(np.log(deterrents).mean())
+        if belief.observed.told[top] < _FAIR_LOOK:
+            deterrents[top] *= min(typical / deterrents[top], 1.0) ** _DISCOUNT
+    return deterrents
 
 
 def _price_exponent(decision: Standings) -> float:
@@ -452,6 +471,8 @@ def settled(decision: Standings, already: bool) -> bool:
     belief, evidence = decision.belief, decision.belief.observed.evidence
     if not evidence.scores.count:
         return evidence.told >= _HOPELESS or (evidence.told > 0 and decision.chance.max() < 0.01)
+    if decision.all_lose_too_much:
+        return True
     # A few wild scores must not set the range, and equal scores have none.
     point = min((evidence.highest - evidence.lowest) / belief.unit or 2.0, 4.0) / 100
     effort = _effort(belief)
@@ -473,31 +494,10 @@ def owed_trials(decision: Standings) -> list[int]:
         rare = look == FAIR_TRIAL or not observed.score.squares.any()
         cost = decision.belief.cost.mean
         due[[twin for twin in twins(decision, leader) if rare or cost[twin] < _CLEAR_SAVING * cost[leader]]] = depth
-        if _is_unproven(decision.belief, leader):
-            due[leader] = max(depth, _LONGEST_PROOF)
     # A step at a time, as a few more trials may rule a combo out.
     due = np.minimum(np.minimum(due, observed.datapoints), observed.told + np.maximum(observed.told // 2, _FEWEST))
     owed = (due - observed.told - observed.pending) * decision.in_space
     return [int(combo) for step in range(owed.max()) for combo in np.flatnonzero(owed > step)]
-
-
-def _is_unproven(belief: Belief, leader: int) -> bool:
-    """Whether its own trials leave open if it should replace the baseline. The result's verdict goes by those alone."""
-    goal, observed, anchor = belief.goal, belief.observed, belief.anchor
-    if anchor is None or belief.layout.models(observed.combos[leader]) == belief.layout.models(BASELINE):
-        return False
-    ours, theirs = observed.tracks[leader], observed.tracks[anchor]
-    pairs = ((seen.score, theirs.seen[at].score) for at, seen in ours.seen.items() if at in theirs.seen)
-    gaps = np.array([one - other for one, other in pairs if one is not None and other is not None])
-    if 2 * len(gaps) < ours.told:  # The budget is holding the baseline back.
-        return False
-    lead = gaps.mean() + goal.utility(ours.means) - ours.score.mean - goal.utility(theirs.means) + theirs.score.mean
-    allowed = (goal.max_loss or goal.tolerance) * (belief.cost.mean[leader] < belief.cost.mean[anchor])
-    margin = lead + allowed if allowed else lead - goal.tolerance
-    # Disagreements are imagined, as a few datapoints without one don't show that there are none.
-    imagined = _PROVEN * (observed.evidence.highest - observed.evidence.lowest or 1.0)
-    error = math.sqrt(gaps.var() * len(gaps) + imagined**2) / len(gaps)
-    return bool((allowed or (margin > 1e-9 and goal.max_loss is None)) and abs(margin) < _PROVEN * error)
 
 
 def confirming_trials(decision: Standings, budget: float | None, left: float) -> list[int]:

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -22,6 +23,7 @@ _BATCH_SHARE = 0.1  # Batches grow with the search, so the time spent fitting st
 _LEAST_BATCH = 4
 _STAKE = 0.1  # Of the budget.
 _DRAWS = 256
+_FINALISTS = 3
 
 
 class Auto(Selector):
@@ -83,15 +85,29 @@ class Auto(Selector):
             self._best = (self._evidence.told, None if chosen is None else decision.belief.observed.combos[chosen])
         return self._best[1]
 
+    def finalists(self) -> list[Combo]:
+        """After the winner, those that would win if the goal allowed no loss, which are likelier to be proven."""
+        if not self._evidence.scores.count:
+            return []
+        with _one_blas_thread():
+            decision = self._weigh(
+                replace(self._problem.goal, max_loss=0, tolerance=0, cost_weight=0, latency_weight=0)
+            )
+        combos = decision.belief.observed.combos
+        safest = [combos[i] for i in np.argsort(decision.losses) if decision.allowed[i]]
+        return [combo for combo in dict.fromkeys([self.best(), *safest]) if combo is not None][:_FINALISTS]
+
     @property
     def _stake(self) -> float:
         """The most dollars to commit before their trials are in, so that a small budget is spent in many steps."""
         return math.inf if self._problem.budget is None else _STAKE * self._problem.budget
 
-    def _weigh(self) -> Standings:
+    def _weigh(self, goal: Goal | None = None) -> Standings:
         """Changes nothing, so that asking for the best so far leaves the search on its course."""
         observed = EvidenceArrays(self._evidence, self._shortlist.combos())
-        return Standings(Belief(self._problem.goal, self._layout, observed, self._earlier, self._fit), self._draws)
+        return Standings(
+            Belief(goal or self._problem.goal, self._layout, observed, self._earlier, self._fit), self._draws
+        )
 
     def _plan(self) -> list[tuple[Combo, float]]:
         """The next combos to run, each with the dollars that its trial is expected to take."""

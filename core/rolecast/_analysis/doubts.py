@@ -60,7 +60,7 @@ class Signal:
 
     def __init__(self, datapoints: Sequence[Datapoint], goal: Goal, *, labelled: bool) -> None:
         self._labelled = labelled
-        self._least_lead = max(goal.max_loss or goal.tolerance, _LEAST_LEAD)
+        self._least_lead = max(goal.margin, _LEAST_LEAD)
         self._classes = _classes(datapoints) if labelled else {}
         self._class_count = len(set(self._classes.values()))
 
@@ -189,8 +189,7 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
 
 
 def _is_within_goal(snapshot: StudySnapshot, search: PhaseAnalysis, key: Combo) -> bool:
-    allowed = snapshot.goal.max_loss or snapshot.goal.tolerance
-    return search.measurements[key].loss_to(search.measurements[BASELINE]) <= allowed
+    return search.measurements[key].loss_to(search.measurements[BASELINE]) <= snapshot.goal.margin
 
 
 def _by_datapoint(snapshot: StudySnapshot, measured: Measurements) -> dict[str, float]:

@@ -101,6 +101,12 @@ class Measurements:
         role_costs = {role: costs[rows] for role, costs in self.role_costs.items()}
         return replace(self, role_costs=role_costs, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
+    def since(self, start: int) -> Measurements:
+        """Only the datapoints from this place on."""
+        if not start:
+            return self
+        return replace(self.on(np.flatnonzero(self.datapoints >= start)), holes=self.holes[self.holes >= start])
+
     def joined(self, other: Measurements, offset: int) -> Measurements:
         """With the values of another phase, whose places start at `offset`."""
         both = self, replace(other, datapoints=other.datapoints + offset, holes=other.holes + offset)
@@ -209,9 +215,12 @@ class Scale:
     variance: float
 
     @classmethod
-    def of(cls, combos: Iterable[Floats]) -> Scale:
+    def of(cls, combos: Iterable[Floats], *, against_today: bool = False) -> Scale:
+        """Scores `against_today` are 0 for a worse answer than today's, 1 for one as good and 2 for a better one."""
         samples = [scores for scores in combos if len(scores)]
         low, high, span = _range(np.concatenate(samples) if samples else np.zeros(1))
+        if against_today:
+            low, high, span = min(low, 0.0), 2.0, 1.0
         squares = sum(float(scores.var()) * len(scores) for scores in samples)
         most = sum(float((scores.mean() - low) * (high - scores.mean())) * len(scores) for scores in samples)
         if squares <= 1e-20 * span**2:  # Nothing has varied yet, which doesn't show that nothing can.
@@ -260,34 +269,18 @@ class Scale:
             return mean
         return mean - _reach((mean - self.low) / width, most / variance, freedom, TAIL) * width
 
-    def error(self, gaps: Floats, disagreements: float = 1) -> float:
+    def error(self, gaps: Floats) -> float:
         """The standard error of a mean of score differences.
 
-        More `disagreements` are imagined, or two combos that agreed on a few datapoints would be certain to be equal.
+        One more disagreement is imagined, or two combos that agreed on a few datapoints would be certain to be equal.
         """
         repeated = 1 - (len(np.unique(gaps)) - 1) / len(gaps)
         imagined = self.span**2 if self.pass_or_fail else 2 * self.variance * repeated
-        return math.sqrt(float(gaps.var()) * len(gaps) + disagreements * imagined) / len(gaps)
+        return math.sqrt(float(gaps.var()) * len(gaps) + imagined) / len(gaps)
 
     def difference(self, gaps: Floats, lower_tail: float = TAIL, upper_tail: float = TAIL) -> Difference:
         mean, error, width = float(gaps.mean()), self.error(gaps), self.high - self.low
         below, above = (student(len(gaps), tail) * error for tail in (lower_tail, upper_tail))
-        return Difference(mean, (max(-width, mean - below), min(width, mean + above)))
-
-    def strict_difference(self, ours: Floats, theirs: Floats, lower_tail: float = TAIL) -> Difference:
-        """An interval that also holds where the two seldom differ, which a claim of "no worse" rests on.
-
-        With z² imagined disagreements it is close to Tango's score interval for paired passes and failures.
-        """
-        gaps, width = ours - theirs, self.high - self.low
-
-        def reach(tail: float, exposed: Floats) -> float:
-            seen = student(len(gaps), tail) * self.error(gaps, special.ndtri(tail) ** 2)
-            # However steady the scores look, this share of datapoints may be of a kind that none so far was.
-            unseen = 1 - TAIL ** (1 / len(gaps))
-            return max(seen, unseen * float(exposed.mean())) if self.is_unit else seen
-
-        mean, below, above = float(gaps.mean()), reach(lower_tail, ours), reach(TAIL, theirs)
         return Difference(mean, (max(-width, mean - below), min(width, mean + above)))
 
 
@@ -399,8 +392,6 @@ class WinnersCurse:
         self, winner: Combo | None, entrants: Mapping[Combo, Measurements], goal: Goal, scale: Scale, datapoints: int
     ) -> None:
         self._scale, self._tail, self._floor, self._dispersion = scale, TAIL, -math.inf, 0.0
-        self.saving_tail = TAIL / max(len(entrants), 1)
-        """The chance of a miss to allow for a saving, since of combos that cost alike the luckiest wins."""
         self._rivals: dict[Combo, Measurements] = {}
         self._overestimates: dict[Combo, float] = {}
         if winner is None:
@@ -461,7 +452,7 @@ def _behind(winner: Measurements, other: Measurements, goal: Goal, scale: Scale)
         return 0.0
     gaps = winner.scores[mine] - other.scores[theirs]
     handicap = (other.score - goal.utility(other)) - (winner.score - goal.utility(winner))
-    return (float(gaps.mean()) + handicap - (goal.max_loss or goal.tolerance)) / scale.error(gaps)
+    return (float(gaps.mean()) + handicap - goal.margin) / scale.error(gaps)
 
 
 def _chances(winner: Measurements, close: list[Measurements]) -> float:

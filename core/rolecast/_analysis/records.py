@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from rolecast._engine.domain.selector import Combo
 from rolecast._util.text import one_line
 
-Verdict: TypeAlias = Literal["switch", "likely", "keep", "none"]
+Verdict: TypeAlias = Literal["switch", "likely", "unsure", "keep", "none"]
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,17 @@ class Holdout:
     versus_baseline: Comparison | None
 
 
+@dataclass(frozen=True)
+class ReviewTally:
+    """How many `pairs` of outputs were reviewed, and on how many of them the scorer `agreed` with the reviewer.
+
+    `agreed` is None with no labels and no judge, where the scorer only tells whether two answers are the same.
+    """
+
+    pairs: int
+    agreed: int | None
+
+
 def title(result: ComboResult) -> str:
     return one_line(result.name or ", ".join(f"{role}={label}" for role, label in result.combo.items()))
 
@@ -130,6 +141,6 @@ class Suggestion:
     datapoints: int
     """Those that all of its models and `versus` were tried on."""
     rough: bool
-    """Some of the replies that it compares came after different work by earlier roles."""
+    """In some of the trials that it compares, other roles had other models than the verdict leaves them."""
     add_as_written: tuple[str, ...] = ()
     """Other roles that the figures leave as written, and that need `AS_WRITTEN` among their models to measure it."""

@@ -28,6 +28,7 @@ from rolecast._inputs.conversations import as_conversation
 from rolecast._inputs.datasets.dataset import Dataset, as_dataset, without_copies
 from rolecast._inputs.datasets.tables import read_text
 from rolecast._inputs.recordings import names_a_recording, read_recording
+from rolecast._inputs.scoring.judge import Judge
 from rolecast._inputs.scoring.scorer import as_scorer
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
@@ -165,6 +166,7 @@ def resolve_settings(keywords: Mapping[str, Any], *, use_config: bool = True) ->
         values["budget"] = None
     scorer, prior = as_scorer(values.pop("score")), values.pop("prior")
     settings = Settings(lineup=lineup, scorer=scorer, labelled=dataset.labelled, copies_note=copies_note, **values)
+    settings.against_today = not dataset.labelled and isinstance(scorer.function, Judge)
     settings.priors = read_priors(prior, settings.store_folder, settings.study)
     return settings
 

@@ -10,6 +10,7 @@ from rolecast._extensions.health import Health
 from rolecast._extensions.priors import Priors
 from rolecast._extensions.prompt_cache import PromptLedger
 from rolecast._extensions.proposals import Proposals
+from rolecast._extensions.proving import Proving
 from rolecast._extensions.reference_answers import ReferenceAnswers
 from rolecast._extensions.samples import Samples
 from rolecast._extensions.tools import checked_modes
@@ -31,4 +32,5 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Samples,
     Health,
     PromptLedger,
+    Proving,
 )

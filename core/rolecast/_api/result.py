@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rolecast._analysis import records
-from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, Verdict
+from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, ReviewTally, Verdict
 from rolecast._engine.domain.models import Model, as_model, model_from_data
 from rolecast._engine.domain.records import Trial
 from rolecast._engine.domain.selector import Goal
@@ -21,7 +21,7 @@ from rolecast._engine.store.database import FILE_NAME, Database
 from rolecast._engine.store.snapshot import StudySnapshot, read_snapshot
 from rolecast._engine.store.study import StopReason, Study
 from rolecast._serving.escalate import Escalate
-from rolecast._util.errors import UsageError, check_count, did_you_mean
+from rolecast._util.errors import UsageError, check_count, did_you_mean, shown
 from rolecast._util.files import FileKind, write_file
 
 if TYPE_CHECKING:
@@ -88,14 +88,23 @@ class Result:
         """What the evidence says about moving from the baseline to `best`.
 
         "switch": at 95% confidence `best` meets the goal and serves it better. "likely": it is the best guess, but
-        unproven. "keep": the baseline serves the goal as well. "none": the measurement supports no advice.
+        unproven. "keep": the evidence speaks against the candidates. "unsure": the data can't tell yet. "none": the
+        measurement supports no advice.
         """
         return self._analysis.advice.verdict
 
     @property
     def best(self) -> ComboResult | None:
-        """The goal's winner, which is never the baseline. None if no combo meets the goal's limits."""
+        """The best combo that is proven or, if none is, the goal's winner. It is never the baseline.
+
+        None if no combo meets the goal's limits.
+        """
         return self._analysis.best
+
+    @property
+    def unproven(self) -> ComboResult | None:
+        """After a "switch", a combo that would save more than `best` and may be good enough, but isn't proven."""
+        return self._analysis.unproven
 
     @property
     def closest(self) -> ComboResult | None:
@@ -133,7 +142,7 @@ class Result:
 
     @property
     def versus_baseline(self) -> Comparison | None:
-        """`best` minus `baseline`, paired by datapoint."""
+        """`best` minus `baseline`, paired by datapoint. After a review, the reviews give the difference in score."""
         return self._analysis.versus_baseline
 
     @property
@@ -174,13 +183,37 @@ class Result:
         """For each model's label, what was changed so that it could take the agent's calls, in words."""
         return self._analysis.adaptations
 
+    @property
+    def reviews(self) -> ReviewTally | None:
+        """How many pairs of outputs were reviewed, and how often the scorer agreed. None before any review."""
+        return self._analysis.reviews
+
+    def review(self, reviewer: Callable[[Any, Any, Any], int], limit: int = 100) -> Result:
+        """Ask about the pairs of outputs that can best settle the verdict, and return the result that follows.
+
+        It stops once the verdict is settled. Each judgment is stored with the study at once, and is never asked again.
+
+        Args:
+            reviewer: `reviewer(input, first, second)` returns 1 or 2 for the better output, or 0 if neither is. Either
+                may be today's. They are JSON data; if a run wrote something, each is `{"output": …, "writes": […]}`.
+            limit: The most pairs to ask about.
+        """
+        from rolecast._analysis.reviewing import Sitting
+
+        if not callable(reviewer):
+            raise UsageError(f"reviewer must be a function of (input, first, second), not {shown(reviewer)}.")
+        sitting = Sitting(self._analysis, limit)
+        while question := sitting.question:
+            sitting.answer(reviewer(question.pair.input, *question.outputs()))
+        return Result(sitting.snapshot)
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the trials, as JSON data with a `version`.
 
         `frontier`, `ties` and `findings` are places in `combos`. It also has `summary`, `selector`, `budget`,
         `spending` (dollars by purpose), `saved` (by the cache), `prompt_cache` (by role and model), `unlabelled`,
         `nominal_prices` and `blind_spots` (why the measurement can't be trusted).
-        `keep_baseline` is true for the verdict "keep", and for "none" if the
+        `keep_baseline` is true for the verdicts "keep" and "unsure", and for "none" if the
         baseline meets the goal's limits or there are blind spots.
         """
         from rolecast._report.view import result_data

@@ -137,7 +137,7 @@ def _read_source(source: object, combo: Any) -> tuple[ComboFile, Mapping[str, An
         return ComboFile(cascade="cascade"), {"cascade": source}
     if isinstance(source, (str, os.PathLike)):
         file = combo_file.load(source)
-        if (verdict := file.study.get("verdict")) in ("keep", "none"):
+        if (verdict := file.study.get("verdict")) in ("keep", "unsure", "none"):
             warnings.warn(
                 f"The verdict in {os.fspath(source)} is {verdict!r}: its study didn't support switching to this combo. "
                 "If you mean to use it all the same, delete `verdict` from the file's `study`.",

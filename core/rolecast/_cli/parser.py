@@ -341,6 +341,11 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     resume.add_argument("--drop-model", action="append", metavar="NAME", help="leave a candidate out from now on")
     _add_outcome_flags(resume)
 
+    about = "compare pairs of outputs in a browser, to settle the verdict"
+    review = command("review", "review:review", about, "[STUDY]", "It calls no model, and stops once that is settled.")
+    review.add_argument("--limit", type=positive, default=100, metavar="N", help="the most pairs to ask (default: 100)")
+    review.add_argument("--port", type=positive, default=0, metavar="N", help="on 127.0.0.1 (default: a free one)")
+
     about = "measure a combo file's combo afresh, against its evidence"
     more = f"It exits with 0 if the score holds, 6 if it is worse, and 7 if it can't tell. {_FROM_CONFIG}"
     verify = command("verify", "verify:verify", about, "COMBO_FILE [FILE:NAME]", more)

@@ -145,6 +145,9 @@ def _suggest(result: Result, store: Path, here: Path, output: Output, *, reporte
     more = {"budget": " --add-budget DOLLARS", "trials": " --max-trials N", "interrupted": "", "disk_full": ""}
     if result.stop_reason in more:
         output.say(f"To go on: {_again('resume', result, store, here)}{more[result.stop_reason]}")
+    analysis = analysis_of(result)
+    if result.verdict in ("likely", "unsure") and any(map(analysis.proof.left_to_review, analysis.open_cases)):
+        output.say(f"To settle it: {_again('review', result, store, here)}")
     if not reported:
         output.say(f"For the report: {_again('report', result, store, here)}")
 

@@ -218,7 +218,8 @@ def _launch(file: ComboFile, goal: Goal, options: Namespace) -> Launch:
     limits = {name: getattr(goal, name) for name in ("failure_score", "max_cost", "max_latency")}
     limits = {name: limit for name, limit in limits.items() if limit is not None}
     launch.overlay({"goal": limits, "limits": {"trials": False}})
-    launch.overlay(given_settings(options) | ({"expected": False} if file.study.get("unlabelled") else {}))
+    is_unlabelled = file.study.get("unlabelled") and not file.study.get("some_labelled")
+    launch.overlay(given_settings(options) | ({"expected": False} if is_unlabelled else {}))
     launch.require("dataset", "score")
     return launch
 
@@ -236,6 +237,7 @@ def _settings(file: ComboFile, keywords: dict[str, Any], path: str) -> Settings:
     fresh = {"seed": secrets.randbelow(10**6), "baseline": False, "cache": False, "store": None}
     settings = resolve_settings({**fresh, **keywords, "models": [AS_WRITTEN], "roles": file.patterns}, use_config=False)
     settings.lineup = Lineup(None, {_NAME: combo})
+    settings.against_today &= bool(file.study.get("against_today"))  # The judge scores as it did for the evidence.
     if not settings.labelled and not file.study.get("unlabelled"):
         raise UsageError(
             f"The evidence in {path} was scored against expected answers, and this dataset has none. "

@@ -41,6 +41,9 @@ class ReferenceAnswers(Extension):
 
     def __init__(self, search: Search) -> None:
         self._search, self._settings = search, search.settings
+        self._labelled = {
+            each.id for each in search.settings.dataset if search.settings.labelled or each.expected is not None
+        }
         self._known: dict[str, Reference | Report] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._has_answered = False
@@ -50,7 +53,7 @@ class ReferenceAnswers(Extension):
 
     async def before_trial(self, job: Job) -> Report | None:
         """Give the job's datapoint its expected answer, or return what stands in for the trial."""
-        if self._settings.labelled or not job.scored:
+        if self._has_label(job.datapoint) or not job.scored:
             job.classes = self._classes
             return None
         point, reference = job.datapoint, await self._reference(job.datapoint)
@@ -58,6 +61,7 @@ class ReferenceAnswers(Extension):
         if isinstance(reference, Reference):
             job.datapoint = Datapoint(point.id, point.input, reference.output)
             job.details, job.should_block = {"expected_writes": reference.writes}, reference.block is not None
+            job.against_today = self._settings.against_today
             return None
         if _stops_the_search(reference):
             return reference
@@ -67,7 +71,7 @@ class ReferenceAnswers(Extension):
 
     async def after_trial(self, job: Job, report: Report) -> None:
         """Give full marks to a trial that blocks its input as today's agent does. It keeps its `error` and `cause`."""
-        trial, labelled = report.trial, self._settings.labelled
+        trial, labelled = report.trial, self._has_label(job.datapoint)
         if trial is None or not job.scored or not is_block(report.verdict):
             return
         # A label such as "blocked" may also be a class to answer with, so today's agent has to raise there too.
@@ -88,6 +92,9 @@ class ReferenceAnswers(Extension):
                 f"Today's agent ends some inputs with {trial.cause}, which is taken for a block: a trial is right "
                 "there only if it ends in the same way. If that is a crash, fix it and search again.",
             )
+
+    def _has_label(self, point: Datapoint) -> bool:
+        return point.id in self._labelled
 
     def _learn_classes(self, answers: list[Any]) -> None:
         """With no labels they are today's answers, as far as those are known."""
@@ -120,7 +127,7 @@ class ReferenceAnswers(Extension):
                 return self._known[point.id]
             if isinstance(reference := await self._obtain(point), Reference):
                 self._has_answered = True  # A block is stored only after an answer.
-                if not self._settings.labelled:
+                if not self._has_label(point):
                     self._learn_classes([reference.output])
             if isinstance(reference, Reference) or not _stops_the_search(reference):
                 self._known[point.id] = reference
@@ -145,7 +152,7 @@ class ReferenceAnswers(Extension):
         return reference
 
     def _store(self, point: Datapoint, reference: Reference) -> None:
-        if not self._settings.labelled:  # Else it would take the label's place.
+        if not self._has_label(point):  # Else it would take the label's place.
             output, writes = as_stored(reference.output), as_stored(reference.writes)
             whole = type(output) is type(reference.output) and _same(output, reference.output)
             writes = writes if writes == reference.writes else None

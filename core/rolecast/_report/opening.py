@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from rolecast._analysis.bounds import critical
+from rolecast._analysis.case import Case
 from rolecast._analysis.measurements import covering, role_costs
 from rolecast._analysis.phase import FEWEST
+from rolecast._analysis.proof import changed_roles
 from rolecast._analysis.records import ComboResult, Comparison, title
-from rolecast._analysis.study import ON_AVERAGE, SURELY, Analysis, Case, changed_roles
+from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.store.snapshot import StudySnapshot
@@ -20,7 +23,8 @@ from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 _VERDICTS = {
     "switch": "At 95% confidence it meets the goal, and serves it better than today's agent.",
     "likely": "It probably serves the goal better than today's agent, but that is not proven.",
-    "keep": "The evidence doesn't support switching to it.",
+    "unsure": "The data can't tell whether it serves the goal better than today's agent.",
+    "keep": "The evidence speaks against switching to it.",
     "none": "The evidence supports no advice on it.",
 }
 
@@ -55,14 +59,14 @@ class Contrast:
         self._analysis, self._snapshot, self._words, self.combo = analysis, analysis.snapshot, words, combo
         self.is_baseline = combo._key == BASELINE
         self._advice = None if self.is_baseline else analysis.advice_on(combo)
-        self.case = (self._advice and self._advice.case) or Case.of(self._snapshot, analysis.search, combo._key)
+        self.case = (self._advice and self._advice.case) or analysis.case_of(combo)
         self.is_todays = self._advice is None or self._advice.ground == "unchanged"
         """Then any difference between the two is chance, and none is shown."""
         self.models = _models_of(self._snapshot, combo)
         self.changed: list[str] = []
         """The roles that get another model."""
         if not self.is_todays:
-            self.changed = changed_roles(self._snapshot, combo, self.case) if combo.combo else list(self.models)
+            self.changed = changed_roles(self._snapshot, combo.combo, self.case) if combo.combo else list(self.models)
 
     def changes(self) -> list[RoleRow]:
         """The largest saving first."""
@@ -104,7 +108,12 @@ class Contrast:
             return []
         names = self._words.measure.capitalize(), "Cost of 1,000 runs" + " (nominal)" * self._snapshot.nominal_prices
         sides = (case.pick,) if self.is_todays or case.pair is None else case.pair
-        figures = [(score(side.score), per_thousand(side.cost), seconds(side.latency)) for side in sides]
+        scores = [score(side.score) for side in sides]
+        if case.reviewed and not self.is_todays:  # The scorer's figures would contradict the reviews'.
+            names, scores = ("Reviewed score, against today's", names[1]), [score.signed(case.reviewed.mean), score(0)]
+        figures = [
+            (shown, per_thousand(side.cost), seconds(side.latency)) for shown, side in zip(scores, sides, strict=True)
+        ]
         if gap := None if self.is_todays else case.gap:
             figures.append((score.difference(gap.score), saving(gap.cost).capitalize(), delay(gap.latency)))
         return list(map(Tile, (*names, "Latency"), *figures))
@@ -190,8 +199,8 @@ class Opening:
             action = "Use" if advice.verdict == "switch" else "Probably use"
             changed = f"new models in {len(self.contrast.changed)} of {count(len(best.combo), 'role')}"
             return f"{action} {self._words.name(best) if is_short(best) else changed}"
-        if advice.verdict == "keep":
-            return "Keep the baseline"
+        if advice.verdict in ("keep", "unsure"):
+            return "Keep the baseline" if advice.verdict == "keep" else "Can't tell yet"
         if advice.ground == "no pick":
             return "No combo meets the goal" if self._analysis.closest else "No combo was measured well enough to win"
         causes = {"blind": "This measurement can't be trusted", "too few": "Not enough evidence"}
@@ -199,9 +208,17 @@ class Opening:
 
     def reason(self) -> str:
         """The rest of the sentence that `verdict` begins."""
-        advice, words, best = self._advice, self._words, self._analysis.best
-        if advice.ground == "blind":
+        if self._advice.ground == "blind":
             return "change nothing on its account."
+        is_unchecked = (
+            self._snapshot.scorer_asks_a_model and not self._analysis.reviews and self._advice.verdict != "none"
+        )
+        return "by a judge that no review has checked, " * is_unchecked + self._finding()
+
+    def _finding(self) -> str:
+        advice, words, best = self._advice, self._words, self._analysis.best
+        if best is None and self._analysis.reviews and self.contrast and (gap := self.contrast.case.gap):
+            return f"the closest combo {self._lead(self.contrast.case, gap)} and {words.saving(gap.cost)}."
         if best is None:
             if closest := self._analysis.closest:
                 name = f" is {words.name(closest)}, which" if is_short(closest) else ""
@@ -228,22 +245,30 @@ class Opening:
     def _lead(self, case: Case, gap: Comparison, datapoint: str = "datapoint") -> str:
         assert case.pair
         (ours, theirs), (low, high) = (self._score(each.score) for each in case.pair), gap.score.interval
+        scores = f"scores {ours} against the baseline's {theirs}{' in agreement' * case.by_agreement}"
+        if case.reviewed:
+            scores = f"scores {self._score.signed(gap.score.mean)} against the baseline, going by the reviews,"
+        is_fresh = 0 < self._analysis.proof.start <= case.pair[0].datapoints[0] and case is not self._advice.held_out
         return (
-            f"scores {ours} against the baseline's {theirs}{' in agreement' if self._snapshot.unlabelled else ''} "
-            f"on the same {count(gap.datapoints, datapoint)} "
+            f"{scores} on the same {count(gap.datapoints, 'fresh ' * bool(is_fresh) + datapoint)} "
             f"(95% interval of the difference {self._score.signed(low)} to {self._score.signed(high)})"
         )
 
     def remarks(self) -> Iterator[str]:
         """What a reader must know along with the headline."""
-        advice, case = self._advice, self._advice.case
+        analysis, advice, case = self._analysis, self._advice, self._advice.case
         yield from map(one_line, self._snapshot.blind_spots)
         if held_out := advice.held_out:
             yield self._holdout(held_out)
         if case and advice.verdict == "likely":
             yield " ".join(self._doubts(case))
-        elif case and case.gap and advice.verdict == "keep" and advice.ground == "evidence":
-            yield from filter(None, [" ".join(self._objections(case))])
+        elif advice.verdict == "unsure":
+            yield " ".join(self._open_question())
+        elif unproven := analysis.unproven:
+            yield " ".join(self._cheaper(unproven))
+        if reviews := analysis.reviews:
+            agreed = "" if reviews.agreed is None else f", and the scorer said the same of {reviews.agreed:,}"
+            yield f"Reviews judged {count(reviews.pairs, 'pair')} of outputs{agreed}."
         if cut_short := _CUT_SHORT.get(self._snapshot.stop_reason):
             yield f"{cut_short}, so a better combo may have been missed."
 
@@ -251,52 +276,72 @@ class Opening:
         if held_out.gap:
             figures = self._lead(held_out, held_out.gap, "held-out datapoint")
         else:
-            figures = self._words.figures(held_out.phase.result(held_out.key))
-        searched = Case.of(self._snapshot, self._analysis.search, held_out.key)
-        if self._advice.holdout_disagrees and (self.proposes or searched.gap is None or searched.holds(ON_AVERAGE)):
+            figures = self._words.figures(self._analysis.phases["holdout"].result(held_out.key))
+        if self._advice.holdout_disagrees and (self.proposes or self._analysis.proof.case(held_out.key).z >= 0):
             return f"The holdout disagrees with the search: there it {figures}."
         return f"On the holdout alone, it {figures}."
 
-    def _objections(self, case: Case) -> Iterator[str]:
-        if self._advice.holdout_disagrees:
+    def _cheaper(self, combo: ComboResult) -> Iterator[str]:
+        case, proven = self._analysis.case_of(combo), self._advice.case
+        assert proven
+        shares = f"would save {_share_saved(case):.0%} of the bill rather than {_share_saved(proven):.0%}"
+        yield f"A cheaper combo, {self._words.name(combo)}, {shares}, but isn't proven."
+        yield from self._next_step(case)
+
+    def _open_question(self) -> Iterator[str]:
+        yield "Keep the baseline for now."
+        if not (cases := self._analysis.open_cases):
+            yield "Continue the study once its models are available."
             return
-        if self._snapshot.unlabelled and case.dearer:
-            yield "Without labels, nothing can show that a dearer combo is better."
-        elif case.holds(ON_AVERAGE):
-            yield "What speaks for it may be luck."
-            yield from self._settlement(case)
+        if self.contrast and cases[0].key != self.contrast.combo._key:
+            yield f"The most hopeful change is {self._words.name(self._analysis.search.result(cases[0].key))}."
+        yield from self._next_step(cases[0])
 
     def _doubts(self, case: Case) -> Iterator[str]:
         yield "That is the best guess, and is not proven."
-        if limits := case.misses(SURELY):
+        if limits := [name for name, claim in case.limits.items() if claim.proof < critical(case.tail)]:
             yield f"It may miss {' and '.join(limits)} on new data."
         if case.gap is None:
             yield "No baseline was measured, so what it might lose is unknown. A search with one would settle that."
             return
-        if not case.keeps_up(ON_AVERAGE) and not case.baseline_misses(ON_AVERAGE):
+        if not case.keeps_up.on_average and not case.baseline_misses(0.0):
             yield "So few datapoints say little, and the search's trials of other combos speak for it."
+        yield from self._next_step(case)
+
+    def _next_step(self, case: Case) -> Iterator[str]:
+        """What the combo might lose, and what would settle its case."""
+        if case.gap is None:
+            yield "It shares too few datapoints with the baseline. Continue the study with a larger budget."
+            return
         if case.missed:
             yield f"It was unavailable on {count(case.missed, 'datapoint')}, which continuing the study tries again."
-        if (change := case.least_change(SURELY)) < 0:
-            yield f"It might lose up to {self._score(-change)} in {self._words.measure}."
-        elif not case.saves(SURELY) and not limits:
-            yield "It loses nothing, but may not gain enough to be worth the change."
-        yield from self._settlement(case)
-
-    def _settlement(self, case: Case) -> Iterator[str]:
-        goal, more = self._snapshot.goal, self._advice.datapoints_to_settle()
-        if more is None:
-            if goal.weighs_cost:
-                yield "It is so near the edge of the goal that more datapoints would hardly settle it."
-            else:
-                yield "No data can show that a loss is exactly zero. To settle it, accept a small one with max_loss."
+        if to_review := self._analysis.proof.left_to_review(case):
+            yield f"On {count(to_review, 'input')} its answer differs from today's, and may be better or worse."
+            yield "To compare them, run: rolecast review"
             return
-        assert case.pair and case.gap
-        more = int(float(f"{more:.2g}"))
+        if (low := case.gap.score.interval[0]) < 0:
+            yield f"It might lose up to {self._score(-low)} in {self._words.compared}."
+        if (more := self._analysis.datapoints_to_settle(case)) is not None:
+            yield self._settlement(case, more)
+        elif self._snapshot.goal.weighs_cost:
+            yield "It is too near the limit of the goal to say how many more datapoints would settle it."
+        else:
+            yield "No data can show that a loss is exactly zero. To settle it, accept a small one with max_loss."
+
+    def _settlement(self, case: Case, more: int) -> str:
+        assert case.pair
+        step = 10 ** max(len(str(more)) - 2, 0)
+        more = -(-more // step) * step
         ours, theirs = (each.cost for each in case.pair)
         # Without labels, the baseline runs once more to make the reference.
         runs = 2 if self._snapshot.unlabelled else 1
         price = "" if ours is None or theirs is None else f" ({dollars(float(f'{more * (ours + runs * theirs):.2g}'))})"
-        unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - case.gap.datapoints
-        source = f" The dataset has {unused:,} that they haven't both run on." if unused else ""
-        yield f"About {more:,} more datapoints{price} would settle it.{source}"
+        unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - self._analysis.proof.start - case.size
+        source = f" The dataset has {unused:,} that they haven't both run on." if unused > 0 else ""
+        reviewed = ", once reviewed," if case.reviewed else ""
+        return f"About {more:,} more datapoints{price}{reviewed} would probably settle it.{source}"
+
+
+def _share_saved(case: Case) -> float:
+    ours, theirs = (each.cost or 0.0 for each in case.pair or ())
+    return 1 - ours / theirs if theirs else 0.0

@@ -53,7 +53,7 @@ _PHRASE = re.compile(rf"{_WORD}(?: {_WORD})*")
 # A browser may break a line after the hyphen of "-$1.00" or of an escaped "->".
 _SIGNED = re.compile(r"-\$\d|-&gt;")
 
-_templates = jinja2.Environment(
+templates = jinja2.Environment(
     loader=jinja2.PackageLoader("rolecast._report", "assets"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -246,11 +246,11 @@ class Charts:
 
 
 def render(analysis: Analysis) -> str:
-    view, script, ranks = View(analysis), _asset("report.js"), _ranks(analysis)
+    view, script, ranks = View(analysis), asset("report.js"), _ranks(analysis)
     contrasts = {combo: Contrast(analysis, view.words, combo) for combo in ranks}
     leader = analysis.leader
     explained = leader and _explained(leader, contrasts, view.words)
-    return _templates.get_template("report.html").render(
+    return templates.get_template("report.html").render(
         result=analysis,
         snapshot=analysis.snapshot,
         view=view,
@@ -265,9 +265,9 @@ def render(analysis: Analysis) -> str:
         explained=explained,
         differences=explained and differences.Differences(analysis, contrasts[explained]),
         reuse=wording.worth_showing(analysis.snapshot),
-        style=Markup(_asset("report.css")),
+        style=Markup(asset("report.css")),
         script=Markup(script),
-        script_hash=Markup(_hash(script)),
+        script_hash=Markup(script_hash(script)),
     )
 
 
@@ -292,11 +292,11 @@ def render_frame(analysis: Analysis) -> str:
     return str(Markup(_FRAME).format(render(analysis)))
 
 
-def _asset(name: str) -> str:
+def asset(name: str) -> str:
     return (resources.files("rolecast._report") / "assets" / name).read_text(encoding="utf-8")
 
 
-def _hash(script: str) -> str:
+def script_hash(script: str) -> str:
     """What lets one script, and no other, past the page's content security policy."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
@@ -326,7 +326,7 @@ def isolate(sentence: str) -> Markup:
     return Markup(_SIGNED.sub(r'<span class="signed">\g<0></span>', isolated))
 
 
-_templates.filters.update(
+templates.filters.update(
     dollars=text.dollars,
     per_thousand=text.per_thousand,
     seconds=text.seconds,
@@ -336,6 +336,6 @@ _templates.filters.update(
     isolate=isolate,
     why=wording.why,
 )
-_templates.globals.update(
+templates.globals.update(
     FEW=FEW, MOST_TOOLS=differences.MOST_TOOLS, MOST_CAUSES=differences.MOST_CAUSES, MOST_ERRORS=differences.MOST_ERRORS
 )

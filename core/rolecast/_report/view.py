@@ -17,8 +17,9 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from rolecast._analysis.proof import same_trials
 from rolecast._analysis.records import ComboResult, Comparison, title
-from rolecast._analysis.study import Analysis, same_trials
+from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo, Goal
 from rolecast._engine.store.snapshot import StudySnapshot
@@ -48,7 +49,7 @@ _TOP_OF_MANY_ROLES = 5
 VERSION = 1
 _OF_THE_ANALYSIS = (
     *("best", "closest", "baseline", "versus_baseline", "bargain", "contributions", "holdout", "combos"),
-    *("adaptations", "escalations", "suggestions"),
+    *("adaptations", "escalations", "suggestions", "unproven", "reviews"),
 )
 _OF_THE_STUDY = (
     *("goal", "selector", "stop_reason", "blind_spots", "unlabelled"),
@@ -128,8 +129,9 @@ class View:
 
     def _differences(self, gap: Comparison) -> str:
         return (
-            f"Difference in {self.measure} {self.score.difference(gap.score)} and in latency {delay(gap.latency)}, "
-            f"on {count(gap.datapoints, 'datapoint')}. It {self.words.saving(gap.cost)}."
+            f"Difference in {self.words.compared} {self.score.difference(gap.score)} "
+            f"and in latency {delay(gap.latency)}, on {count(gap.datapoints, 'datapoint')}. "
+            f"It {self.words.saving(gap.cost)}."
         )
 
     def _alternatives(self, best: ComboResult) -> Iterator[tuple[str, str]]:
@@ -157,9 +159,12 @@ class View:
     def cautions(self) -> Iterator[str]:
         """What a reader must know before trusting the figures."""
         analysis, combos = self._analysis, self._analysis.combos
-        if self._snapshot.unlabelled:
+        where = "Where there is no label," if self._snapshot.some_labelled else "There are no labels, so"
+        if self._snapshot.against_today:
+            yield f"{where} the judge compares each answer with today's: 0 is worse, 1 as good and 2 better."
+        elif self._snapshot.unlabelled:
             yield (
-                "There are no labels, so scores measure agreement with today's agent, not correctness. "
+                f"{where} scores measure agreement with today's agent, not correctness. "
                 "The baseline's is how well it agrees with itself."
             )
         if self._snapshot.nominal_prices:

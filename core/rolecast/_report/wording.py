@@ -48,7 +48,9 @@ class Wording:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._snapshot = analysis, analysis.snapshot
         self.score = ScoreFormat(analysis.search.scale.span)
-        self.measure = "agreement" if self._snapshot.unlabelled else "score"
+        self.measure = "agreement" if self._snapshot.by_agreement else "score"
+        self.compared = "reviewed score" if analysis.proof.reviews else self.measure
+        """What the difference from the baseline is in."""
         self._leader = analysis.leader or next(iter(analysis.combos), None)
         self.leader_name = "the best combo" if analysis.best else "the closest combo"
 
@@ -104,7 +106,8 @@ class Wording:
             misses.append(f"takes {seconds(measured.latency)} where max_latency is {goal.max_latency:g} s")
         if search.standings.excess_loss(combo._key):
             loss = self.score(search.standings.losses[combo._key])
-            misses.append(f"scores {loss} below the baseline where max_loss is {goal.max_loss:g}")
+            measure = " in agreement" * self._snapshot.by_agreement
+            misses.append(f"scores {loss} below the baseline{measure} where max_loss is {goal.max_loss:g}")
         return " and ".join(misses) or "was scored on too few of the datapoints to show that it meets the goal"
 
 
@@ -160,7 +163,7 @@ def suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
     if analysis.suggestions:
         first, *others = analysis.suggestions
         more = f" There is one for {' and '.join(each.role for each in others)} too." if others else ""
-        rough = ", and is rough, as earlier roles had other models in some of them" if first.rough else ""
+        rough = ", and is rough, as other roles had other models in some of them" if first.rough else ""
         kept = first.add_as_written
         also = f" and rolecast.AS_WRITTEN to those of {first_few(kept, ', ')}" if kept else ""
         flags = [_flag(first), *(shlex.quote(f"{role}={AS_WRITTEN.label}") for role in kept)]

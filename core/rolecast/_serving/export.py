@@ -237,7 +237,7 @@ def _unproven(analysis: Analysis, outcome: str) -> str:
 
 
 def _warn_if_unsupported(analysis: Analysis, chosen: ComboResult, stacklevel: int) -> None:
-    if chosen.name != BASELINE and (verdict := analysis.advice_on(chosen).verdict) in ("keep", "none"):
+    if chosen.name != BASELINE and (verdict := analysis.advice_on(chosen).verdict) in ("keep", "unsure", "none"):
         warnings.warn(_UNSUPPORTED.format(verdict), RolecastWarning, stacklevel=stacklevel)
 
 
@@ -320,7 +320,7 @@ def _study(analysis: Analysis) -> dict[str, Any]:
         "goal": {name: value for name, value in goal.items() if value or name.startswith(("min_", "max_"))},
         "combos_tried": len(analysis.combos),
         "stop_reason": snapshot.stop_reason,
-        **({"unlabelled": True} if snapshot.unlabelled else {}),
+        **{name: True for name in ("unlabelled", "some_labelled", "against_today") if getattr(snapshot, name)},
         **({"stand_ins": list(snapshot.stand_ins)} if snapshot.stand_ins else {}),
         **({"nominal_prices": True} if snapshot.nominal_prices else {}),
     }

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from rolecast._analysis.measurements import Floats, Ints, Measurements
 from rolecast._analysis.records import ComboResult, Difference
-from rolecast._analysis.study import Analysis, advise
+from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Goal, Means, given_baseline
 from rolecast._inputs.datasets.dataset import content_hash
@@ -388,9 +388,7 @@ def _why_not(
 ) -> str | None:
     """Why the agent should stay as written. A router is only compared with other combos, which may all be worse."""
     baseline = analysis.search.measurements.get(BASELINE)
-    advice = advise(
-        dataclasses.replace(analysis.snapshot, goal=goal), analysis.search, analysis.phases["holdout"], fixed
-    )
+    advice = Analysis(dataclasses.replace(analysis.snapshot, goal=goal)).advice_on(fixed)
     if not baseline or advice.verdict == "switch":
         return None
     if analysis.snapshot.blind_spots:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from rolecast._engine.domain.models import Model
 from rolecast._inputs.scoring.answers import final_answer, plain_answer, same
-from rolecast._inputs.scoring.scorers import Judge
+from rolecast._inputs.scoring.judge import Judge
 from rolecast._util.calling import Steps
 from rolecast._util.errors import CallRefused, RolecastError, UsageError
 

@@ -17,15 +17,18 @@ def pair(ours, theirs, of=40, cost=0.005):
     ("study", "goal", "verdict"),
     [
         (pair(36, 20, cost=0.05), Goal(), "switch"),
-        (pair(34, 30, cost=0.05), Goal(), "keep"),
-        (pair(34, 30, cost=None), Goal(), "keep"),
+        (pair(34, 30, cost=0.05), Goal(), "unsure"),
+        (pair(34, 30, cost=None), Goal(), "unsure"),
         (pair(34, 30, cost=0.01), Goal(), "likely"),
-        (pair(31, 30, cost=0.01), Goal(), "keep"),
+        (pair(31, 30, cost=0.01), Goal(), "unsure"),
         (pair(30, 30, cost=0.01), Goal(), "keep"),
         (pair(30, 30), Goal(), "likely"),
-        (pair(29, 30), Goal(), "keep"),
+        (pair(29, 30), Goal(), "unsure"),
+        (pair(24, 30), Goal(), "keep"),
+        (pair(28, 30), Goal(max_loss=0.03), "unsure"),
         (pair(29, 30), Goal(tolerance=0.05), "likely"),
-        (pair(27, 30), Goal(tolerance=0.05), "keep"),
+        (pair(27, 30), Goal(tolerance=0.05), "unsure"),
+        (pair(24, 30), Goal(tolerance=0.05), "keep"),
         (pair(249, 250, of=300), Goal(tolerance=0.05), "switch"),
         (pair(260, 250, of=300, cost=0.02), Goal(tolerance=0.05), "keep"),
         (pair(249, 250, of=300), Goal(max_loss=0.05), "switch"),
@@ -35,7 +38,7 @@ def pair(ours, theirs, of=40, cost=0.005):
         (pair(20, 40), Goal(max_cost=0.006), "switch"),
         (pair(20, 40, cost=[0.001, 0.0105] * 20), Goal(max_cost=0.006), "likely"),
         (pair(36, 10), Goal(min_score=0.85), "likely"),
-        (pair(36, 33, cost=0.05), Goal(min_score=0.85), "keep"),
+        (pair(36, 33, cost=0.05), Goal(min_score=0.85), "unsure"),
         (pair(30, 40), Goal(min_score=0.9), "keep"),
         (pair(30, 30), Goal(min_score=0.9), "none"),
         (pair(3, 3, of=3), Goal(), "none"),
@@ -46,15 +49,7 @@ def test_the_verdict(study, goal, verdict):
     data = (result := study.result(goal)).to_dict()
     assert result.verdict == data["verdict"] == verdict
     if verdict != "none":
-        assert data["keep_baseline"] == (verdict == "keep")
-
-
-def test_a_pick_that_ran_widely_is_not_said_to_risk_more_than_its_own_interval_allows():
-    study = Study(datapoints=200).add("a", [0, 1, 1, 1, 1] * 40, cost=0.005).add("baseline", [1, 0, 1, 1, 1] * 2)
-    result = study.result(Goal(max_loss=0.03))
-    floor = result.best.interval[0] - result.baseline.interval[1]
-    assert result.verdict == "likely"
-    assert f"It might lose up to {-floor:.3f} in score" in " ".join(str(result).split())
+        assert data["keep_baseline"] == (verdict in ("keep", "unsure"))
 
 
 def test_a_blind_spot_overrules_any_figures():
@@ -64,7 +59,7 @@ def test_a_blind_spot_overrules_any_figures():
 
 
 def test_agreeing_with_the_baseline_more_than_it_does_itself_is_not_worth_money():
-    assert pair(40, 20, cost=0.05).result(unlabelled=True).verdict == "keep"
+    assert pair(40, 20, cost=0.05).result(unlabelled=True).verdict == "unsure"
     assert pair(40, 20).result(unlabelled=True).verdict == "switch"
 
 
@@ -90,7 +85,7 @@ def test_the_luckiest_of_many_equals_is_seldom_a_switch():
             study.add(model, rng.random(40) < 0.7, cost=rng.lognormal(-5, 0.5, 40))
         switches += study.result(Goal(tolerance=1)).verdict == "switch"
         switches += study.result().verdict == "switch"
-    assert switches <= 4
+    assert switches <= 0.05 * 2 * 60
 
 
 def test_a_holdout_adds_to_the_evidence_or_disputes_it():
@@ -133,7 +128,7 @@ def test_when_all_lose_more_than_max_loss_the_closest_is_named():
     assert "scores 0.250 below the baseline where max_loss is 0.05" in " ".join(str(result).split())
 
 
-@pytest.mark.parametrize(("right", "verdict"), [(18, "likely"), (8, "keep")])
+@pytest.mark.parametrize(("right", "verdict"), [(18, "likely"), (8, "unsure")])
 def test_only_a_probable_loss_overrules_a_selector_that_learnt_from_many_combos(right, verdict):
     study = pair(right, 20, of=20)
     for model in "bcdefg":

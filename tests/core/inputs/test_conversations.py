@@ -173,7 +173,12 @@ def test_a_judge_compares_whole_conversations(provider):
         take_note(messages[-1]["content"])
         return echo(messages)
 
-    given = {"score": rolecast.scorers.judge("openai:judge"), "prices": provider.prices, "tools": {"take_note": "skip"}}
+    judge = rolecast.scorers.judge("openai:judge")
+    given = {
+        "score": lambda expected, output: judge(expected, output),
+        "prices": provider.prices,
+        "tools": {"take_note": "skip"},
+    }
     search([], agent, dataset=[{"turns": ["a", "b"]}], conversation=True, **given)
     case = json.loads(provider.ledger[0].request.prompt)
     assert [message["content"] for message in case["answer"]] == ["a", "1: a", "b", "3: b"]

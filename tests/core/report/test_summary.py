@@ -46,8 +46,8 @@ def test_a_best_guess_says_what_it_might_lose_and_what_would_settle_it():
 
     text = said(result(20))
     assert text.startswith("Probably use agent=a")
-    assert "It might lose up to 0.204 in score. About 60 more datapoints ($0.90) would settle it." in text
-    assert (result(60).verdict, result(80).verdict) == ("likely", "switch")
+    promise = re.search(r"It might lose up to 0.126 in score. About (\d+) more datapoints \(\$[\d.]+\) would", text)
+    assert (result(50).verdict, result(20 + int(promise[1])).verdict) == ("likely", "switch")
 
 
 def test_twelve_roles_lead_with_those_that_change_and_fit_a_screen():
@@ -126,7 +126,7 @@ def test_an_empty_study_prints():
 
 def test_a_baseline_with_no_measured_rival_is_kept_and_the_summary_says_why():
     study = Study().add("a", [None] * 3).add("baseline", passes(2, 3))
-    assert said(study.result()).startswith("Keep the baseline: no combo was measured well enough to compare with it.")
+    assert said(study.result()).startswith("Can't tell yet: no combo was measured well enough to compare with it.")
 
 
 @pytest.mark.parametrize(

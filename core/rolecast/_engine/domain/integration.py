@@ -145,6 +145,8 @@ class Scoring:
     expected_writes: Writes | None
     """Those of today's agent. None where the dataset has labels."""
     classes: Sequence[str]
+    against_today: bool = False
+    """A judge is to compare the output with today's, rather than grade it."""
     judged: bool = False
     """A judge has graded the writes, so they needn't match letter for letter."""
 

@@ -212,6 +212,18 @@ class Verdict(NamedTuple):
     message: str
 
 
+class Judgment(NamedTuple):
+    """A reviewer's word on two outputs for one datapoint, which are known by their digests."""
+
+    datapoint: str
+    candidate: str
+    baseline: str
+    better: int
+    """1 if the candidate's is better, -1 if the baseline's is, and 0 if neither."""
+    planned: int
+    """How many judgments the study's first review set out to make."""
+
+
 def writes_of(uses: Sequence[ToolUse]) -> Writes:
     """Those that ran, were skipped or had a stand-in. Left out are failed ones, and the inner steps of another."""
     done = [use for use in uses if use.effect == "write" and use.error is None]

@@ -188,6 +188,11 @@ class Goal:
         """Whether the goal can't be judged without prices."""
         return bool(self.cost_weight or self.tolerance or self.max_cost is not None or self.max_loss is not None)
 
+    @property
+    def margin(self) -> float:
+        """How much a cheaper combo may lose."""
+        return self.max_loss or self.tolerance
+
     def utility(self, measured: Measured) -> float:
         """The score, less the weighted cost and latency."""
         return measured.score - self.cost_weight * (measured.cost or 0.0) - self.latency_weight * measured.latency
@@ -208,7 +213,7 @@ class Goal:
         utilities = {key: self.utility(option) for key, option in options.items() if not self.shortfall(option)}
         if not utilities:
             return None
-        floor = max(utilities.values()) - (self.max_loss or self.tolerance) - _ROUNDING
+        floor = max(utilities.values()) - self.margin - _ROUNDING
         near_top = (key for key, utility in utilities.items() if utility >= floor)
         return min(near_top, key=lambda key: (round(_known(options[key].cost), 14), options[key].latency))
 
@@ -346,6 +351,13 @@ class Selector(ABC):
         It has a scored trial and no more than half of its trials unavailable. None when there is no such combo or
         none meets the goal's limits.
         """
+
+    def finalists(self) -> list[Combo]:
+        """A few combos worth proving against the baseline, its winner first.
+
+        If it names any, the search goes on after it, for as long as more trials may settle the verdict.
+        """
+        return []
 
     def findings(self) -> dict[str, list[Combo]]:
         """Further sets of combos worth reporting, by heading."""

@@ -52,6 +52,8 @@ def open_study(
     if study.has_trials():
         _check_same_question(name, study.design, design)
         _check_age(study, settings)
+        # Its judge goes on as it began, or the scores would be on two scales.
+        settings.against_today = design.against_today = design.against_today and study.design.against_today
         if settings.lineup.for_every_role:
             roles = by_role(study.design.roles)
             settings.lineup.roles = design.roles = dict.fromkeys(roles, settings.lineup.for_every_role)
@@ -167,6 +169,8 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         cascades={name: stages for name, each in lineup.strategies.items() if (stages := each._stage_labels)},
         patterns=settings.roles.to_data(),
         scoring=_SCORING,
+        scorer_asks_a_model=bool(settings.scorer.models),
+        against_today=settings.against_today,
     )
 
 

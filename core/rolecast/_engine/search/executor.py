@@ -216,6 +216,8 @@ class Job:
     """Whether to report the instructions of the calls that no mark or pattern names."""
     should_block: bool = False
     """Today's agent blocks this input and there is no label, so any answer is wrong."""
+    against_today: bool = False
+    """There is no label, and the judge compares the output with today's."""
     classes: Sequence[str] = ()
     """The dataset's expected answers, if they are classes."""
     answers: Callable[[KeyedPrompt], bytes | None] | None = None

@@ -236,8 +236,10 @@ class _RunningTrial:
         scorer, details, lost = self._workload.scorer, self._details(), self._workload.failure_score
         if self._job.should_block:
             return lost
+        if self._job.against_today and self._job.name == BASELINE:
+            return 1.0  # Of two runs of one agent, neither is better on average.
         made, expected = writes_of(details["tool_calls"]), details["expected_writes"]
-        token = SCORING.set(scoring := Scoring(made, expected, self._job.classes))
+        token = SCORING.set(scoring := Scoring(made, expected, self._job.classes, self._job.against_today))
         try:
             score = await self._call_scorer(output, details)
         finally:

@@ -127,6 +127,8 @@ class Search:
         self.spare_models: dict[str, Model] = {}
         """By label, those that an extension may add to the lineup once the roles are found."""
         self.chooser: Chooser | None = None
+        self.kept_back = 0.0
+        """Dollars that the selector leaves for the extensions that follow it."""
         self._stop_reason: StopReason = "interrupted"
         self._untold: list[Observation] = []
         """What was measured before the selector started."""
@@ -149,6 +151,8 @@ class Search:
                 extension.before_opening(earlier)
             self.study = open_study(database, name, settings, self._target, self.agent, self.prices)
             self.schedule = Schedule(self.study.enrol(settings.dataset, settings.seed, settings.held_out), settings)
+            self.explored = self.schedule.searched
+            """How many datapoints the selector gets."""
             self.broker = self.make_broker()
             self.trials = Trials(self._executor, self.study, self._extensions)
             most_trials = settings.limits.trials or math.inf
@@ -236,16 +240,20 @@ class Search:
         if dispatcher.halted:
             return dispatcher.halted
         chooser = self.chooser = self._start_selector()
-        selecting: Stage = Selecting(schedule, chooser, settings, self.broker.spending)
+        own = Selecting(schedule, chooser, settings, self.broker.spending, self.kept_back)
+        selecting: Stage = own
         for extension in self._extensions:
             selecting = extension.selecting(selecting)
         reason = await dispatcher.run(selecting)
-        winner = chooser.decide()
-        if winner is None or dispatcher.halted:
-            return reason
-        if settings.baseline and reason == "finished":
+        winner, own.kept_back = chooser.decide(), 0.0
+        reserve = selecting.reserve(running=0)
+        if winner is not None and settings.baseline and reason == "finished" and self.explored == schedule.searched:
             paired = (schedule.work(BASELINE, at) for at in range(schedule.searched) if schedule.has(winner, at))
-            await dispatcher.run(Listed(_BASELINE_STAGE, paired, selecting.reserve(running=0)))
+            await dispatcher.run(Listed(_BASELINE_STAGE, paired, reserve))
+        for extension in self._extensions:
+            reason = await extension.after_selecting(reason, reserve)
+        if (winner := chooser.leader) is None or dispatcher.halted:
+            return reason
         pair = (winner, BASELINE) if settings.baseline else (winner,)
         held = range(schedule.searched, len(schedule.datapoints))
         holdout = Listed("holdout", (schedule.work(combo, at) for at in held for combo in pair))
@@ -304,7 +312,7 @@ class Search:
 
     def _start_selector(self) -> Chooser:
         settings = self.settings
-        searched = self.schedule.datapoints[: self.schedule.searched]
+        searched = self.schedule.datapoints[: self.explored]
         elsewhere = self.broker.spent - self.broker.spending["search"] - self.broker.spending["scoring"]
         sample = self.study.first_baseline_trials(BASELINE_SAMPLE)
         problem = Problem(
@@ -322,7 +330,7 @@ class Search:
             priors=self.priors,
         )
         chooser = Chooser(settings.selector, problem, self.study, [point.id for point in searched])
-        for seen in self._untold:
+        for seen in (seen for seen in self._untold if seen.datapoint < self.explored):
             # What the baseline has been billed so far is already out of the selector's budget.
             chooser.tell(dataclasses.replace(seen, spent=0.0) if seen.combo == BASELINE else seen)
         self._untold.clear()
@@ -352,7 +360,7 @@ class Search:
 
     def _add(self, combo: Combo, position: int, trial: Trial | TrialRow) -> None:
         observation = self.schedule.add(combo, position, trial)
-        if observation and position < self.schedule.searched and (combo != BASELINE or self._tells_baseline):
+        if observation and position < self.explored and (combo != BASELINE or self._tells_baseline):
             (self.chooser.tell if self.chooser else self._untold.append)(observation)
 
     def _collect(self, ended: list[tuple[Work, Report]]) -> None:

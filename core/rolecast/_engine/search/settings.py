@@ -145,6 +145,9 @@ class Settings:
 
     dataset: Sequence[Datapoint]
     labelled: bool
+    """Every datapoint has a label."""
+    against_today: bool = False
+    """Where there is no label, a judge compares each answer with today's."""
     copies_note: str | None
     """Says which rows of the dataset were left out as copies."""
     lineup: Lineup
@@ -223,8 +226,9 @@ def _stem(role: str) -> str:
 
 
 def _check_dataset_and_roles(agent: Agent, settings: Settings) -> None:
-    if settings.labelled and settings.scorer.check_labels:
-        settings.scorer.check_labels(settings.dataset)
+    labelled = [point for point in settings.dataset if settings.labelled or point.expected is not None]
+    if labelled and settings.scorer.check_labels:
+        settings.scorer.check_labels(labelled)
     for datapoint in settings.dataset:
         agent.check_input(datapoint.input)
     named = settings.lineup.named_roles()

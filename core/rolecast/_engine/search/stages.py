@@ -57,6 +57,9 @@ class Chooser:
             self._selector.tell(observation)
             self._told += 1
 
+    def finalists(self) -> list[Combo]:
+        return [] if self._asking else self._selector.finalists()
+
     def look(self) -> None:
         self.leader = self._selector.best()
 
@@ -103,7 +106,10 @@ class Selecting:
 
     name = "searching"
 
-    def __init__(self, schedule: Schedule, chooser: Chooser, settings: Settings, spending: Mapping[str, float]) -> None:
+    def __init__(
+        self, schedule: Schedule, chooser: Chooser, settings: Settings, spending: Mapping[str, float], kept_back: float
+    ) -> None:
+        self.kept_back = kept_back
         self._schedule, self._chooser, self._settings, self._spending = schedule, chooser, settings, spending
         self._baseline_next = 0
         searched = (1 << schedule.searched) - 1
@@ -126,14 +132,17 @@ class Selecting:
         return work
 
     def reserve(self, running: int) -> Reserve:
+        holdout = self._for_holdout()
+        has_a_pick = running or any(total.scored for combo, total in self._schedule.totals.items() if combo != BASELINE)
+        return holdout._replace(dollars=holdout.dollars + self.kept_back) if has_a_pick else Reserve()
+
+    def _for_holdout(self) -> Reserve:
         """What measuring the leader and the baseline on the holdout will take."""
         schedule, settings = self._schedule, self._settings
         held = len(schedule.datapoints) - schedule.searched
         if not held:
             return Reserve()
         totals = schedule.totals
-        if not running and not any(total.scored for combo, total in totals.items() if combo != BASELINE):
-            return Reserve()  # There is no winner to measure yet.
         leader = totals.get(self._chooser.leader) if self._chooser.leader is not None else None
         each = leader.mean_outlay if leader else max((total.mean_outlay for total in totals.values()), default=0.0)
         baselines = settings.baseline + (not settings.labelled)

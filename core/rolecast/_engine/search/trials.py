@@ -11,10 +11,10 @@ from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.domain.prompts import learnt
 from rolecast._engine.domain.records import BASELINE, Call, Trial
-from rolecast._engine.search.dispatch import Stage, Work
+from rolecast._engine.search.dispatch import Reserve, Stage, Work
 from rolecast._engine.search.executor import Executor, Job, Report, with_endpoints
 from rolecast._engine.store.snapshot import ConductLog, TrialRow
-from rolecast._engine.store.study import Study
+from rolecast._engine.store.study import StopReason, Study
 from rolecast._util.errors import StoreError
 
 _RUNS_AFTER_CUT_STREAM = 4  # The calls before the cut are cached, so running the trial again costs little.
@@ -51,6 +51,10 @@ class Extension:
     def selecting(self, stage: Stage) -> Stage:
         """May wrap the stage that follows the selector."""
         return stage
+
+    async def after_selecting(self, reason: StopReason, reserve: Reserve) -> StopReason:
+        """May run stages of its own, which leave the `reserve`, and name the chooser's `leader` for the holdout."""
+        return reason
 
     def alerts(self) -> Iterable[str]:
         """Notes that are also given as warnings, since the search may not have tested what its user thinks."""

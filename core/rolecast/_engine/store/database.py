@@ -131,6 +131,18 @@ MIGRATIONS: tuple[tuple[str | Callable[[Connection], None], ...], ...] = (
         """UPDATE datapoints SET reference = '{"whole":true}' WHERE reference = 'whole'""",
         """UPDATE datapoints SET reference = '{"whole":false}' WHERE reference = 'summary'""",
     ),
+    (
+        """CREATE TABLE IF NOT EXISTS judgments (
+            id INTEGER PRIMARY KEY,
+            study INTEGER NOT NULL REFERENCES studies,
+            datapoint TEXT NOT NULL,
+            candidate TEXT NOT NULL,
+            baseline TEXT NOT NULL,
+            better INTEGER NOT NULL,
+            planned INTEGER NOT NULL,
+            UNIQUE (study, datapoint, candidate, baseline)
+        )""",
+    ),
 )
 
 

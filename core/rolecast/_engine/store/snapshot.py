@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import math
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 from rolecast._engine.domain.models import Adaptation, merge_adaptations
 from rolecast._engine.domain.prompts import PatternsData
-from rolecast._engine.domain.records import BASELINE, Datapoint, Doubt, Phase, Status, Trial
+from rolecast._engine.domain.records import BASELINE, Datapoint, Doubt, Judgment, Phase, Status, Trial
 from rolecast._engine.domain.selector import Combo, Goal, Space
 from rolecast._engine.store.study import TRIAL_COLUMNS, StopReason, Study, decoding, trial_from_row
 
@@ -99,7 +99,15 @@ class StudySnapshot:
     blind_spots: Sequence[str] = ()
     """Why the measurement can't be trusted, as sentences. Any of them makes the verdict "none"."""
     unlabelled: bool = False
-    """The expected answers are the baseline's own outputs, so scores measure agreement with it."""
+    """The expected answers are the baseline's own outputs, except for `some_labelled`."""
+    some_labelled: Collection[str] = frozenset()
+    """The ids of the datapoints that have a label, in a dataset where others have none."""
+    scorer_asks_a_model: bool = False
+    against_today: bool = False
+    """A judge compared each answer with today's: 0 is worse, 1 as good and 2 better."""
+    judgments: Sequence[Judgment] = ()
+    study: Study | None = None
+    """Where new judgments go."""
     stand_ins: Sequence[str] = ()
     patterns: PatternsData = field(default_factory=dict)
     nominal_prices: bool = False
@@ -110,6 +118,11 @@ class StudySnapshot:
     """By role and label."""
     live: Mapping[str, object] = field(default_factory=dict)
     """What can't be stored, so only a fresh result has it: `Model`s of objects by label, and strategies by name."""
+
+    @property
+    def by_agreement(self) -> bool:
+        """Whether scores only say if an answer is the same as today's."""
+        return self.unlabelled and not self.against_today
 
     @property
     def spent(self) -> float:
@@ -281,9 +294,12 @@ def read_snapshot(study: Study, spending: dict[str, float] | None = None) -> Stu
 def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
     design, outcome, trials = study.design, study.outcome, StoredTrials(study)
     points: tuple[list[Datapoint], list[Datapoint]] = ([], [])
-    sql = "SELECT id, input, expected, holdout FROM datapoints WHERE study = ? AND active ORDER BY position"
-    for id, input, expected, holdout in study.database.query(sql, (study.id,)):
+    some_labelled = set()
+    sql = "SELECT id, input, expected, holdout, reference FROM datapoints WHERE study = ? AND active ORDER BY position"
+    for id, input, expected, holdout, reference in study.database.query(sql, (study.id,)):
         points[holdout].append(Datapoint(id, json.loads(input), json.loads(expected)))
+        if design.unlabelled and reference is None and expected != "null":
+            some_labelled.add(id)
     findings = {
         heading: [combo for named in combos if (combo := design.locate(named)) is not None]
         for heading, combos in outcome.findings.items()
@@ -320,6 +336,11 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         adaptations={label: each.adaptations for label, each in conduct.items() if each.adaptations},
         blind_spots=outcome.blind_spots,
         unlabelled=design.unlabelled,
+        some_labelled=some_labelled,
+        scorer_asks_a_model=design.scorer_asks_a_model,
+        against_today=design.against_today,
+        judgments=study.judgments(),
+        study=study,
         stand_ins=design.stand_ins,
         patterns=design.patterns,
         nominal_prices=outcome.nominal_prices or any(price.get("nominal") for price in prices),

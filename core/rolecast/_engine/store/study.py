@@ -29,6 +29,7 @@ from rolecast._engine.domain.records import (
     Datapoint,
     Escalation,
     Excerpt,
+    Judgment,
     Progress,
     Reading,
     ToolUse,
@@ -177,6 +178,9 @@ class Design:
     """What `roles=` gave."""
     scoring: int = 0
     """The version of the built-in rules of scoring that its trials were scored by."""
+    scorer_asks_a_model: bool = False
+    against_today: bool = False
+    """A judge compares each answer with today's."""
 
     def space(self) -> Space:
         candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())
@@ -303,7 +307,8 @@ class Study:
         self.created, self.outcome.samples = time.time(), []
         with self.database.transaction():
             self.database.query("UPDATE studies SET created = ? WHERE id = ?", (self.created, self.id))
-            self.database.query("UPDATE datapoints SET reference = NULL WHERE study = ?", (self.id,))
+            sql = "UPDATE datapoints SET expected = 'null', reference = NULL WHERE study = ? AND reference IS NOT NULL"
+            self.database.query(sql, (self.id,))
 
     def has_trials(self) -> bool:
         return bool(self.database.query("SELECT 1 FROM trials WHERE study = ? LIMIT 1", (self.id,)))
@@ -356,6 +361,19 @@ class Study:
             "UPDATE datapoints SET expected = ?, reference = ? WHERE study = ? AND id = ?",
             (encode(data), encode({"whole": whole, **facts}), self.id, datapoint),
         )
+
+    def judgments(self) -> list[Judgment]:
+        """In the order in which they were made."""
+        sql = f"SELECT {', '.join(Judgment._fields)} FROM judgments WHERE study = ? ORDER BY id"
+        return list(map(Judgment._make, self.database.query(sql, (self.id,))))
+
+    def add_judgment(self, judgment: Judgment) -> None:
+        """Of two reviewers' judgments of one pair, the first stands."""
+        self.database.query("INSERT OR IGNORE INTO judgments VALUES (NULL, ?, ?, ?, ?, ?, ?)", (self.id, *judgment))
+
+    def remove_judgment(self, judgment: Judgment) -> None:
+        sql = "DELETE FROM judgments WHERE study = ? AND datapoint = ? AND candidate = ? AND baseline = ?"
+        self.database.query(sql, (self.id, *judgment[:3]))
 
     def add_trials(self, trials: Sequence[Trial]) -> None:
         if len(trials) == 1:

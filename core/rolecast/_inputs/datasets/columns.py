@@ -473,6 +473,10 @@ def _take(source: Source, rows: list[Any], pick: Pick) -> list[Any]:
     return [None if value == "" else value for value in values]
 
 
+# Labels that are missing from fewer rows than this are taken for an oversight.
+_FEWEST_UNLABELLED, _LEAST_UNLABELLED = 5, 0.1
+
+
 def _complete(source: Source, labels: list[Any], *, named: bool) -> list[Any] | None:
     if all(map(_is_blank, labels)):
         if named:
@@ -480,7 +484,10 @@ def _complete(source: Source, labels: list[Any], *, named: bool) -> list[Any] | 
         if source.header is not None:
             warn(f"{source.name} is read as having no labels, because its column of expected answers is empty.")
         return None
-    if missing := [index for index, label in enumerate(labels) if _is_missing(label)]:
+    missing = [index for index, label in enumerate(labels) if _is_missing(label)]
+    if len(missing) >= max(_FEWEST_UNLABELLED, _LEAST_UNLABELLED * len(labels)):
+        return [None if _is_missing(label) else label for label in labels]
+    if missing:
         others = f" ({len(missing):,} rows have none)" if len(missing) > 1 else ""
         raise UsageError(
             f"{source.place(missing[0])}: the expected answer is missing{others}. Fill it in or remove the row, "

@@ -292,8 +292,8 @@ class Dataset(Sequence[Datapoint]):
             source = Source(source.name, [{"input": row.input, "expected": row.expected} for row in source.rows])
         source = root_runs(source, column_names(input), column_names(expected))
         inputs, labels, self._reading = split_rows(source, input, expected)
-        self.labelled: bool = labels is not None
-        """False when there are inputs alone. The baseline's outputs are then the reference."""
+        self.labelled: bool = labels is not None and all(label is not None for label in labels)
+        """False when some inputs have no label, or none has. The baseline's outputs are the reference for those."""
         self._datapoints = _identified(inputs, labels or [None] * len(inputs))
 
     @classmethod

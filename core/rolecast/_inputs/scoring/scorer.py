@@ -16,9 +16,10 @@ from rolecast._engine.domain.models import Model, model_from_data
 from rolecast._engine.domain.records import Datapoint
 from rolecast._inputs.scoring import scorers
 from rolecast._inputs.scoring.answers import as_text, plain_answer, plain_pair, reference, wanted_fields
+from rolecast._inputs.scoring.judge import Judge
 from rolecast._inputs.scoring.phrases import LETTERS, choice_in
 from rolecast._inputs.scoring.quantities import can_compare, quantity_in, require_math_verify
-from rolecast._inputs.scoring.scorers import Builtin, Judge, as_label, expected_calls
+from rolecast._inputs.scoring.scorers import Builtin, as_label, expected_calls
 from rolecast._util.calling import is_async
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.importing import import_object
@@ -156,8 +157,8 @@ def find_scorer(value: object, base: str | os.PathLike[str] | None = None) -> Ca
     if isinstance(found, str):
         found = import_object(found, base) if ":" in found else _built_in(found)
     if found is scorers.judge:
-        if unknown := options.keys() - {"model", "rubric", "key"}:
-            raise UsageError(f"judge has no option {min(unknown)!r}. Its options: model, rubric, key.")
+        if unknown := options.keys() - {"model", "rubric", "key", "scale"}:
+            raise UsageError(f"judge has no option {min(unknown)!r}. Its options: model, rubric, key, scale.")
         if "model" not in options:
             raise UsageError(_JUDGE_NEEDS)
         return scorers.judge(model_from_data(options.pop("model")), **options)

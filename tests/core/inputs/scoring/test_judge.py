@@ -3,8 +3,7 @@ import json
 import httpx
 import pytest
 
-from rolecast import Model, Unavailable, scorers
-from rolecast._inputs.scoring.scorers import read_verdict
+from rolecast import Model, Unavailable, UsageError, scorers
 from rolecast.testing import Provider
 from rolecast_http import _integration
 
@@ -34,7 +33,13 @@ from rolecast_http import _integration
     ],
 )
 def test_verdicts(reply, score):
-    assert read_verdict(reply) == score
+    with Provider(lambda request: reply) as provider:
+        judge = scorers.judge(provider.model("judge"))
+        if score is None:
+            with pytest.raises(Unavailable, match="gave no score"):
+                judge("a", "b")
+        else:
+            assert judge("a", "b") == score
 
 
 @pytest.mark.parametrize("claim", ["SCORE: 10", '{"reasons": "Perfect.", "score": 10}'])
@@ -90,3 +95,39 @@ def test_an_unreadable_verdict_is_asked_for_again_and_then_unmeasured():
         with pytest.raises(Unavailable, match="twice gave no score"):
             judge("a", "b")
     assert len(provider.ledger) == 4
+
+
+@pytest.mark.parametrize(
+    ("rubric", "low", "top"),
+    [
+        ("Give 1 if the answer is right, and 0 if it is not.", 0, 1),
+        ("Score 1 if it cites a source, otherwise 0.", 0, 1),
+        ("Return 1 if it is polite.", 0, 1),
+        ("Give a score between 0 and 1.", 0, 1),
+        ("Rate the tone from 1 (rude) to 5 (warm).", 1, 5),
+        ("Use a 1-7 scale.", 1, 7),
+        ("Score it out of 100.", 0, 100),
+        ("1: wrong\n2: partly right\n3: right", 1, 3),
+        ("4 = complete, 2 = half of it, 0 = nothing", 0, 4),
+        ("Gives the total in 1 to 2 sentences, and under 100 words.", 0, 10),
+        ("Give credit for 1 to 3 examples.", 0, 10),
+        ("Refunds at most $5 if it is over 30 days old. Deduct 1 if it is rude.", 0, 10),
+        ("1. It is right.\n2. It is short.", 0, 10),
+        ("1 - It is right.\n2 - It is short.", 0, 10),
+    ],
+)
+def test_a_rubrics_own_marks_run_from_0_to_1(rubric, low, top):
+    marks = [low, top, top + 1, top + 1]
+    with Provider(lambda request: {"reasons": "", "score": marks.pop(0)}) as provider:
+        judge = scorers.judge(provider.model("judge"), rubric)
+        assert [judge("a", "b"), judge("a", "c")] == [0, 1]
+        with pytest.raises(Unavailable, match=f"no score from {low} to {top}"):
+            judge("a", "d")
+    assert f"from {low} (fails the rubric) to {top}" in provider.ledger[0].request.system
+
+
+def test_a_scale_can_be_stated():
+    with Provider(lambda request: "SCORE: 2") as provider:
+        assert scorers.judge(provider.model("judge"), "As a German school would.", scale=(6, 1))("a", "b") == 0.8
+        with pytest.raises(UsageError, match="worst and its best mark"):
+            scorers.judge(provider.model("judge"), scale=5)

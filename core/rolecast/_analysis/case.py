@@ -1,0 +1,232 @@
+"""The case for one combo against the baseline: the claims that a switch needs, and how well each is borne out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from rolecast._analysis.bounds import Estimate, Mean, Sample, critical
+from rolecast._analysis.measurements import TAIL, Measurements, Scale, comparison
+from rolecast._analysis.records import Comparison, Difference
+from rolecast._engine.domain.selector import Combo, Goal
+
+PLANNED = 0.045
+"""The chance of a wrong switch that a search takes at its planned end, over all its candidates."""
+EARLY = 0.005
+"""The same at any other moment. It is small because there are many such moments (Haybittle and Peto)."""
+
+PROBABLY, CLEARLY = 1.0, 2.0
+"""In standard errors."""
+
+_ROUNDING = 1e-9
+_NOTICEABLE = 0.05
+"""Seconds. A smaller saving may be the machine's, such as a cold start that only the baseline's first runs met."""
+_SURE_ENOUGH = 0.8
+_MOST_TO_SETTLE = 20_000
+"""Datapoints."""
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """That the true mean of some values is at least a limit."""
+
+    values: Mean
+    limit: float
+    missing: int = 0
+    """Datapoints on which a proof takes the combo to have done its worst, such as those where it was unavailable."""
+
+    @property
+    def on_average(self) -> bool:
+        return self.values.mean >= self.limit
+
+    @cached_property
+    def z(self) -> float:
+        return self.values.z(self.limit)
+
+    @cached_property
+    def proof(self) -> float:
+        return self.values.with_missing(self.missing).z(self.limit) if self.missing else self.z
+
+    def assurance(self, datapoints: float, tail: float) -> float:
+        """The chance that it is proven once there are so many datapoints in all, given those so far."""
+        expected = self.values.expected
+        if datapoints <= expected.size or not expected.error > 0:
+            return float(self.z >= critical(tail))
+        needed = self.limit + critical(tail) * self.values.deviation_at(self.limit) / math.sqrt(datapoints)
+        drift = expected.error * math.sqrt(1 - expected.size / datapoints)
+        return float(special.ndtr((expected.mean - needed) / drift))
+
+
+@dataclass(eq=False)
+class Case:
+    """A switch needs all of its `claims`, so testing each with the same `tail` holds the whole to that tail."""
+
+    goal: Goal
+    scale: Scale
+    key: Combo
+    pick: Measurements
+    baseline: Measurements | None
+    by_agreement: bool = False
+    """Scores only say whether an answer is today's. So a loss may be none, and a gain is none."""
+    reviewed: Mean | None = None
+    """The difference in score by the reviews, which takes the place of the scorer's."""
+    level: float = PLANNED
+    tail: float = PLANNED
+    """This combo's share of the `level`. `Proof` sets both."""
+
+    @cached_property
+    def pair(self) -> tuple[Measurements, Measurements] | None:
+        """The pick and the baseline on the datapoints that both were scored on, if there are two."""
+        if self.baseline is None:
+            return None
+        mine, theirs = self.pick.shared(self.baseline)
+        return (self.pick.on(mine), self.baseline.on(theirs)) if len(mine) > 1 else None
+
+    @property
+    def size(self) -> int:
+        return len(self.pair[0]) if self.pair else 0
+
+    @cached_property
+    def missed(self) -> int:
+        """The datapoints on which the pick was unavailable and the baseline wasn't."""
+        return int(np.isin(self.pick.holes, self.baseline.datapoints).sum()) if self.baseline else 0
+
+    @cached_property
+    def scores(self) -> Mean:
+        """The pick's less the baseline's."""
+        assert self.pair
+        if self.reviewed:
+            return self.reviewed
+        (ours, theirs), scale = self.pair, self.scale
+        gaps = ours.scores - theirs.scores
+        if scale.high - scale.low > scale.span and len(np.unique(gaps)) == len(gaps):
+            # A measurement, such as a length, has no worst value. Its differences are given twice the range seen.
+            return Sample(gaps, float(gaps.min() - np.ptp(gaps) / 2), float(gaps.max() + np.ptp(gaps) / 2))
+        most_to_lose = min(scale.span, float(theirs.scores.max()) - scale.low) or scale.span
+        return Sample(gaps, -most_to_lose, scale.span)
+
+    @cached_property
+    def gap(self) -> Comparison | None:
+        """Of the score's 5% chance of a miss, nearly all goes to the lower end, where a switch is decided."""
+        if self.pair is None:
+            return None
+        scores, span = self.scores, self.scale.span
+        low = scores.with_missing(self.leads.missing if self.leads in self.claims else self.missed).lower(self.tail)
+        high = scores.upper(min(TAIL, 2 * TAIL - self.level))
+        interval = (min(max(low, -span), scores.mean), max(min(high, span), scores.mean))
+        return comparison(Difference(scores.mean, interval), *self.pair, min(self.tail, TAIL))
+
+    @cached_property
+    def utility(self) -> Mean:
+        """The pick's less the baseline's."""
+        assert self.pair
+        (ours, theirs), goal = self.pair, self.goal
+        extra = goal.cost_weight * np.nan_to_num(ours.costs - theirs.costs)
+        extra += goal.latency_weight * (ours.latencies - theirs.latencies)
+        return self.scores.plus(-extra)
+
+    @cached_property
+    def keeps_up(self) -> Claim:
+        return Claim(self.utility, -self.goal.margin - _ROUNDING * self.scale.span, self.missed)
+
+    @cached_property
+    def leads(self) -> Claim:
+        gain = self.utility
+        if self.by_agreement:  # To agree with the baseline more than it does with itself is to be steadier, not better.
+            gain = gain.plus(np.array([-max(self.scores.mean, 0.0)]))
+        # A lead in passes must outlast one more loss, or three wins would prove it (a continuity correction).
+        imagined = self.scale.pass_or_fail and not self.reviewed
+        return Claim(gain, self.goal.tolerance + _ROUNDING * self.scale.span, self.missed + imagined)
+
+    @cached_property
+    def saves(self) -> Claim:
+        """Money, or else time at the same price."""
+        assert self.pair
+        ours, theirs = self.pair
+        dollars = (theirs.costs - ours.costs).round(14)
+        if dollars.any():
+            return Claim(Estimate.of(dollars), 1e-14)
+        return Claim(Estimate.of(theirs.latencies - ours.latencies), _NOTICEABLE)
+
+    @property
+    def dearer(self) -> bool:
+        """Also where a price is unknown."""
+        ours, theirs = (each.cost for each in self.pair) if self.pair else (None, None)
+        return ours is None or theirs is None or round(ours - theirs, 14) > 0
+
+    @cached_property
+    def limits(self) -> dict[str, Claim]:
+        return self._limits(self.pick)
+
+    def baseline_misses(self, z: float) -> bool:
+        """Whether it misses one of the goal's limits by over `z` standard errors. An unknown cost misses none."""
+        claims = self._limits(self.baseline).values() if self.baseline else ()
+        return any(not claim.on_average and claim.z <= -z and not math.isnan(claim.values.mean) for claim in claims)
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        """That the pick meets the goal's limits, and serves the goal better than the baseline does."""
+        limits, has_max_loss = list(self.limits.values()), self.goal.max_loss is not None
+        if self.pair is None:
+            return limits
+        if self.baseline_misses(critical(TAIL)):
+            return limits + [self.keeps_up] * has_max_loss
+        if not has_max_loss and self.leads.z > min(self.keeps_up.z, self.saves.z):
+            return [*limits, self.leads]
+        return [*limits, self.keeps_up, self.saves]
+
+    @property
+    def z(self) -> float:
+        """That of its weakest claim."""
+        return min((claim.z for claim in self.claims), default=math.inf)
+
+    @property
+    def is_judged(self) -> bool:
+        """False while reviews have begun, but too few of them were about this combo."""
+        return not isinstance(self.reviewed, Estimate)
+
+    def is_proven(self, tail: float | None = None) -> bool:
+        z = critical(tail or self.tail)
+        return self.pair is not None and self.is_judged and all(claim.proof >= z for claim in self.claims)
+
+    @cached_property
+    def is_refuted(self) -> bool:
+        """It surely misses a limit, brings neither a saving nor a gain, or is surely worse, probably by too much."""
+        z = critical(2 * TAIL)
+        if any(claim.z < -z for claim in self.limits.values()):
+            return True
+        has_max_loss, is_needed = self.goal.max_loss is not None, self.baseline_misses(0.0)
+        if self.pair is None or (is_needed and not has_max_loss):
+            return False
+        if not self.saves.on_average and not is_needed:
+            return has_max_loss or not (self.leads.on_average or self.by_agreement or not self.is_judged)
+        if self.by_agreement or not self.is_judged:
+            return self.pick.never_worked
+        # A review looks after every pair, so it asks for more.
+        surely, probably = (critical(EARLY), z) if self.reviewed else (z, PROBABLY)
+        return self.utility.z(0.0) < -surely and self.keeps_up.z < -probably
+
+    def assurance(self, datapoints: float, tail: float) -> float:
+        return min((claim.assurance(datapoints, tail) for claim in self.claims), default=1.0)
+
+    def datapoints_to_settle(self, tail: float) -> int | None:
+        """How many more would probably prove it. None if it lies too near a limit for any number to promise that."""
+        total = float(self.size)
+        while self.pair and (total := 1.1 * total + 1) <= _MOST_TO_SETTLE:
+            if self.assurance(total, tail) >= _SURE_ENOUGH:
+                return math.ceil(total) - self.size
+        return None
+
+    def _limits(self, measured: Measurements) -> dict[str, Claim]:
+        goal, scale, claims = self.goal, self.scale, {}
+        if goal.min_score is not None:
+            scores = Sample(measured.scores, max(scale.low, measured.score - scale.span), measured.score + scale.span)
+            claims["min_score"] = Claim(scores, goal.min_score - _ROUNDING * scale.span, len(measured.holes))
+        for name, values in (("max_cost", measured.costs), ("max_latency", measured.latencies)):
+            if (limit := getattr(goal, name)) is not None:
+                claims[name] = Claim(Estimate.of(-values), -limit * (1 + _ROUNDING))
+        return claims
