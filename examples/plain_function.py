@@ -4,7 +4,7 @@
     python examples/plain_function.py
 
 The models and their prices are simulated, on loopback, so it needs no key. For real ones, drop the provider, build
-the client with `OpenAI()` and pass names such as "openai:gpt-5-mini" and "anthropic:claude-haiku-4-5".
+the client with `OpenAI()` and pass names such as "openai:gpt-5.4-mini" and "anthropic:claude-haiku-4-5".
 """
 
 import re

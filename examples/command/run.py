@@ -5,7 +5,7 @@
     python examples/command/run.py
 
 The models and their prices are simulated, on loopback, so it needs no key. For real ones, drop the provider, and use
-names such as "gpt-5-mini" in agent.mjs and in `roles`, and "openai:gpt-5-mini" in `models`.
+names such as "gpt-5.4-mini" in agent.mjs and in `roles`, and "openai:gpt-5.4-mini" in `models`.
 """
 
 import os

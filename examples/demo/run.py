@@ -80,7 +80,7 @@ def on_hosted(names):
     models = [Model(name) for name in names]
     for model in models:
         if model.endpoint() is None:  # This also says which key is missing, more clearly than LangChain would.
-            raise RolecastError(f"Name the provider of {model.name!r}, as in 'openai:gpt-5-mini'.")
+            raise RolecastError(f"Name the provider of {model.name!r}, as in 'openai:gpt-5.4-mini'.")
     llm = init_chat_model(names[-1], max_tokens=2048)  # With room for a model that reasons first.
     return contextlib.nullcontext((llm, models, 8))
 

@@ -75,7 +75,7 @@ def complete(model: Model, prompt: str, system: str | None, schema: Body | None)
     if endpoint is None:
         raise UsageError(
             f"rolecast can't call {model.label} by itself, as it has no HTTP endpoint. Name it with a provider, "
-            "like 'openai:gpt-5-mini', or give rolecast.Model a base_url=."
+            "like 'openai:gpt-5.4-mini', or give rolecast.Model a base_url=."
         )
     wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
     route = route_of(NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.

@@ -277,7 +277,7 @@ def _check(model: Model, endpoint: Endpoint | None, route: ApiRoute) -> None:
     if model.instance is not None:
         raise UsageError(
             f"{model.label} is a framework's model object, and can't take a call made straight through an SDK. "
-            "Give this role a name like 'openai:gpt-5-mini', or a rolecast.Model with base_url=."
+            "Give this role a name like 'openai:gpt-5.4-mini', or a rolecast.Model with base_url=."
         )
     if endpoint is not None and route.action.endswith("awPredict"):
         raise UsageError(

@@ -373,7 +373,7 @@ def unwrapped(model: Model) -> tuple[BaseChatModel, dict[str, Any]]:
     if not isinstance(llm, BaseChatModel):
         raise UsageError(
             f"The candidate {model.label} is a {type(llm).__name__}, not a LangChain chat model. Give the chat model "
-            "itself, or a name like 'openai:gpt-5-mini'; the graph's own retries, fallbacks and tools still apply."
+            "itself, or a name like 'openai:gpt-5.4-mini'; the graph's own retries, fallbacks and tools still apply."
         )
     return llm, bound
 

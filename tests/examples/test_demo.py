@@ -39,12 +39,15 @@ def test_the_quick_demo_finds_where_the_large_model_matters(demo, capsys, tmp_pa
 
 @pytest.mark.parametrize(
     ("flag", "names"),
-    [("--hosted", ["openai:gpt-5-mini", "anthropic:claude-haiku-4-5"]), ("--ollama", ["smollm2:135m", "smollm2:360m"])],
+    [
+        ("--hosted", ["openai:gpt-5.4-mini", "anthropic:claude-haiku-4-5"]),
+        ("--ollama", ["smollm2:135m", "smollm2:360m"]),
+    ],
 )
 def test_a_flag_moves_the_search_to_other_models(demo, monkeypatch, flag, names):
     ids = [name.partition(":")[2] if flag == "--hosted" else name for name in names]
     prices = dict.fromkeys(ids, Price(1, 1))
-    with Provider(demo.simulated.script, prices=prices, reasoning=["gpt-5-mini"]) as provider:
+    with Provider(demo.simulated.script, prices=prices, reasoning=["gpt-5.4-mini"]) as provider:
         for name, value in (provider.env() | {"OLLAMA_HOST": provider.url}).items():
             monkeypatch.setenv(name, value)
         result = demo.main([flag, *names])
@@ -57,10 +60,10 @@ def test_a_flag_moves_the_search_to_other_models(demo, monkeypatch, flag, names)
 
 def test_a_missing_key_is_one_line_and_a_failure():
     env = {name: value for name, value in os.environ.items() if name != "OPENAI_API_KEY"}
-    command = [sys.executable, DEMO / "run.py", "--hosted", "openai:gpt-5-mini"]
+    command = [sys.executable, DEMO / "run.py", "--hosted", "openai:gpt-5.4-mini"]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr == "openai:gpt-5-mini needs a key. Set the environment variable OPENAI_API_KEY.\n"
+    assert done.stderr == "openai:gpt-5.4-mini needs a key. Set the environment variable OPENAI_API_KEY.\n"
 
 
 def test_an_answer_that_repeats_the_text_is_wrong(demo):

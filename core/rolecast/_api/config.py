@@ -78,7 +78,7 @@ def fixed_combo(file: ComboFile, known: Mapping[str, Model]) -> dict[str, Model]
         if model.instance is not None and twin is None:
             raise UsageError(
                 f"Role {role!r} has the model object {model.label!r}, of which only the label was kept. "
-                "Name the model instead, as in `model: openai:gpt-5-mini`."
+                "Name the model instead, as in `model: openai:gpt-5.4-mini`."
             )
         if twin and (model.instance is not None or _what_is_called(twin) == _what_is_called(model)):
             model = twin

@@ -323,7 +323,7 @@ class _Question(TypedDict, total=False):
             Flag("--model [ROLE=]NAME", "a candidate or 'as written'; '(ROLE,ROLE)=NAME' shares one", repeats=True),
             written=Annotated[StrictStr | list[Any] | _Table, expecting("a list of models, or a table by role")],
             read=_models,
-            example='["openai:gpt-5-mini", "anthropic:claude-haiku-4-5"]',
+            example='["openai:gpt-5.4-mini", "anthropic:claude-haiku-4-5"]',
         ),
     ]
     roles: Annotated[

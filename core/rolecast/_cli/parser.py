@@ -193,7 +193,7 @@ def _models(text: str) -> tuple[str | None, list[Any]]:
     role, rest = (named[1].strip(), named[2]) if named else (None, text)
     models = [_name_or_table(rest)] if rest.lstrip().startswith("{") else [name.strip() for name in rest.split(",")]
     if role == "" or not all(models) or any("=" in model for model in models if isinstance(model, str)):
-        raise ArgumentTypeError(f"{text!r} is not like openai:gpt-5-mini or planner=openai:gpt-5-mini")
+        raise ArgumentTypeError(f"{text!r} is not like openai:gpt-5.4-mini or planner=openai:gpt-5.4-mini")
     return role, models
 
 

@@ -256,7 +256,7 @@ class Conversation:
         check_count("max_turns", self.max_turns)
         if self._model is not None and not (self._model.provider or self._model.base_url):
             raise UsageError(
-                f"The simulated user's model needs a provider, as in 'openai:gpt-5-mini', or a base_url; not "
+                f"The simulated user's model needs a provider, as in 'openai:gpt-5.4-mini', or a base_url; not "
                 f"{self._model.label!r}. Call a framework's model object from a function of (goal, messages)."
             )
         check_parameters("user", self.user, "goal", "messages")
@@ -296,7 +296,7 @@ class Conversation:
         lone_text = isinstance(input, str) and script.turns == [input] and self.on_interrupt is None
         if self.user is None and (script.goal is not None or lone_text):
             raise UsageError(
-                "A goal needs a model to play the user: Conversation(user='openai:gpt-5-mini'), or --user MODEL. "
+                "A goal needs a model to play the user: Conversation(user='openai:gpt-5.4-mini'), or --user MODEL. "
                 'Scripted turns are a list, such as ["Hello", "Yes, please"].'
             )
         return script

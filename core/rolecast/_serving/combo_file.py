@@ -189,7 +189,7 @@ class Unbound:
 
 def read_roles(roles: object) -> dict[str, RoleModels]:
     if not isinstance(roles, Mapping):
-        example = {"planner": "openai:gpt-5-mini"}
+        example = {"planner": "openai:gpt-5.4-mini"}
         raise UsageError(f"A combo maps each role to a model, as in {example}; not {shown(roles)}.")
     choices = {}
     for role, given in by_role(roles).items():
@@ -246,7 +246,7 @@ def _read_model(given: Any) -> Model:
     if escalation_table(given) is not None:
         return candidate_from_data(given, _read_model)
     if given is None or isinstance(given, (bool, int, float)):
-        raise UsageError(f"a model is a name like 'openai:gpt-5-mini', not {given!r}. If that is its name, quote it.")
+        raise UsageError(f"a model is a name like 'openai:gpt-5.4-mini', not {given!r}. If that is its name, quote it.")
     if not isinstance(given, Mapping):
         return as_model(given)
     _check_keys(given, _MODEL_KEYS)
@@ -257,7 +257,7 @@ def _read_model(given: Any) -> Model:
             raise UsageError("`object` is the label of a model object, as text, and only `price` may go with it.")
         return Model(Unbound(label), price=None if price is None else price_from_data(price))
     if "model" not in settings:
-        raise UsageError("it names no model. Add one, as in `model: openai:gpt-5-mini`.")
+        raise UsageError("it names no model. Add one, as in `model: openai:gpt-5.4-mini`.")
     name = settings.pop("model")
     if not isinstance(name, str):
         model = _read_model(name)

@@ -70,7 +70,7 @@ class ChosenClient(NamedTuple):
         if model.instance is not None and not isinstance(model.instance, base):
             raise UsageError(
                 f"The candidate {model.label} is a {type(model.instance).__name__}, not {what}. "
-                f"Give an instance of that framework's {base.__name__} class, or a name like 'openai:gpt-5-mini'."
+                f"Give an instance of that framework's {base.__name__} class, or a name like 'openai:gpt-5.4-mini'."
             )
         if model.provider and model.endpoint() is None:
             raise UsageError(

@@ -238,7 +238,7 @@ class Model:
 
     def _check(self) -> None:
         if not self.id:
-            raise UsageError(f"{self.name!r} names no model. Write it like 'openai:gpt-5-mini'.")
+            raise UsageError(f"{self.name!r} names no model. Write it like 'openai:gpt-5.4-mini'.")
         if self.instance is not None and (self.base_url or self.api_key_env or self.params):
             raise UsageError(f"Set the endpoint, key and parameters of {self.name} on the model object itself.")
         if self.instance is not None and self.prompt_cache:
@@ -307,7 +307,7 @@ def _split(name: str, has_url: bool) -> tuple[str | None, str]:
 def _name_of(instance: object) -> str:
     if instance is None or isinstance(instance, (bytes, int, float, list, tuple, set, dict, type)):
         raise UsageError(
-            f"{instance!r} is not a model. Give a name like 'openai:gpt-5-mini', a rolecast.Model, "
+            f"{instance!r} is not a model. Give a name like 'openai:gpt-5.4-mini', a rolecast.Model, "
             "or a framework's model object."
         )
     names = [getattr(instance, attribute, None) for attribute in ("model_name", "model", "model_id")]

@@ -117,7 +117,7 @@ class Lineup:
         many = isinstance(listed, Iterable) and not isinstance(listed, str) and not hasattr(listed, "model_dump")
         labels: Sequence[str] = [self._add(model) for model in (listed if many else [listed])]
         if not labels:
-            raise UsageError(f"{what} is empty. List at least one model, such as 'openai:gpt-5-mini'.")
+            raise UsageError(f"{what} is empty. List at least one model, such as 'openai:gpt-5.4-mini'.")
         return list(dict.fromkeys(labels))
 
     def _add(self, value: object) -> str:

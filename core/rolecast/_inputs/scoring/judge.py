@@ -234,7 +234,7 @@ def judge(
     candidate = as_model(model)
     if candidate.instance is not None or not (candidate.provider or candidate.base_url):
         raise UsageError(
-            f"The judge {candidate.label} has no endpoint. Name it with its provider, as in 'openai:gpt-5-mini', "
+            f"The judge {candidate.label} has no endpoint. Name it with its provider, as in 'openai:gpt-5.4-mini', "
             "or pass rolecast.Model(name, base_url=…)."
         )
     return Judge(candidate, rubric.strip(), key, (worst, best))

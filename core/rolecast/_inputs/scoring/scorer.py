@@ -34,8 +34,8 @@ _LONGEST_CLASS = 80
 
 _ALIASES = {"exact_match": "exact", "f1": "token_f1", "choice": "multiple_choice", "llm_judge": "judge"}
 _JUDGE_NEEDS = (
-    "The judge needs a model. Pass rolecast.scorers.judge('openai:gpt-5-mini', rubric='…'), or in rolecast.toml: "
-    'score = { name = "judge", model = "openai:gpt-5-mini", rubric = "…" }'
+    "The judge needs a model. Pass rolecast.scorers.judge('openai:gpt-5.4-mini', rubric='…'), or in rolecast.toml: "
+    'score = { name = "judge", model = "openai:gpt-5.4-mini", rubric = "…" }'
 )
 
 
