@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from rolecast._analysis.records import Comparison, Difference
-from rolecast._engine.domain.records import Phase
+from rolecast._engine.domain.records import BASELINE, Phase
 from rolecast._engine.domain.selector import Combo, Goal, Space
 from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 
@@ -62,6 +62,8 @@ class Measurements:
     unavailable: int
     unread: int = 0
     unsure: int = 0
+    refusal: int | None = None
+    """If a provider refused a call in every trial, the index of one. Such a combo has no values."""
 
     def __len__(self) -> int:
         return len(self.datapoints)
@@ -146,6 +148,7 @@ class _Gathering:
         self.values = array("d")
         self.role_costs: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self.scored = self.failures = self.unread = self.unsure = 0
+        self.refused: list[int] = []
         self.unavailable: list[int] = []
 
     def add(self, row: TrialRow, place: int) -> None:
@@ -157,10 +160,17 @@ class _Gathering:
             self.role_costs[role].extend((self.scored, dollars))
         self.scored += 1
         self.failures += row.status == "failed"
+        if row.status == "failed" and row.cause == "rejected" and row.combo != BASELINE:
+            self.refused.append(row.index)
         self.unread += row.doubt == "unread"
         self.unsure += row.doubt == "unsure"
 
     def finish(self) -> Measurements:
+        if self.scored and len(self.refused) == self.scored:  # That says nothing of how well its models would answer.
+            return replace(self._measurements().on(np.array([], dtype=np.intp)), refusal=self.refused[0])
+        return self._measurements()
+
+    def _measurements(self) -> Measurements:
         places, indices, *columns = np.array(self.values).reshape(-1, 5).T
         datapoints, first, cell, repeats = np.unique(places, return_index=True, return_inverse=True, return_counts=True)
         scores, costs, latencies = (np.bincount(cell, column) / repeats for column in columns)

@@ -199,6 +199,7 @@ class PhaseAnalysis:
             _key=key,
             unread=measured.unread,
             unsure=measured.unsure,
+            incompatible=None if measured.refusal is None else self._snapshot.trials[measured.refusal].error,
         )
 
     def _labels(self, key: Combo) -> dict[str, str]:

@@ -21,7 +21,7 @@ class ComboResult:
     name: str | None
     """"baseline", a contender's name, or None for a combo of the space."""
     score: float | None
-    """The plain mean. None when every trial was unavailable."""
+    """The plain mean. None when every trial was unavailable, or the combo is `incompatible`."""
     estimate: float | None
     """The score to expect on new data: `score`, less what the winner and its close rivals owe to luck."""
     interval: tuple[float, float] | None
@@ -49,6 +49,8 @@ class ComboResult:
     """Trials in whose output a built-in scorer found no answer."""
     unsure: int = 0
     """Trials whose score it was in doubt about."""
+    incompatible: str | None = None
+    """The provider's words, if it refused a call in every trial. The combo then has no score."""
 
     def __hash__(self) -> int:
         return hash(self._key)

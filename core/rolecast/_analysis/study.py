@@ -86,7 +86,7 @@ class Analysis:
     @cached_property
     def advice(self) -> Advice:
         advice = self.advice_on(self.best)
-        if advice.verdict == "keep" and (self.open_cases or not self.search.entrants):
+        if advice.verdict == "keep" and (self.open_cases or not (self.search.entrants or self.incompatible)):
             return replace(advice, verdict="unsure")
         return advice
 
@@ -205,6 +205,10 @@ class Analysis:
     @cached_property
     def combos(self) -> list[ComboResult]:
         return self._results(self.search.ranking())
+
+    @property
+    def incompatible(self) -> list[ComboResult]:
+        return self._results(key for key, measured in self.search.measurements.items() if measured.refusal is not None)
 
     @cached_property
     def frontier(self) -> list[ComboResult]:

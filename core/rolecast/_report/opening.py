@@ -131,7 +131,9 @@ class Contrast:
         if self._advice is None or self.is_todays:
             return "This is what the agent uses today."
         sentences, standings = [_VERDICTS[self._advice.verdict]], self._analysis.search.standings
-        if self.combo._key not in standings.entrants:
+        if self.combo.incompatible:
+            sentences.append(one_line(f"It can't take the agent's calls. {self.combo.incompatible}"))
+        elif self.combo._key not in standings.entrants:
             sentences.append("Over half of its trials were unavailable.")
         elif standings.shortfall(self.combo._key):
             sentences.append(f"It {self._words.misses(self.combo)}.")
@@ -223,6 +225,8 @@ class Opening:
             if closest := self._analysis.closest:
                 name = f" is {words.name(closest)}, which" if is_short(closest) else ""
                 return f"the closest combo{name} {words.misses(closest)}."
+            if refused := self._analysis.incompatible:
+                return one_line(f"no candidate could take the agent's calls. {refused[0].incompatible}")
             if advice.keep_baseline:
                 return "no combo was measured well enough to compare with it."
             return "each needs a scored trial, and at most half of its trials unavailable."

@@ -80,7 +80,7 @@ class View:
         """By the name of the field that each figure shows."""
         per_success = combo.cost_per_success
         return {
-            "score": Figure(combo.score, self.score(combo.score)),
+            "score": Figure(combo.score, "incompatible" if combo.incompatible else self.score(combo.score)),
             "interval": Figure(combo.interval[0] if combo.interval else None, self.score.interval(combo.interval)),
             "cost": Figure(combo.cost, per_thousand(combo.cost) if combo.datapoints else "-"),
             "cost_per_success": Figure(per_success, "-" if per_success is None else per_thousand(per_success)),
@@ -124,6 +124,8 @@ class View:
             yield "Prompt cache", reuse
         for heading, combos in analysis.findings.items():
             yield one_line(heading[:1].upper() + heading[1:]), f"{words.some(combos)}."
+        if refused := analysis.incompatible:
+            yield "Incompatible", one_line(f"{words.some(refused)}. Every trial was refused: {refused[0].incompatible}")
         for label, changes in analysis.adaptations.items():
             yield "Adapted", one_line(f"For {label}, {'; '.join(changes)}.")
 
@@ -173,12 +175,14 @@ class View:
             without = [combo for combo in combos if role in combo.uncalled]
             share = f"{times:,} of {count(len(combos), 'combo')}"
             yield f"The role {one_line(role)} went uncalled in {share}: {self.words.some(without)}."
-        if failures := self._total("failures"):
+        if failures := self._total("failures") - sum(combo.failures for combo in analysis.incompatible):
             failed = f"{count(failures, 'trial')} failed and scored {self._snapshot.goal.failure_score:g}."
             own = self._total("failures", analysis.best)
             yield f"{failed} The best combo had {f'{own:,}' if own else 'none'}." if analysis.best else failed
         if unavailable := self._total("unavailable"):
-            barred = [combo for combo in combos if combo._key not in analysis.search.entrants]
+            barred = [
+                combo for combo in combos if combo._key not in analysis.search.entrants and not combo.incompatible
+            ]
             out = (
                 f" With over half of their trials unavailable, these can't win: {self.words.some(barred)}."
                 if barred

@@ -324,3 +324,23 @@ def test_an_agent_that_always_raises_is_told_why():
         flaky = search(provider, lambda question: {"q0": "yes"}[ask(provider, question) and question])
     assert any("No trial succeeded" in note and "KeyError: 'yes'" in note for note in broken.notes)
     assert "No trial succeeded" not in str(flaky)
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_model_that_refuses_every_call_is_incompatible_and_has_no_score(alone):
+    def script(request):
+        is_refused = request.model == "weak" or (request.model, request.prompt) == ("strong", "q0")
+        return Fault.rejected("This model takes no prompts in English.") if is_refused else "yes"
+
+    with serve(script) as provider:
+        result = search(provider, count=8, models={"agent": both(provider)[: 2 - alone]}, baseline=True)
+    weak = by_model(result)["weak"]
+    assert (weak.score, weak.interval, weak.failures) == (None, None, 8)
+    assert "takes no prompts in English" in weak.incompatible
+    assert "incompatible" in str(result) and "takes no prompts in English" in result.report().read_text()
+    if alone:
+        assert (result.verdict, result.best) == ("keep", None)
+        assert "no candidate could take the agent's calls" in result.to_dict()["summary"]
+    else:
+        assert (result.best.score, result.best.incompatible) == (7 / 8, None)
+        assert "1 trial failed and scored 0" in " ".join(str(result).split())
