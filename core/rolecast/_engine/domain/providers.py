@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
@@ -95,6 +96,8 @@ ALIASES = {
     "mistralai": "mistral",
 }
 _OLLAMA_PORT = 11434
+_API_PATH = r"(/openai)?(/v1(alpha|beta)?)?(/openai)?(/deployments/[^/]+)?"
+"""What SDKs add to a base URL."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,3 +130,21 @@ def provider_at(host: str) -> str | None:
         return "google"
     hosted = (provider for provider in _TABLE if provider.key_envs and provider.base_url)
     return next((provider.name for provider in hosted if urlsplit(provider.base_url or "").hostname == host), None)
+
+
+def provider_serving(endpoint: str, model: str) -> str | None:
+    """The provider whose models would be called at this very endpoint. A key alone is no leave to send data."""
+    urls = {each.name: url for each in _TABLE if each.key_envs and (url := configured_url(each))}
+    here = [name for name, url in urls.items() if re.fullmatch(re.escape(url) + _API_PATH, endpoint)]
+    if "/deployments/" in endpoint:
+        return "azure" if "azure" in here else None
+    # One gateway may stand for several providers. The model's name then tells which of them the agent uses.
+    return max(here, key=lambda name: (_makes(PROVIDERS[name], model), urls[name] == endpoint), default=None)
+
+
+def _makes(provider: Provider, model: str) -> bool:
+    """Whether the model is one of the provider's own, going by its name."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    own = next((seller.model_match for seller in get_snapshot().providers if seller.id == provider.price_id), None)
+    return own is not None and own.is_match(model.rpartition(":")[2].lower())
