@@ -74,6 +74,8 @@ class Case:
     """Scores only say whether an answer is today's. So a loss may be none, and a gain is none."""
     reviewed: Mean | None = None
     """The difference in score by the reviews, which takes the place of the scorer's."""
+    leaves_out_differences: bool = False
+    """It rests on the labelled part of a dataset, so a proof awaits a review of the rest."""
     level: float = PLANNED
     tail: float = PLANNED
     """This combo's share of the `level`. `Proof` sets both."""
@@ -191,7 +193,15 @@ class Case:
 
     def is_proven(self, tail: float | None = None) -> bool:
         z = critical(tail or self.tail)
-        return self.pair is not None and self.is_judged and all(claim.proof >= z for claim in self.claims)
+        is_whole = self.pair is not None and self.is_judged and not self.leaves_out_differences
+        return is_whole and all(claim.proof >= z for claim in self.claims)
+
+    @property
+    def needs_no_review(self) -> bool:
+        """It is proven even if every answer that differs from today's is a loss, however unsteady today's are."""
+        if not (self.by_agreement and self.pair and self.is_proven()):
+            return False
+        return Sample(np.minimum(self.pair[0].scores - 1, 0), -1, 1).z(self.keeps_up.limit) >= critical(self.tail)
 
     @cached_property
     def is_refuted(self) -> bool:
@@ -203,7 +213,9 @@ class Case:
         if self.pair is None or (is_needed and not has_max_loss):
             return False
         if not self.saves.on_average and not is_needed:
-            return has_max_loss or not (self.leads.on_average or self.by_agreement or not self.is_judged)
+            if has_max_loss or self.by_agreement or not self.is_judged:
+                return has_max_loss
+            return self.leads.z < -z if self.reviewed else not self.leads.on_average
         if self.by_agreement or not self.is_judged:
             return self.pick.never_worked
         # A review looks after every pair, so it asks for more.

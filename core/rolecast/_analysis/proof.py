@@ -88,16 +88,19 @@ class Proof:
         return Case(self._snapshot.goal, self._scale, key, pick, baseline, self._snapshot.by_agreement)
 
     def _on_labels(self, case: Case) -> Case:
-        """In a partly labelled dataset the labels decide, unless the other answers agree with today's anyway."""
+        """With some labels, those make the guess, unless the other answers agree with today's anyway."""
         if not (case.by_agreement and self._snapshot.some_labelled and case.pair):
             return case
         ours, theirs = case.pair
         labelled = np.isin(ours.datapoints, self._labelled_places)
         lost = (theirs.scores - ours.scores)[~labelled]
-        if labelled.sum() < FEWEST or lost.sum() < -2 * case.keeps_up.limit * len(lost):
+        fails_more = ours.failures - theirs.failures > case.goal.margin * case.size
+        if labelled.sum() < FEWEST or fails_more or lost.sum() < -2 * case.keeps_up.limit * len(lost):
             return case
         rows = np.flatnonzero(labelled)
-        return replace(case, pick=ours.on(rows), baseline=theirs.on(rows), by_agreement=False)
+        return replace(
+            case, pick=ours.on(rows), baseline=theirs.on(rows), by_agreement=False, leaves_out_differences=True
+        )
 
     @cached_property
     def _labelled_places(self) -> list[int]:
@@ -144,8 +147,8 @@ class Proof:
                 cases[key].level = _PLANNED_REVIEW
             self.plausible = self._share_out(cases)
         for key, case in self._scored.items():
-            if case.by_agreement and case.is_proven() and not cases[key].is_refuted:
-                cases[key] = case  # It is within the goal even if every difference is a loss.
+            if case.needs_no_review:
+                cases[key] = case
         self.reviews, self.cases = reviews, cases
 
     def next_pair(self, judgments: Sequence[Judgment], planned: int) -> tuple[Case, Pair] | None:
@@ -154,7 +157,7 @@ class Proof:
             return None
         reviews = self.reviews or self._reviews(judgments)
         cases = self.cases if self.reviews else self._reviewed(reviews)
-        proven = [case for case in self.proven() if self.reviews or case.by_agreement]
+        proven = [case for case in self.proven() if self.reviews or case.needs_no_review]
         secured = max(map(_worth, proven), default=0.0)
         left = planned - len(judgments)
         z, left = critical(self.tail(_PLANNED_REVIEW if left > 0 else EARLY, 2)), left if left > 0 else _FURTHER_REVIEWS
@@ -174,7 +177,11 @@ class Proof:
 
     def left_to_review(self, case: Case) -> int:
         """How many of its pairs await a review, where only that can say whether they are losses."""
-        if not (case.by_agreement or case.reviewed) or self.pairs is None or case.key not in self.pairs.rows:
+        is_open = case.by_agreement or case.reviewed or case.leaves_out_differences
+        if not is_open or case.needs_no_review or self.pairs is None or case.key not in self.pairs.rows:
+            return 0
+        judgments = self._snapshot.judgments
+        if judgments and self.next_pair(judgments, judgments[0].planned) is None:
             return 0
         return (self.reviews or self._reviews(())).unjudged(case.key)
 

@@ -172,7 +172,9 @@ class Reviews:
             # Each judged pair stands for `weight` pairs. The last factor makes up for fitting to the same judgments.
             values[sampled] += weight * (errors - errors.mean()) * math.sqrt(count / (count - 2))
         reach = weight * self._unit
-        return Sample(values[self._pairs.shared[row]] * self._unit, -reach, reach, forecast)
+        return Sample(
+            values[self._pairs.shared[row]] * self._unit, -reach, reach, forecast if count < differing else None
+        )
 
     def chance(self, key: Combo, limit: float, z: float, reviews: float) -> float:
         """That so many more reviews of this candidate would put its difference `z` standard errors above the limit."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from rolecast._analysis.bounds import critical
 from rolecast._analysis.case import CLEARLY, PLANNED, PROBABLY, Case, Claim
 from rolecast._analysis.doubts import in_question, no_signal
@@ -21,6 +23,8 @@ from rolecast._engine.domain.selector import Combo
 from rolecast._engine.store.snapshot import StudySnapshot
 
 Ground: TypeAlias = Literal["blind", "no pick", "failed", "unchanged", "too few", "no baseline", "evidence"]
+
+_FEW_DATAPOINTS = 100
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,15 @@ class Analysis:
         cheapest = max(cheaper, key=lambda case: case.saves.values.mean, default=None)
         return None if cheapest is None or cheapest.is_proven() else self.search.result(cheapest.key)
 
+    @property
+    def case_to_settle(self) -> Case | None:
+        """The one that the next step is about."""
+        if self.advice.verdict == "switch":
+            return self.case_of(self.unproven) if self.unproven else None
+        if self.advice.verdict == "unsure":
+            return next(iter(self.open_cases), None)
+        return self.advice.case if self.advice.verdict == "likely" else None
+
     @cached_property
     def _joined(self) -> Proof:
         """With the holdout's datapoints after the search's. Reviews cover only the search's."""
@@ -135,6 +148,14 @@ class Analysis:
         baseline = untouched.measurements.get(BASELINE)
         return Case(self.snapshot.goal, untouched.scale, key, pick, baseline, self.snapshot.by_agreement)
 
+    def _corrected(self, held_out: Case | None) -> Case | None:
+        """Reviews don't cover the holdout, so its scores get the correction that they made to the search's."""
+        searched = held_out and self.proof.case(held_out.key)
+        if not (held_out and held_out.pair and searched and searched.pair and searched.reviewed):
+            return held_out
+        correction = searched.reviewed.mean - (searched.pair[0].score - searched.pair[1].score)
+        return replace(held_out, by_agreement=False, reviewed=held_out.scores.plus(np.array([correction])))
+
     def case_of(self, combo: ComboResult) -> Case:
         return self._joined.case(combo._key)
 
@@ -149,7 +170,7 @@ class Analysis:
             return Advice("keep" if serves else "none", "no pick" if combo is None else "failed", serves)
         if combo._key in self.proof.todays:
             return Advice("keep", "unchanged", True, self.proof.case(combo._key))
-        case, held_out = self.case_of(combo), None if self.proof.reviews else self._held_out(combo._key)
+        case, held_out = self.case_of(combo), self._corrected(self._held_out(combo._key))
         if (len(case.pick) if case.baseline is None else case.size) < FEWEST:
             return Advice("none", "too few", serves, case)
         advice = Advice("likely", "no baseline" if case.baseline is None else "evidence", False, case, held_out)
@@ -166,7 +187,7 @@ class Analysis:
     def _is_trusted(self, case: Case) -> bool:
         """Where the selector has learnt from many other combos, a few datapoints of the pick's can't overrule it."""
         is_its_pick = self.search.standings.scattered and case.key == self.snapshot.recommended
-        return is_its_pick and not (self.proof.start or self.proof.reviews)
+        return is_its_pick and case.size <= _FEW_DATAPOINTS and not self.proof.reviews
 
     def _meets_goal(self, case: Case) -> bool:
         claims = [*case.limits.values(), *([case.keeps_up] if case.pair and case.goal.max_loss is not None else [])]

@@ -146,7 +146,7 @@ def _suggest(result: Result, store: Path, here: Path, output: Output, *, reporte
     if result.stop_reason in more:
         output.say(f"To go on: {_again('resume', result, store, here)}{more[result.stop_reason]}")
     analysis = analysis_of(result)
-    if result.verdict in ("likely", "unsure") and any(map(analysis.proof.left_to_review, analysis.open_cases)):
+    if (case := analysis.case_to_settle) and analysis.proof.left_to_review(case):
         output.say(f"To settle it: {_again('review', result, store, here)}")
     if not reported:
         output.say(f"For the report: {_again('report', result, store, here)}")

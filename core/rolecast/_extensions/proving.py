@@ -26,7 +26,8 @@ _FIRST_STEP, _GROWTH = 30, 1.5
 _OVERWHELMING = EARLY / 5  # To stop early. It is asked after every step, so it is stricter than the verdict.
 _WORTH_TRYING = 0.05  # The chance of a proof.
 _ENOUGH_TO_REVIEW = 1000  # Datapoints. More add little to what a hundred reviews show.
-_TOO_UNLIKE = -0.6  # In agreement. Reviews of such a candidate say hardly more than labels would.
+_UNLIKE, _ENOUGH_IF_UNLIKE = -0.6, 300  # Fewer will do for a candidate whose answers mostly differ from today's.
+_BARGAINS = 2
 
 
 class Proving(Extension):
@@ -54,6 +55,11 @@ class Proving(Extension):
         assert search.chooser
         if not (self._settings.baseline and (finalists := search.chooser.finalists())):
             return reason
+        if not (self._settings.labelled or self._settings.against_today):
+            # The selector went by agreement, which hides a cheap combo that is as right in other words.
+            working = [key for key, totals in schedule.totals.items() if key != BASELINE and totals.scored]
+            cheapest = sorted(working, key=lambda key: schedule.totals[key].mean_outlay)[:_BARGAINS]
+            finalists = list(dict.fromkeys([*finalists, *cheapest]))
         first = search.explored if search.explored < schedule.searched else 0
         if first:  # Those that have met fresh datapoints count as candidates for good, so a resume adds no others.
             earlier = [key for key in schedule.totals if key != BASELINE and schedule.has(key, first)]
@@ -111,7 +117,9 @@ class Proving(Extension):
             return min(self._search.schedule.searched - proof.start, affordable)
 
         def is_promising(case: Case) -> bool:
-            if case.size < _FIRST_STEP / 2 or (case.by_agreement and case.size < _ENOUGH_TO_REVIEW):
+            if case.size < _FIRST_STEP / 2 or (
+                (case.by_agreement or case.leaves_out_differences) and not _has_enough_to_review(case)
+            ):
                 return True
             return case.assurance(horizon([case]), proof.tail(PLANNED)) >= _WORTH_TRYING
 
@@ -124,8 +132,10 @@ class Proving(Extension):
 
 
 def _is_plausible(case: Case) -> bool:
-    if case.pair is None:
-        return True
-    if case.by_agreement:
-        return not case.is_refuted and (case.size < _FIRST_STEP or case.scores.mean > _TOO_UNLIKE)
-    return case.z > OUT
+    if case.pair is None or case.leaves_out_differences:
+        return not case.is_refuted
+    return not case.is_refuted if case.by_agreement else case.z > OUT
+
+
+def _has_enough_to_review(case: Case) -> bool:
+    return case.size >= (_ENOUGH_IF_UNLIKE if case.scores.mean < _UNLIKE else _ENOUGH_TO_REVIEW)

@@ -28,6 +28,8 @@ _VERDICTS = {
     "none": "The evidence supports no advice on it.",
 }
 
+_FEWEST_LOSSES = 3  # The rule of three: no proof is possible on fewer datapoints than would allow so many.
+
 _CUT_SHORT = {
     "budget": "The budget cut the search short",
     "trials": "The limit on trials cut the search short",
@@ -270,6 +272,15 @@ class Opening:
             yield " ".join(self._open_question())
         elif unproven := analysis.unproven:
             yield " ".join(self._cheaper(unproven))
+        elif (
+            case
+            and advice.verdict == "switch"
+            and (unchecked := case.by_agreement and analysis.proof.left_to_review(case))
+        ):
+            yield (
+                f"Today's agent changes its own answers about as often. To check that the {unchecked:,} that differ "
+                "are no worse, run `rolecast review`."
+            )
         if reviews := analysis.reviews:
             agreed = "" if reviews.agreed is None else f", and the scorer said the same of {reviews.agreed:,}"
             yield f"Reviews judged {count(reviews.pairs, 'pair')} of outputs{agreed}."
@@ -321,7 +332,9 @@ class Opening:
             yield f"It was unavailable on {count(case.missed, 'datapoint')}, which continuing the study tries again."
         if to_review := self._analysis.proof.left_to_review(case):
             yield f"On {count(to_review, 'input')} its answer differs from today's, and may be better or worse."
-            yield "To compare them, run: rolecast review"
+            yield "To compare them, run `rolecast review`."
+            if case.size * case.goal.margin < _FEWEST_LOSSES * case.scale.span and case.goal.margin:
+                yield f"A proof also takes more than these {case.size:,} datapoints."
             return
         if (low := case.gap.score.interval[0]) < 0:
             yield f"It might lose up to {self._score(-low)} in {self._words.compared}."
@@ -331,6 +344,9 @@ class Opening:
             yield "It is too near the limit of the goal to say how many more datapoints would settle it."
         else:
             yield "No data can show that a loss is exactly zero. To settle it, accept a small one with max_loss."
+        unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - self._analysis.proof.start - case.size
+        if unused > 0 and (more or case.goal.margin):
+            yield f"The dataset has {unused:,} that they haven't both run on."
 
     def _settlement(self, case: Case, more: int) -> str:
         assert case.pair
@@ -340,10 +356,8 @@ class Opening:
         # Without labels, the baseline runs once more to make the reference.
         runs = 2 if self._snapshot.unlabelled else 1
         price = "" if ours is None or theirs is None else f" ({dollars(float(f'{more * (ours + runs * theirs):.2g}'))})"
-        unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - self._analysis.proof.start - case.size
-        source = f" The dataset has {unused:,} that they haven't both run on." if unused > 0 else ""
         reviewed = ", once reviewed," if case.reviewed else ""
-        return f"About {more:,} more datapoints{price}{reviewed} would probably settle it.{source}"
+        return f"About {more:,} more datapoints{price}{reviewed} would probably settle it."
 
 
 def _share_saved(case: Case) -> float:

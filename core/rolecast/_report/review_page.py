@@ -90,7 +90,10 @@ def _texts(trial: Trial) -> dict[str, str]:
     answer = whole = outcome["output"]
     with suppress(Ambiguous):
         answer = answer_of(whole)
-    calls = (f"{use.name}({json.dumps(use.arguments, ensure_ascii=False)})" for use in trial.tool_calls)
+    calls = (
+        "\n  ".join([use.name, *(f"{name}: {_text(value)}" for name, value in use.arguments.items())])
+        for use in trial.tool_calls
+    )
     return {
         "Output": _text(answer),
         "Error": outcome.get("error", ""),

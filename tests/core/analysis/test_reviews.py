@@ -220,3 +220,53 @@ def test_with_no_labels_a_judge_picks_the_better_answer_in_both_orders(judging, 
     reviewed = result.review(Reviewer())
     assert "no review has checked" not in reviewed.to_dict()["summary"]
     assert (reviewed.reviews.agreed == reviewed.reviews.pairs) == (judging == "fairly")
+
+
+def test_labels_on_some_rows_prove_nothing_of_the_others():
+    def reply(name, number):
+        return "right" if name is None or number < 150 or number % 2 else "wrong" if name == "worse" else 1 / 0
+
+    dataset = [(number, "right" if number < 150 else None) for number in range(400)]
+    assert search(("better",), reply=reply, dataset=dataset).verdict == "unsure"
+    guess = search(("worse",), reply=reply, dataset=dataset)
+    assert (guess.verdict, guess.review(Reviewer()).verdict) == ("likely", "keep")
+
+
+def test_a_review_checks_a_candidate_that_hides_in_todays_own_unsteadiness():
+    rewordings = random.Random(0)
+
+    def reply(name, number):
+        if name is None:
+            return "right" if rewordings.random() < 0.85 else f"right, {rewordings.random()}"
+        return "wrong" if number % 9 == 0 else "right"
+
+    before = search(count=600, reply=reply, goal=Goal(max_loss=0.05))
+    assert before.verdict == "switch" and "rolecast review" in before.to_dict()["summary"]
+    assert before.review(Reviewer()).verdict in ("keep", "unsure")
+
+
+def test_a_holdout_keeps_its_veto_after_a_review():
+    dataset = [(number, "right") for number in range(400)]
+    held = {point.input for point in search(dataset=dataset, holdout=0.2, store=None)._snapshot.holdout}
+
+    def reply(name, number):
+        return "wrong" if name and number in held and number % 2 else "right" + "." * bool(name and number % 9 == 0)
+
+    assert search(reply=reply, dataset=dataset, holdout=0.2).review(Reviewer()).verdict == "keep"
+
+
+def test_a_candidate_that_words_everything_differently_gets_enough_inputs():
+    result = search(count=400, reply=lambda name, number: f"{answer(name, number)} on {number}, says {name}")
+    assert result.closest.datapoints >= 300
+    reviewed = result.review(Reviewer())
+    assert reviewed.verdict == "switch" and "rolecast review" not in reviewed.to_dict()["summary"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_dearer_and_better_model_is_not_refuted_by_a_few_reviews(seed, monkeypatch):
+    monkeypatch.setitem(COSTS, "better", 0.05)
+
+    def reply(name, number):
+        return f"{answer(name, number)} on {number}, says {name}"
+
+    assert search(reply=reply, goal=Goal(), seed=seed).review(Reviewer(), limit=15).verdict == "unsure"
