@@ -13,6 +13,7 @@ from rolecast._extensions.proposals import Proposals
 from rolecast._extensions.proving import Proving
 from rolecast._extensions.reference_answers import ReferenceAnswers
 from rolecast._extensions.samples import Samples
+from rolecast._extensions.shutdowns import Shutdowns
 from rolecast._extensions.tools import checked_modes
 
 
@@ -28,6 +29,7 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Priors,
     _ToolCheck,
     Proposals,
+    Shutdowns,
     ReferenceAnswers,
     Samples,
     Health,

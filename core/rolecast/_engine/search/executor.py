@@ -222,6 +222,8 @@ class Job:
     """The dataset's expected answers, if they are classes."""
     answers: Callable[[KeyedPrompt], bytes | None] | None = None
     """For a stored trial that is run again, unscored: gives the cache key of the stored answer to each request."""
+    models: Mapping[str, Model] = field(default_factory=dict)
+    """By label, those of its models that joined the search after the workload was made."""
 
     @property
     def scored(self) -> bool:

@@ -138,6 +138,7 @@ class LocalExecutor(Executor):
         self.agents = {name: (agent, is_async(agent)) for name, agent in agents.items()}
 
     async def run(self, job: Job) -> Report:
+        self.routes |= {label: Route(model) for label, model in job.models.items() if label not in self.routes}
         return await _RunningTrial(self, job).run()
 
     def watch_the_loop(self) -> None:

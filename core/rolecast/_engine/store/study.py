@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from rolecast._engine.calls import volatile
 from rolecast._engine.calls.broker import Bill, CachedCall
 from rolecast._engine.calls.redaction import as_stored, holds_key
-from rolecast._engine.domain.models import Adaptation
+from rolecast._engine.domain.models import AS_WRITTEN, Adaptation
 from rolecast._engine.domain.prompts import PatternsData
 from rolecast._engine.domain.records import (
     BASELINE,
@@ -250,6 +250,10 @@ class Findings:
     callers: list[dict[str, Any]] = field(default_factory=list)
     """What tells the agent's calls from those of another agent with the same roles: each `Caller` as JSON data."""
     samples: list[Sample] = field(default_factory=list)
+    proposed: bool = False
+    """No models were given, so its candidates were proposed."""
+    late_roles: list[str] = field(default_factory=list)
+    """Those that joined after the selector had begun."""
 
 
 class Study:
@@ -380,6 +384,16 @@ class Study:
             self.database.query(_ADD_TRIAL, (self.id, *trial_to_row(trials[0])))
         elif trials:
             self.database.write_many(_ADD_TRIAL, [(self.id, *trial_to_row(trial)) for trial in trials])
+
+    def add_late_roles(self, roles: Sequence[str]) -> None:
+        """Record that the trials so far left these roles as written, and save the design that has them."""
+        self.outcome.late_roles += roles
+        with self.database.transaction():
+            sql = "SELECT id, combo FROM trials WHERE study = ? AND name IS NULL"
+            added = dict.fromkeys(roles, AS_WRITTEN.label)
+            rows = [(encode(json.loads(combo) | added), id) for id, combo in self.database.query(sql, (self.id,))]
+            self.database.write_many("UPDATE trials SET combo = ? WHERE id = ?", rows)
+            self.save()
 
     def update_costs(self, trials: Sequence[Trial]) -> None:
         """Of trials that were added lately."""
