@@ -1,5 +1,7 @@
 """What our own integrations use of the core, beyond `rolecast.plugin`. It may change in any release."""
 
+from typing import TYPE_CHECKING
+
 from rolecast._api.keywords import SearchKeywords
 from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
@@ -29,6 +31,7 @@ from rolecast._engine.calls.inside import (
     owns_retries,
     report_stray_call,
     searching,
+    through_adapter,
     trial_local,
 )
 from rolecast._engine.calls.pricing import routing_headers
@@ -44,6 +47,10 @@ from rolecast._util.calling import run_apart
 from rolecast._util.errors import did_you_mean
 from rolecast._util.frameworks import at_least, check_options, read_input, read_only_hint, require_versions
 from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
+
+if TYPE_CHECKING:  # Only a model with examples loads their module.
+    from rolecast._engine.domain.examples import Example as Example
+    from rolecast._engine.domain.examples import ToolStep as ToolStep
 
 __all__ = [
     "PROVIDERS",
@@ -107,6 +114,7 @@ __all__ = [
     "routing_headers",
     "run_apart",
     "searching",
+    "through_adapter",
     "tool_fetches",
     "trial_local",
     "uses_only",

@@ -67,6 +67,10 @@ class WireExchange(Exchange[Any]):
     def request_for(self, model: Model | None) -> Request:
         written, library = self._written, self._sender.library
         self._target = written if model is None else target_for(model, written, library, self._headers)
+        if model is not None and model._is_taught:
+            from rolecast_http._teaching import teach
+
+            teach(self._target.body, self._target.route.format, model, self.examples)
         self._adapter = Adapter(self._target)
         return self._facts()
 

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 import rolecast
-from rolecast import Escalate, Limits, Result, SearchError, UsageError
+from rolecast import Escalate, Limits, Model, Result, SearchError, UsageError
 from rolecast.testing import Fault, Provider, Request, ToolCall, conversation_suite, integration_suite, tool_suite
 from rolecast.testing.conversation_suite import _SIMULATED
 from rolecast.testing.integration_suite import (
@@ -28,6 +28,37 @@ _SLOW = 0.2
 
 class IntegrationSuite(integration_suite.IntegrationSuite):
     """Escalation, readings and excerpts rely on exchanges, which are private."""
+
+    @_streamed_or_not
+    @pytest.mark.parametrize("name", _CANDIDATES)
+    @pytest.mark.filterwarnings("ignore:The verdict on this combo")
+    def test_a_draft_gets_instructions_and_examples(self, provider: Provider, name: str, stream: bool) -> None:
+        def script(request: Request) -> Any:
+            topic = re.findall(r"q\d+", " ".join(text for role, text in request.messages if role == "user"))[-1]
+            if _role(request) == "planner":
+                return ToolCall(next(iter(request.tools)), {}) if request.tools else "Look it up."
+            if any(f"fact-{topic}" in result for result in request.tool_results):
+                return f"{request.model} found fact-{topic}"
+            return ToolCall("look_up", {"topic": topic})
+
+        def taught() -> list[Request]:
+            requests = [entry.request for entry in provider.ledger if entry.model != "base"]
+            provider.ledger.clear()
+            assert requests and all(request.system.endswith("Be brief.") for request in requests)
+            return requests
+
+        provider.script = script
+        models = {"solver": [Escalate([Model(name, examples=1, instructions="Be brief.")], to="base")]}
+        result = self._search(provider, models, questions=2, stream=stream)
+        assert [(trial.error, trial.score) for trial in result.trials] == [(None, 1)] * 2
+        for request in taught():
+            (shown,) = re.findall(r"base found fact-(q\d)", request.text)
+            assert set(re.findall(r"q\d", request.text)) == {"q0", "q1"}
+            assert re.findall(r"q\d", request.text)[-1] != shown
+        with rolecast.use(result, prices=provider.prices):
+            output = self.serve(self.build(integration_suite.Blueprint(provider.base_url, look_up)), "q7", stream=False)
+        assert self.text(output).endswith(f"{name.partition(':')[2]} found fact-q7")
+        assert all("base found fact-q" in request.text for request in taught())
 
     @_streamed_or_not
     @pytest.mark.parametrize("second", ["agrees", "differs", "rejected", "cut off", "broken"])

@@ -92,7 +92,8 @@ def fixed_combo(file: ComboFile, known: Mapping[str, Model]) -> dict[str, Model]
 def _what_is_called(model: Model) -> tuple[object, ...]:
     if isinstance(model, Composite):
         return model._options(), *map(_what_is_called, (*model.drafts, model.to))
-    return model.name, model.base_url, model.api_key_env, model.params, model.prompt_cache
+    prompt = (model.prompt_cache, model.instructions, model.examples, model.examples and model._pool)
+    return model.name, model.base_url, model.api_key_env, model.params, *prompt
 
 
 def read_priors(given: object, store: Path | None = None, study: str | None = None) -> list[Prior]:

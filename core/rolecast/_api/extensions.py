@@ -14,6 +14,7 @@ from rolecast._extensions.proving import Proving
 from rolecast._extensions.reference_answers import ReferenceAnswers
 from rolecast._extensions.samples import Samples
 from rolecast._extensions.shutdowns import Shutdowns
+from rolecast._extensions.teaching import Teaching
 from rolecast._extensions.tools import checked_modes
 
 
@@ -25,6 +26,7 @@ class _ToolCheck(Extension):
 
 
 # `ReferenceAnswers` may turn a failure into a success, so it comes before those that read trials.
+# `Teaching` runs trials as it starts, so it comes after the others have started.
 EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Priors,
     _ToolCheck,
@@ -35,4 +37,5 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Health,
     PromptLedger,
     Proving,
+    Teaching,
 )

@@ -117,7 +117,7 @@ def _places(labels: Sequence[str], models: Mapping[str, Model]) -> dict[str, int
     places = {label: place for place, label in enumerate(labels)}
     for place, label in enumerate(labels):
         places.setdefault(_bare(label), place)
-        if (model := models.get(label)) and not model.params:
+        if (model := models.get(label)) and not (model.params or model._is_taught):
             places.setdefault(model.id, place)
     return places
 

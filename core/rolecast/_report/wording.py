@@ -7,7 +7,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _REASONS = {
     "disagreement": "the drafts disagreed",
     "error": "a draft's call failed",
     "cut off": "a draft was cut off",
+    "stopped": "the provider stopped a draft early",
     "empty": "a draft was empty",
     "unknown tool": "a draft called an unknown tool",
     "schema": "a draft broke the schema",
@@ -36,6 +37,12 @@ _REASONS = {
     "when": "the rule in when fired",
     "provider's tools": "the provider would act on the call",
 }
+
+_DEAR_ROLE = 0.2  # Of a run's cost.
+_CHEAP_MODEL = 0.4  # Of the role's cost, which leaves room for the examples' tokens.
+_NARROW_MISS = 0.25  # Of the scores' range.
+_FEWEST_FOR_A_MISS = 5  # Datapoints.
+_EXAMPLES = 4
 
 _WORTH_A_NOTE = 0.1  # Of a model's cost.
 _WORTH_A_FIGURE = 0.01
@@ -176,6 +183,60 @@ def suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
             f"or resume with --model {' --model '.join(flags)}"
         )
         yield "Worth a try", one_line(text)
+
+
+class _Miss(NamedTuple):
+    """A cheap model that narrowly fails in a dear role."""
+
+    saving: float
+    role: str
+    label: str
+    loss: float
+
+
+def examples_suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
+    if miss := max(_narrow_misses(analysis), default=None):
+        model = {**analysis.snapshot.models[miss.label], "examples": _EXAMPLES}
+        if "label" in model:
+            model["label"] = f"{miss.label} with examples"
+        text = (
+            f"In {miss.role}, {miss.label} would save {per_thousand(miss.saving)} per 1,000 runs, but its "
+            f"{words.measure} is {words.score(miss.loss)} below the baseline's. Examples of today's calls may close "
+            "the gap. They add tokens, and put one user's text into another's prompt. "
+            f"To measure it, add that Model with examples={_EXAMPLES} to the role's models, "
+            f"or resume with --model {shlex.quote(f'{miss.role}={_as_toml(model)}')}"
+        )
+        yield "Try examples", one_line(text)
+
+
+def _narrow_misses(analysis: Analysis) -> Iterator[_Miss]:
+    snapshot, search = analysis.snapshot, analysis.search
+    served = analysis.baseline if analysis.advice.keep_baseline else analysis.best
+    if snapshot.blind_spots or not (analysis.baseline and served and served.cost):
+        return
+    closest: dict[tuple[str, str], tuple[float, float]] = {}  # The least loss that each had, and its cost there.
+    for combo in analysis.combos:
+        gap = search.compare(combo._key, BASELINE) if combo.name is None and not combo._never_worked else None
+        for role, label in combo.combo.items():
+            if gap and gap.datapoints >= _FEWEST_FOR_A_MISS and (cost := combo.role_costs.get(role)):
+                figures = (-gap.score.mean, cost)
+                closest[role, label] = min(closest.get((role, label), figures), figures)
+    taught = {(role, snapshot.models[label]["name"]) for role, label in closest if "examples" in snapshot.models[label]}
+    for (role, label), (loss, cost) in closest.items():
+        model = snapshot.models[label]
+        today = sum(dollars or 0.0 for called, dollars in served.role_costs.items() if covering([role], called))
+        is_plain = label != AS_WRITTEN.label and model.keys().isdisjoint({"object", "drafts"})
+        is_new = (role, model["name"]) not in taught and label != served.combo.get(role)
+        pays = today >= _DEAR_ROLE * served.cost and cost <= _CHEAP_MODEL * today
+        fits_a_flag = None not in model.get("params", {}).values()  # TOML has no null.
+        if is_plain and is_new and pays and fits_a_flag and 0 < loss <= _NARROW_MISS * search.scale.span:
+            yield _Miss(today - cost, role, label, loss)
+
+
+def _as_toml(data: Any) -> str:
+    if isinstance(data, dict):
+        return "{" + ", ".join(f"{key} = {_as_toml(value)}" for key, value in data.items()) + "}"
+    return json.dumps(data, ensure_ascii=False)
 
 
 def _named(label: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
 import re
@@ -36,18 +35,20 @@ from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.plain_data import as_list
 from rolecast._util.validation import Table, validate
 
-_MOST_VALUES = 100_000
+_MOST_VALUES = 500_000
 
 KEYS = ("drafts", "to", "always", "same", "when", "label")
 
 _MODEL_KEYS = ("model", "object", *MODEL_OPTIONS, "adaptations")
+INHERITED = ("params", "prompt_cache", "examples", "instructions")
+"""What an endpoint takes from its role's model."""
 _BACKUP_KEYS = ("endpoints", "fallbacks")
 _NOT_SETTINGS = ("model", "stream")
 """No adaptation may change these, as they decide who is billed and how the answer is read."""
 
 VERSION = 3
-"""Version 2 added adaptations, escalations, patterns and caching. Version 3 added `proposal` and `measured`."""
-MAX_BYTES = 250_000
+"""Version 2 added adaptations, escalations, patterns and caching. 3 added `proposal`, `measured` and `examples`."""
+MAX_BYTES = 5_000_000
 KIND = FileKind("a combo file", (".yaml", ".yml"), re.compile(r"""\b(roles|cascade)["']?:""").search, atomic=True)
 _Notes = Annotated[dict[Any, Any], BeforeValidator(lambda table: table or {})]
 """A table that people may edit freely, or leave blank."""
@@ -65,8 +66,13 @@ class _Dumper(yaml.SafeDumper):
         in_line = all(isinstance(item, (int, float)) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=in_line)
 
+    def represent_str(self, data: str) -> Any:
+        # Unless it is escaped, Unicode's "next line" is read back as a space.
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style='"' if "\x85" in data else None)
+
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(str, _Dumper.represent_str)
 # PyYAML follows YAML 1.1, where `1e-6` is text.
 for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
@@ -238,7 +244,7 @@ def _read_endpoint(given: Any, first: Model) -> Model:
     """Another place that serves the role's model, so it has the same name and parameters unless it says otherwise."""
     given = endpoint_table(given)
     if isinstance(given, Mapping) and "object" not in given and isinstance(given.get("model", ""), str):
-        given = {"model": first.name, "params": first.params, "prompt_cache": first.prompt_cache, **given}
+        given = {"model": first.name, **{name: getattr(first, name) for name in INHERITED}, **given}
     return _read_model(given)
 
 
@@ -319,6 +325,15 @@ def bind(choice: RoleModels, objects: Mapping[str, Any]) -> RoleModels:
     """The choice with each model whose label is in `objects` replaced."""
 
     def bound(model: Model) -> Model:
+        given = replaced(model)
+        if given._wants_examples and given._pool is None:
+            raise UsageError(
+                f"{given.label} has no examples to show. Search with it as a candidate, which collects them, "
+                "and use that result or the file that it exports."
+            )
+        return given
+
+    def replaced(model: Model) -> Model:
         if model.label not in objects:
             if isinstance(model, Composite):
                 return model._with_models(bound)
@@ -328,7 +343,7 @@ def bind(choice: RoleModels, objects: Mapping[str, Any]) -> RoleModels:
                     f"Pass it again: rolecast.use(..., models={{{model.label!r}: the_object}})."
                 )
             return model
-        given = copy.copy(as_model(objects[model.label]))
+        given = as_model(objects[model.label])._with_pool(model._pool)
         if isinstance(model.instance, Unbound):
             given.label, given.price = model.label, given.price or model.price
         return given
@@ -379,6 +394,25 @@ def _read_measured(given: Any) -> list[KnownCaller]:
     return [KnownCaller.from_data(entry.model_dump()) for entry in entries]
 
 
+class _ToolStep(Table):
+    name: str
+    arguments: dict[str, JsonValue]
+    result: str
+
+
+class _Example(Table):
+    role: str
+    asked: str = Field(min_length=1)
+    tools: list[Annotated[list[_ToolStep], Field(min_length=1)]] = Field(default=[])
+    reply: str = Field(min_length=1)
+    source: str = ""
+    setup: str = ""
+
+
+def _read_examples(given: Any) -> list[Any]:
+    return [example.model_dump() for example in validate(list[_Example], given or [], "examples")]
+
+
 def _read_proposal(given: Any) -> Any:
     with located("Its proposal"):
         return None if given is None else validate(ComboFile, given)
@@ -399,6 +433,18 @@ class ComboFile(ComboEntry):
     """What tells the agent from others in its process."""
     proposal: Annotated[ComboFile | None, BeforeValidator(_read_proposal)] = None
     """A best guess that isn't proven, and so isn't served. It has the sections of a whole file."""
+    examples: Annotated[list[Any] | None, BeforeValidator(_read_examples)] = None
+    """The pool for the models that have `examples`."""
+
+    def model_post_init(self, _: Any) -> None:
+        if self.examples is None:
+            return
+        from rolecast._engine.domain.examples import Pool
+
+        pool = Pool(self.examples)
+        for role, choice in self.roles.items():
+            pool.index(role)  # Now, rather than during the first request.
+            self.roles[role] = RoleModels(*(tuple(model._with_pool(pool) for model in models) for models in choice))
 
 
 def load(path: str | os.PathLike[str]) -> ComboFile:

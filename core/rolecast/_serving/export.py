@@ -9,6 +9,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,15 +21,18 @@ from rolecast._analysis.study import Analysis
 from rolecast._analysis.verification import Recorded
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.scope import DEFAULT_ROLE
-from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model, model_from_data
+from rolecast._engine.domain.examples import Pool
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model, members_data, model_from_data
 from rolecast._engine.domain.records import BASELINE, Trial
 from rolecast._engine.domain.selector import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._engine.store.study import OWN_POOL
 from rolecast._serving import combo_file, litellm
-from rolecast._serving.combo_file import as_table, endpoint_table, read_roles, role_table
+from rolecast._serving.combo_file import INHERITED, as_table, endpoint_table, read_roles, role_table
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
 from rolecast._util.plain_data import as_list
+from rolecast._util.text import count
 from rolecast._util.validation import expecting, validate
 
 _MOST_SCORES = 1000
@@ -48,6 +52,11 @@ _HEADING = """\
 # Prices are in dollars per million tokens; `cost` is in dollars and `latency` in seconds, per datapoint.
 """
 _NOMINAL = "# Some prices are nominal: they are made up, and so are the costs that come from them.\n"
+_HOLDS_EXAMPLES = (
+    "{path} holds {examples} from your dataset: users' messages, tools' results and replies, which its models see in "
+    "other users' prompts. Read them before you ship it. Only its owner may read it, and git leaves it out unless it "
+    "is tracked already."
+)
 _UNSUPPORTED = "The verdict on this combo is {!r}: the evidence doesn't support switching to it. See the summary."
 
 
@@ -178,7 +187,7 @@ def export(
         data = _whole_file(analysis, chosen)
         with located(path):
             data = _with_backups(data, old.get("roles") or {}, analysis.snapshot)
-        return write_file(path, _text(analysis, data), combo_file.KIND)
+        return _write(path, _text(analysis, _with_old_examples(data, old)), old)
 
     if serving or analysis.baseline is None:
         text, served = old_text, "what it served"
@@ -187,10 +196,56 @@ def export(
     if has_guess := analysis.advice.ground not in ("blind", "unchanged"):
         proposal = {key: value for key, value in _whole_file(analysis, chosen).items() if key != "rivals"}
         text = combo_file.with_sections(text, {"version": combo_file.VERSION, "proposal": proposal})
-    written = write_file(path, text, combo_file.KIND)
+    written = _write(path, text, old)
     holds = ", and holds the best guess as its proposal" if has_guess else ""
     warnings.warn(_unproven(analysis, f"{path} keeps serving {served}{holds}"), RolecastWarning, stacklevel=3)
     return written
+
+
+def _write(path: str | os.PathLike[str], text: str, old: Mapping[str, Any]) -> Path:
+    """A file with examples quotes users' data."""
+    if not (examples := _count_examples(combo_file.parse(text))):
+        return write_file(path, text, combo_file.KIND)
+    if old and not _count_examples(old):  # A file keeps its mode when it is replaced.
+        with suppress(OSError):
+            os.chmod(path, 0o600)
+    written = write_file(path, text, combo_file.KIND._replace(private=True))
+    holds = _HOLDS_EXAMPLES.format(path=path, examples=count(examples, "example"))
+    warnings.warn(holds, RolecastWarning, stacklevel=4)
+    return written
+
+
+def _count_examples(data: Mapping[str, Any]) -> int:
+    return sum(len(part.get("examples") or ()) for part in (data, data.get("proposal") or {}))
+
+
+def taught_roles(snapshot: StudySnapshot, combo: ComboResult) -> dict[str, str]:
+    """Role to label, where the combo's model has `examples`."""
+    if combo.name == BASELINE:
+        return {}
+    labels = combo.combo if combo.name is None else snapshot.contenders[combo.name] or {}
+    return {
+        role: label
+        for role, label in labels.items()
+        if any("examples" in model for model in members_data(snapshot.models[label]))
+    }
+
+
+def _examples_for(snapshot: StudySnapshot, taught: Mapping[str, str]) -> list[Any]:
+    """Those that the combo was measured with. All its roles have the same pool."""
+    pools = snapshot.study.outcome.examples if snapshot.study else {}
+    pool = Pool(pools.get(next(iter(taught.values())), pools.get(OWN_POOL, [])))
+    return [{key: value for key, value in example.items() if value} for example in pool.of(*taught)]
+
+
+def _with_old_examples(data: dict[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """For the roles and fallbacks that were taken over from the file that is replaced."""
+    if old.get("examples") is None:
+        return data
+    new, choices = Pool(data.get("examples", [])), read_roles(data.get("roles", {}))
+    taught = [role for role, choice in choices.items() if any(model._wants_examples for model in choice.models)]
+    lacking = [role for role in taught if not new.of(role)]
+    return data | {"examples": [*new.examples, *Pool(old["examples"]).of(*lacking)]} if lacking else data
 
 
 def replaced_text(path: str | os.PathLike[str]) -> str:
@@ -265,12 +320,15 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
         if analysis.baseline:
             models = dict(analysis.snapshot.baseline_models)
             data["baseline"] = {"models": models, "evidence": figures_of(analysis.baseline)}
-    rivals = [rival for rival in analysis.frontier if rival is not chosen]
+    # A file holds users' text only for the combo that was asked for.
+    rivals = [each for each in analysis.frontier if each is not chosen and not taught_roles(analysis.snapshot, each)]
     nearest = sorted(rivals, key=lambda rival: abs((rival.score or 0.0) - (chosen.score or 0.0)))[:_MOST_RIVALS]
     if nearest:
         data["rivals"] = [entry_data(analysis, rival) for rival in rivals if rival in nearest]
     if analysis.snapshot.callers:
         data["measured"] = sorted(analysis.snapshot.callers, key=lambda caller: (caller["role"], str(caller)))
+    if taught := taught_roles(analysis.snapshot, chosen):
+        data["examples"] = _examples_for(analysis.snapshot, taught)
     return data
 
 
@@ -352,7 +410,7 @@ def _backups(written: Mapping[str, Any], was: Model, new: Model) -> dict[str, li
     """An endpoint that can only be for the old model becomes a fallback on that model."""
     same_model = (was.name, was.params) == (new.name, new.params)
     plain = new.instance is None and not isinstance(new, Composite)
-    inherited = {key: written[key] for key in ("model", "params", "prompt_cache") if key in written}
+    inherited = {key: written[key] for key in ("model", *INHERITED) if key in written}
     endpoints, moved = [], []
     for endpoint in as_list(written.get("endpoints")):
         table = endpoint_table(endpoint)

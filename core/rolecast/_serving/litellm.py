@@ -53,6 +53,11 @@ def write_choices(
     for role, choice in choices.items():
         if isinstance(choice.endpoints[0], Composite):
             raise UsageError(f"Role {role!r} escalates, which a proxy can't do. Serve it with rolecast.use instead.")
+        if taught := next((model for model in choice.models if model._is_taught), None):
+            raise UsageError(
+                f"Role {role!r} uses {taught.label}, whose examples or instructions a proxy can't add. "
+                "Serve it with rolecast.use instead."
+            )
     choices = {role: choice for role, choice in choices.items() if choice.endpoints[0]._swaps}
     if not choices:
         raise UsageError("This combo leaves every role as written, so a proxy would have no model to serve.")

@@ -20,7 +20,7 @@ from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Goal, Means, given_baseline
 from rolecast._inputs.datasets.dataset import content_hash
-from rolecast._serving.export import choose_combo, entry_data
+from rolecast._serving.export import choose_combo, entry_data, taught_roles
 from rolecast._serving.router_file import (
     Description,
     Encoder,
@@ -425,6 +425,13 @@ def _pool(analysis: Analysis, goal: Goal, given: Sequence[ComboResult | str] | N
         combos = list(dict.fromkeys(choose_combo(analysis, each) for each in given))
         if any(not combo.combo or combo.name == BASELINE or not combo.datapoints for combo in combos):
             raise UsageError("combos= takes fixed combos that were scored. Leave out the baseline and any cascade.")
+    if taught := [combo for combo in combos if taught_roles(analysis.snapshot, combo)]:
+        if given is not None or analysis.best in taught:
+            raise UsageError(
+                "A router can't hold the examples that some of these combos need. Export the best combo instead, "
+                "or name combos without examples in combos=."
+            )
+        combos = [combo for combo in combos if combo not in taught]
     if not combos:
         raise UsageError("No fixed combo was measured, so there is nothing to route to. Print the result to see why.")
     first = max(combos, key=lambda combo: combo.datapoints)

@@ -161,7 +161,7 @@ def test_an_edit_applies_to_the_next_use():
         (SMALL + "rivals: [{roles: {solver: {modle: weak}}}]", "Rival 1.*Did you mean 'model'"),
         (SMALL + "evidence: &loop [*loop]", "aliases"),
         (SMALL + "evidence: " + "[" * 700, "nested too deeply"),
-        (SMALL + "#" * combo_file.MAX_BYTES, "over the limit of 250 kB"),
+        (SMALL + "#" * combo_file.MAX_BYTES, "over the limit of 5 MB"),
     ],
     ids=lambda value: value[-24:],
 )

@@ -30,6 +30,12 @@ class Agent:
 agent = Agent()
 
 
+def as_written(input):
+    body = {"model": "strong", "messages": [{"role": "user", "content": input["question"]}]}
+    reply = client.post(f"{input['url']}/chat/completions", json=body)
+    return {"answer": reply.json()["choices"][0]["message"]["content"], "pid": os.getpid()}
+
+
 @rolecast.tool
 def search(query):
     rolecast.charge(1)

@@ -55,6 +55,15 @@ def search(provider, agent="remote_app:agent", count=12, **overrides):
     }
 
 
+def taught(provider):
+    """The prompts that a model with examples got."""
+    before = len(provider.ledger)
+    dataset = [({"url": provider.base_url, "question": f"q{number}"}, "yes") for number in range(4)]
+    models = {"agent": [provider.model("weak", examples=2)]}
+    shown = search(provider, "remote_app:as_written", dataset=dataset, models=models, prices=PRICES, executor="ray")
+    return shown | {"prompts": [entry.request.messages for entry in provider.ledger[before:] if entry.model == "weak"]}
+
+
 def traced_with_the_workers_key(provider, executor):
     spans = []
 
@@ -109,6 +118,7 @@ def main():
                 tools={"search": "replay", "refund": lambda: "noted"},
                 executor=Ray(resources={"CPU": 0.25}, trials_per_worker=4),
             ),
+            "taught": taught(provider),
             "budget": search(provider, budget=0.2, executor="ray"),
         }
         threading.Thread(target=kill_midway, args=(len(provider.ledger) + 40,), daemon=True).start()

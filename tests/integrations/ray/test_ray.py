@@ -42,6 +42,12 @@ def test_workers_share_one_run_of_a_replayed_tool_and_use_the_stand_in(shown):
     assert tools["spent"] == pytest.approx(tools["billed"] + 4)
 
 
+def test_workers_record_examples_and_show_them(shown):
+    prompts = shown["taught"]["prompts"]
+    assert len(prompts) == 4
+    assert all(len({text for role, text in prompt if role == "user"}) == 3 for prompt in prompts)
+
+
 def test_the_budget_holds_across_nodes(shown):
     budget = shown["budget"]
     assert budget["stop_reason"] == "budget"

@@ -307,8 +307,20 @@ def _prepare(exchange: Exchange[R], waiter: Waiter, choice: Choice, model: Model
             f"Role {choice.role!r} calls an SDK directly, so it can't use the model object {model.label}. "
             "Give that role its models by name."
         )
+    if model is not None and model.examples:
+        _choose_examples(exchange, waiter.scope, choice, model)
     steps = Payment(exchange, waiter, choice, exchange.request_for(model)).prepare()
     return steps if waiter.task is None or not waiter.scope.run.supervisor.is_trial else _shielded(steps, waiter)
+
+
+def _choose_examples(exchange: Exchange[Any], scope: Scope, choice: Choice, model: Model) -> None:
+    supervisor = scope.run.supervisor
+    if (pool := model._pool or supervisor.pool) is None or scope.scoring:
+        raise UsageError(f"{model.label} has no examples here. Only a role's candidate gets them, from a search.")
+    if (sent := exchange.prompt()) is not None:
+        # Examples are recorded as the framework wrote the call, and must suit the tools that its client sends.
+        written = choice.prompt() or sent
+        exchange.examples = pool.nearest(choice.role, written, model.examples, sent.tools, supervisor.source)
 
 
 def _shielded(steps: Steps[R], waiter: Waiter) -> Steps[R]:

@@ -30,6 +30,7 @@ from rolecast._engine.calls.exchange import (
     Stream,
 )
 from rolecast._engine.calls.faults import fault_of
+from rolecast._engine.calls.inside import refuse_untaught
 from rolecast._engine.calls.pay import Payment
 from rolecast._engine.calls.scope import Scope, entered
 from rolecast._engine.domain.models import Model
@@ -231,6 +232,8 @@ def call_client(exchange: ClientExchange, waiter: Waiter, choice: Choice, model:
     """The steps of a call to the client for `model`. They end in its response, or in a fault."""
     exchange.chosen = chosen = exchange.pick(model)
     has_params = bool(model and model.params) and not (chosen.over_http or chosen.needs_wire)
+    if model is not None and model._is_taught:
+        exchange.chosen = chosen._replace(needs_wire=True)
     # A copy, as one client may wrap another, and each has its own requests.
     choice = dataclasses.replace(choice, client_has_params=has_params, release=None, request_seen=False, fault=None)
     exchange.choice, exchange.scope, exchange.output_limit = choice, waiter.scope._replace(choice=choice), None
@@ -342,6 +345,9 @@ class _Reception:
         exchange, choice = self._exchange, self._choice
         relay = functools.partial(self._arelay if exchange.is_async else self._relay, response)
         if choice.model and exchange.chosen.needs_wire and not choice.request_seen:
+            if choice.model._is_taught:
+                with entered(self._scope):
+                    refuse_untaught(choice.role, choice.model, "through a client whose HTTP rolecast can't see")
             message = (
                 f"The swap of role {choice.role!r} to {choice.model.label} didn't take effect: its client sends no "
                 "HTTP that rolecast can see. Give that role model objects, or names with a provider: prefix."

@@ -11,13 +11,16 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeAlias, TypeVar
 
 from rolecast._engine.calls.redaction import short_line
 from rolecast._engine.domain.models import Adaptation, Model
 from rolecast._engine.domain.prompts import Instructions, Message, Prompt
 from rolecast._engine.domain.records import Usage
 from rolecast._engine.domain.tools import Tool
+
+if TYPE_CHECKING:
+    from rolecast._engine.domain.examples import Example
 
 R = TypeVar("R")
 
@@ -193,6 +196,8 @@ class Exchange(ABC, Generic[R]):
 
     swappable: bool = True
     """False for embeddings, which are metered and never swapped."""
+    examples: Sequence[Example] = ()
+    """Those to show a model that has `examples`. They are set before `request_for`."""
 
     @abstractmethod
     def request_for(self, model: Model | None) -> Request:

@@ -28,14 +28,16 @@ def model_for(role: str) -> Model | None:
         return None
     name, route = scope.resolve(role)
     model = route.current() if route else None
-    if composite := scope.composite(role):
-        if scope.resolve(current_role() or DEFAULT_ROLE)[0] != name:  # Its call would go to one model, unnoticed.
-            stop_search(
-                f"Role {name!r} uses {composite.label}, which chooses a model for each call. "
-                f"Look up its model and make the call inside `with rolecast.role({name!r}):`."
-            )
-        return model
-    if not scope.scoring:
+    composite = scope.composite(role)
+    active = composite or (model if model and model._is_taught else None)
+    # Outside the role, the call would go unchanged to one model, and nobody would notice.
+    if active and scope.resolve(current_role() or DEFAULT_ROLE)[0] != name:
+        does = "chooses a model for" if composite else "adds to the prompt of"
+        stop_search(
+            f"Role {name!r} uses {active.label}, which {does} each call. "
+            f"Look up its model and make the call inside `with rolecast.role({name!r}):`."
+        )
+    if not (composite or scope.scoring):
         for meter in scope.run.meters:
             meter.asked_for(name, model)
     return model
@@ -93,6 +95,13 @@ def stop_search(message: str) -> NoReturn:
     raise UsageError(message)
 
 
+def refuse_untaught(role: str, model: Model, way: str) -> NoReturn:
+    stop_search(
+        f"Role {role!r} calls its model {way}, so {model.label} can't add its examples or instructions. "
+        "Make the call with the OpenAI, Anthropic or Google SDK or boto3's converse, or use the model without them."
+    )
+
+
 def owns_retries() -> bool:
     """Whether an SDK's own retries would only repeat the call path's, or delay its failover."""
     scope = current_scope()
@@ -105,6 +114,12 @@ def client_has_params() -> bool:
     """Whether a framework's adapter, expecting no wire, has built this call's client from the candidate's params."""
     scope = current_scope()
     return scope is not None and scope.choice is not None and scope.choice.client_has_params
+
+
+def through_adapter() -> bool:
+    """Whether a framework's adapter chose the client that makes this call."""
+    scope = current_scope()
+    return scope is not None and scope.choice is not None
 
 
 def current_role() -> str | None:
@@ -156,6 +171,8 @@ def report_unseen_call(model: str, way: str, *, chat: bool = True) -> None:
         report_stray_call(f"{model} {way}")
     elif scope.choice is None:  # Else a framework's adapter counts it.
         role, route = scope.resolve(current_role() or DEFAULT_ROLE)
+        if chat and route is not None and route.current()._is_taught:
+            refuse_untaught(role, route.current(), way)
         unswapped = chat and bool(scope.composite(role) or (route is not None and route.current().id != model))
         scope.run.unseen(UnseenCall(role, model, way, chat, scope.scoring, unswapped))
         scope.run.supervisor.check_open()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.exchange import Answer, Request
@@ -23,6 +23,9 @@ from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import DEFAULT_ROLE, Instructions, Message, Prompt
 from rolecast._engine.domain.records import Call, ToolUse, Trial, Usage, Verdict
 from rolecast._engine.domain.tools import ToolModes
+
+if TYPE_CHECKING:
+    from rolecast._engine.domain.examples import Pool
 
 _SHORTEST_HOLD = 0.03
 _LOOK_BACK = 256  # Calls to consider as the one waited for. It keeps a trial of many calls linear.
@@ -88,8 +91,13 @@ class UnseenCall(NamedTuple):
 
     def describe(self) -> str:
         caller = "The scorer or harness" if self.scoring else f"Role {self.role!r}"
+        if not self.chat:
+            return (
+                f"{caller} calls {self.model} {self.way}, where rolecast can't count the cost. Report it with "
+                "rolecast.charge(dollars), or search with no cap by budget=math.inf (--budget inf)."
+            )
         by_hand = "report its cost with rolecast.charge(dollars)"
-        if self.chat and not self.scoring:
+        if not self.scoring:
             by_hand = f"take the model from rolecast.model_for({self.role!r}) and {by_hand}"
         return (
             f"{caller} calls {self.model} {self.way}, where rolecast can neither swap the model nor count the cost. "
@@ -218,6 +226,10 @@ class Supervisor:
     tools: TrialTools | None = None
     unmarked: list[tuple[Instructions, Call]] | None = None
     """If it is a list, the calls that no mark or pattern names are added to it."""
+    pool: Pool | None = None
+    """The study's examples."""
+    source: str | None = None
+    """Examples from this source are the run's own, and so aren't shown to it."""
 
     @property
     def rank(self) -> tuple[int, int]:

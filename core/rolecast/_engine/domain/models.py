@@ -9,15 +9,20 @@ import inspect
 import json
 import os
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from rolecast._engine.domain.providers import ALIASES, PROVIDERS, Endpoint, configured_url
 from rolecast._util.errors import UsageError, check_keys, check_number, located, shown
 
+if TYPE_CHECKING:
+    from rolecast._engine.domain.examples import Pool
+
+_MOST_EXAMPLES = 100
 _BOUNDS = {"room_to_think": max, "least_output": max, "most_output": min}
 
 _SECRET_PARAM = re.compile(r"api[-_]?key|authorization|secret|password|headers", re.IGNORECASE)
@@ -53,9 +58,12 @@ CHANGES = {
     "tool_in_words": _Change("the call of a tool is demanded in words"),
     "drop_from_tools": _Change("{setting} is left out of the tools"),
     "return_reasoning": _Change("the model's reasoning state is sent back with its tool calls"),
+    "drop_reasoning": _Change("reasoning state from {setting} is left out"),
+    "hide_reasoning": _Change("reasoning that the agent didn't ask for is left out of the reply"),
     "stand_in_reasoning": _Change("turns that have no {setting} get a placeholder"),
     "drop_from_messages": _Change("{setting} is left out of the messages"),
     "short_call_ids": _Change("tool calls get ids of nine letters and digits"),
+    "tool_media_as_user": _Change("a tool's images and files are sent in a user's turn after its result"),
     "developer_as_system": _Change("developer messages are sent as system messages"),
     "system_as_user": _Change("system messages are sent as the user's"),
     "one_system_message": _Change("system messages are joined into one, at the start"),
@@ -63,6 +71,7 @@ CHANGES = {
     "fill_empty_messages": _Change("empty messages get a placeholder"),
     "alternate_roles": _Change("turns are made to alternate between user and assistant"),
     "end_with_user": _Change("a user's turn is added where the assistant spoke last"),
+    "through_responses": _Change("the call goes through the Responses API"),
 }
 """In the order in which they are made. Combo files hold these names."""
 _ORDER = {name: place for place, name in enumerate(CHANGES)}
@@ -146,10 +155,15 @@ class Model:
             it needs. Any that the agent set are kept instead. This makes a separate candidate.
         replicas: More base URLs that serve it as `base_url` does. In a search, and in `use` with `share_prefixes`,
             prompts that open alike go to the same one. In production, the others take over when one is down.
+        examples: Show it this many of the calls that today's agent made on the most similar inputs, as earlier turns.
+            They put one user's text into another's prompt. This makes a separate candidate.
+        instructions: Add this text to the end of the role's system prompt. This makes a separate candidate.
     """
 
     adaptations: tuple[Adaptation, ...] = ()
     """Those that a search found it to need, if it comes from a combo file."""
+    _pool: Pool | None = None
+    """Where its examples come from, if it comes from a combo file."""
 
     def __init__(
         self,
@@ -162,6 +176,8 @@ class Model:
         label: str | None = None,
         prompt_cache: bool = False,
         replicas: Sequence[str] = (),
+        examples: int = 0,
+        instructions: str | None = None,
     ) -> None:
         self.instance: Any = None if isinstance(name, str) else name
         """The framework's model object, if one was given."""
@@ -177,6 +193,7 @@ class Model:
             ("label", label, str | None, "text"),
             ("prompt_cache", prompt_cache, bool, "True or False"),
             ("replicas", replicas, list | tuple, "a list of base URLs"),
+            ("instructions", instructions, str | None, "text"),
         ):
             # What a table or a list holds is text: the names of settings, or URLs.
             parts = value if isinstance(value, Mapping | list | tuple) else ()
@@ -188,10 +205,14 @@ class Model:
         self.price = price
         self.prompt_cache = prompt_cache
         self.replicas = tuple(url.rstrip("/") for url in replicas)
+        self.examples = examples
+        self.instructions = (instructions or "").strip() or None
         self._check()
         _key_variables.update([api_key_env] if api_key_env else [])
-        self.label = label or self.name + _variant(self.params | ({"prompt_cache": True} if prompt_cache else {}))
-        if not self._swaps and (self.label != self.name or self.base_url or self.price or prompt_cache):
+        digest = self.instructions and f"{zlib.crc32(self.instructions.encode(errors='replace')):08x}"[:4]
+        own = {"prompt_cache": prompt_cache, "examples": examples, "instructions": digest}
+        self.label = label or self.name + _variant(self.params | {key: value for key, value in own.items() if value})
+        if not self._swaps and (self.label != self.name or self.base_url or self.price or any(own.values())):
             raise UsageError(
                 "'as written' leaves a role's calls unchanged, so it takes no settings. "
                 "Name the model to change them, or give the agent's own model a price in prices=."
@@ -206,6 +227,20 @@ class Model:
     def _members(self) -> tuple[Model, ...]:
         """The models that it swaps in."""
         return (self,) if self._swaps else ()
+
+    @property
+    def _is_taught(self) -> bool:
+        """Whether it adds to the agent's prompt."""
+        return bool(self.examples or self.instructions)
+
+    @property
+    def _wants_examples(self) -> bool:
+        return any(model.examples for model in self._members)
+
+    def _with_pool(self, pool: Pool | None) -> Self:
+        changed = copy.copy(self)
+        changed._pool = pool
+        return changed
 
     def endpoint(self) -> Endpoint | None:
         """Where calls go, with the key. None for a bare name or an object, which keep their own."""
@@ -241,8 +276,14 @@ class Model:
             raise UsageError(f"{self.name!r} names no model. Write it like 'openai:gpt-5.4-mini'.")
         if self.instance is not None and (self.base_url or self.api_key_env or self.params):
             raise UsageError(f"Set the endpoint, key and parameters of {self.name} on the model object itself.")
-        if self.instance is not None and self.prompt_cache:
-            raise UsageError(f"prompt_cache can't change the model object {self.name}. Give the model by name.")
+        if type(self.examples) is not int or not 0 <= self.examples <= _MOST_EXAMPLES:
+            raise UsageError(
+                f"examples of {self.name} is how many of today's calls to show, from 0 to {_MOST_EXAMPLES}, such as 4; "
+                f"not {shown(self.examples)}."
+            )
+        for option in ("prompt_cache", "examples", "instructions"):
+            if self.instance is not None and getattr(self, option):
+                raise UsageError(f"{option} can't change the model object {self.name}. Give the model by name.")
         if self.replicas and not self.base_url:
             raise UsageError(f"replicas of {self.name} need base_url=, for the first of them.")
         for url in map(urlsplit, (self.base_url, *self.replicas) if self.base_url else ()):
@@ -265,7 +306,8 @@ class Model:
     def _identity(self) -> tuple[object, ...]:
         params = json.dumps(self.params, sort_keys=True)
         served = (self.base_url, self.replicas, self.api_key_env)
-        return (self.name, *served, params, self.prompt_cache, self.price, self.label, id(self.instance))
+        prompt = (self.prompt_cache, self.examples, self.instructions)
+        return (self.name, *served, params, *prompt, self.price, self.label, id(self.instance))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._identity() == other._identity()
@@ -343,6 +385,11 @@ class Composite(Model, ABC):
     def _with_models(self, change: Callable[[Model], Model]) -> Self:
         changed = copy.copy(self)
         changed.drafts, changed.to = tuple(map(change, self.drafts)), change(self.to)
+        return changed
+
+    def _with_pool(self, pool: Pool | None) -> Self:
+        changed = self._with_models(lambda model: model._with_pool(pool))
+        changed._pool = pool
         return changed
 
     @property

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.hooks import available_integrations, check_adapter
@@ -28,6 +28,9 @@ from rolecast._engine.domain.tools import ToolModes
 from rolecast._util.errors import UsageError
 from rolecast._util.importing import import_object, load_plugin
 from rolecast._util.langgraph_json import Project, split_reference
+
+if TYPE_CHECKING:
+    from rolecast._engine.domain.examples import Example, Pool
 
 RETURNED_A_GRAPH = (
     "The agent returned a graph, not an answer, so it seems to be a factory. One is recognised if it takes nothing or "
@@ -224,9 +227,15 @@ class Job:
     """For a stored trial that is run again, unscored: gives the cache key of the stored answer to each request."""
     models: Mapping[str, Model] = field(default_factory=dict)
     """By label, those of its models that joined the search after the workload was made."""
+    pool: Pool | None = None
+    """The study's examples, if one of its models wants them."""
+    source: str | None = None
+    """Stands for its input in examples: in those that it records, and in those that it mustn't be shown."""
 
     @property
     def scored(self) -> bool:
+        if self.purpose == "examples":  # With no label, nothing tells whether today's answer is good.
+            return self.datapoint.expected is not None
         return self.purpose not in ("reference", "proposal") and self.answers is None
 
     def unrun(self, verdict: Verdict, score: float | None = None) -> Report:
@@ -272,6 +281,8 @@ class Report:
     callers: Sequence[Caller] = ()
     reworded: Sequence[str] = ()
     """The tools that wrote, if the trial lost only for how it worded their arguments."""
+    examples: Sequence[Example] = ()
+    """Its calls, if its purpose was "examples"."""
 
 
 def with_endpoints(known: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:

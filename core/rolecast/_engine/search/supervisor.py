@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rolecast._engine.calls import volatile
 from rolecast._engine.calls.broker import Broker
@@ -34,6 +34,9 @@ from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report, 
 from rolecast._util.errors import CallRefused, UsageError
 from rolecast._util.plain_data import as_data
 from rolecast._util.text import shorten
+
+if TYPE_CHECKING:
+    from rolecast._engine.domain.examples import Example
 
 _OUT_OF_ANSWERS = Verdict("unavailable", "out of answers", "The run was only to see the agent's requests.")
 _PROMPTS_WATCHED = 40
@@ -264,7 +267,8 @@ class TrialSupervisor(Supervisor, Meter):
             workload.needs_prices,
             self,
         )
-        self.purpose = job.purpose
+        self.purpose, self.pool, self.source = job.purpose, job.pool, job.source
+        self._examples: dict[tuple[str, str], Example | None] = {}
         self.calls: list[Call] = []
         self.sent: list[SentPrompt] = []
         self.timings: list[Timing] = []
@@ -360,9 +364,18 @@ class TrialSupervisor(Supervisor, Meter):
                     object.__setattr__(call, "reading", read(asked, said, earlier))
                 if self._workload.excerpts:
                     self.excerpts.on_call(call, asked.messages, said)
+                if self.purpose == "examples" and reply and not call.cut_off:
+                    self._keep_example(call.role, asked, said)
         except Exception:  # A message that can't be read mustn't cost the agent its answer.
             return call
         return call
+
+    def _keep_example(self, role: str, prompt: Prompt, reply: Message) -> None:
+        """Each call of a loop of tools retells the earlier ones, and takes their place."""
+        from rolecast._engine.domain.examples import example_of, last_question
+
+        example = example_of(role, self.source or "", prompt, reply)
+        self._examples[role, last_question(prompt.messages)[0]] = without_keys(example)
 
     def record(self, call: Call, timing: Timing | None) -> None:
         with self._lock:
@@ -448,6 +461,7 @@ class TrialSupervisor(Supervisor, Meter):
             unmarked=self.unmarked or (),
             sent=self.sent,
             callers=list(callers_in(self.run)),
+            examples=list(filter(None, self._examples.values())),
         )
         self.sent = []
         return report

@@ -57,6 +57,7 @@ encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 StopReason: TypeAlias = Literal["finished", "budget", "trials", "interrupted", "disk_full", "no_signal", "error"]
 
+OWN_POOL = ""
 DAY = 86400
 _KEY_WITHOUT_VARIABLE = 36  # Bytes.
 _SAVE = "UPDATE studies SET updated = ?, design = ?, outcome = ? WHERE id = ?"
@@ -254,6 +255,8 @@ class Findings:
     """No models were given, so its candidates were proposed."""
     late_roles: list[str] = field(default_factory=list)
     """Those that joined after the selector had begun."""
+    examples: dict[str, list[Any]] = field(default_factory=dict)
+    """The study's pool under `OWN_POOL`, and by label those that came with a contender's file."""
 
 
 class Study:
@@ -308,7 +311,7 @@ class Study:
 
     def start_over(self) -> None:
         """Of a study with no trials, whose reference answers may be of another time or another agent."""
-        self.created, self.outcome.samples = time.time(), []
+        self.created, self.outcome.samples, self.outcome.examples = time.time(), [], {}
         with self.database.transaction():
             self.database.query("UPDATE studies SET created = ? WHERE id = ?", (self.created, self.id))
             sql = "UPDATE datapoints SET expected = 'null', reference = NULL WHERE study = ? AND reference IS NOT NULL"

@@ -354,6 +354,11 @@ def without_copies(dataset: Dataset) -> tuple[list[Datapoint], str | None]:
     return [point for point in dataset if point.id in ids], note
 
 
+def input_digest(input: Any) -> str:
+    """The same for an input and its copies."""
+    return content_hash(_gist(input) or content_text(input))
+
+
 def _gist(input: Any) -> str | None:
     if isinstance(input, str):
         return " ".join(input.casefold().split())

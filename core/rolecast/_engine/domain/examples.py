@@ -1,0 +1,184 @@
+"""Examples: calls that today's agent made, kept to show to another model on similar inputs."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import itertools
+import json
+import math
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from rolecast._engine.domain.prompts import Message, Prompt, ToolRequest
+
+LONGEST_EXAMPLE = 8000
+"""In characters of JSON. A few longer ones would cost more than a cheap model saves."""
+
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
+_MOST_MATCHES = 8000  # Pairs of a word and an example that one lookup may add up. It bounds the time.
+_DONE = "Done."
+
+
+class ToolStep(TypedDict):
+    """One call of a tool within an example."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: str
+
+
+class Example(TypedDict):
+    """A user's message, and all that the model did about it."""
+
+    role: str
+    asked: str
+    tools: list[list[ToolStep]]
+    """The rounds of tool calls before the reply. The calls of one round were made at once."""
+    reply: str
+    source: str
+    """A digest of the datapoint's input, which its copies share."""
+    setup: str
+    """A digest of the system prompt."""
+
+
+def example_of(role: str, source: str, prompt: Prompt, reply: Message) -> Example | None:
+    """None for a call that can't be retold as whole turns.
+
+    What other roles have said since the user spoke, and what their tools returned, becomes part of what was asked.
+    """
+    question, since = last_question(prompt.messages)
+    asked, rounds = [question], list[list[ToolStep]]()
+    requests: list[ToolRequest] = []
+    for speaker, group in itertools.groupby(since, key=lambda message: message.role):
+        messages = list(group)
+        if speaker == "assistant":
+            requests = [request for message in messages for request in message.tool_calls]
+            asked += [message.text for message in messages if not message.tool_calls]
+        elif requests and all(request.name in prompt.tools for request in requests):
+            rounds.append(_steps(requests, [message.text for message in messages]))
+        else:
+            asked += [message.text for message in messages]
+    text = reply.text
+    if reply.tool_calls:  # Providers demand a result for each call, and some a reply before the user speaks again.
+        rounds.append(_steps(reply.tool_calls, [_DONE] * len(reply.tool_calls)))
+        text = _DONE
+    if not (question.strip() and text.strip() and all(rounds)):
+        return None
+    joined = "\n\n".join(filter(None, asked))
+    example = Example(role=role, asked=joined, tools=rounds, reply=text, source=source, setup=_setup(prompt))
+    return example if len(json.dumps(example, ensure_ascii=False)) <= LONGEST_EXAMPLE else None
+
+
+def last_question(messages: Sequence[Message]) -> tuple[str, list[Message]]:
+    """What the user said last, in one message or several, and the turns since."""
+    turns = [message for message in messages if message.role != "system"]
+    end = len(turns)
+    while end and turns[end - 1].role != "user":
+        end -= 1
+    start = end
+    while start and turns[start - 1].role == "user":
+        start -= 1
+    return "\n\n".join(message.text for message in turns[start:end]), turns[end:]
+
+
+def _steps(requests: Sequence[ToolRequest], results: Sequence[str]) -> list[ToolStep]:
+    """Empty unless each request has a result, and arguments that every format can carry."""
+    if len(requests) != len(results):
+        return []
+    steps = []
+    for (name, arguments), result in zip(requests, results, strict=True):
+        try:
+            data = json.loads(arguments or "{}") if isinstance(arguments, str) else json.loads(json.dumps(arguments))
+        except (ValueError, TypeError):
+            return []
+        if not isinstance(data, dict):
+            return []
+        steps.append(ToolStep(name=name, arguments=data, result=result or _DONE))
+    return steps
+
+
+def _setup(prompt: Prompt) -> str:
+    system = "\n".join(message.text for message in prompt.messages if message.role == "system")
+    return f"{zlib.crc32(system.encode(errors='replace')):08x}"
+
+
+def _words(text: str) -> list[str]:
+    return list(dict.fromkeys(_WORD.findall(text[-LONGEST_EXAMPLE:].casefold())))
+
+
+class _Index(NamedTuple):
+    """One role's examples, by the words of what they were asked."""
+
+    examples: list[Example]
+    places: dict[str, list[int]]
+    """The examples in which each word stands."""
+    weights: dict[str, float]
+    """The square of each word's inverse document frequency."""
+    lengths: list[float]
+    """Of each example's vector."""
+    tools: list[set[str]]
+
+
+class Pool:
+    """A fixed set of examples, from which each call gets the nearest by the cosine of TF-IDF vectors."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.examples = examples
+        self._indexes: dict[str, _Index] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (json.dumps(self.examples),)
+
+    def of(self, *roles: str) -> list[Example]:
+        """The examples of these roles, and of the roles below them."""
+        paths = tuple(f"{role}/" for role in roles)
+        return [example for example in self.examples if f"{example['role']}/".startswith(paths)]
+
+    def index(self, role: str) -> _Index:
+        if role not in self._indexes:
+            examples, places = self.of(role), defaultdict(list)
+            texts = [_words(example["asked"]) for example in examples]
+            for place, words in enumerate(texts):
+                for word in words:
+                    places[word].append(place)
+            weights = {word: math.log(len(examples) / len(found)) ** 2 for word, found in places.items()}
+            lengths = [math.sqrt(sum(weights[word] for word in words)) or 1.0 for words in texts]
+            tools = [{step["name"] for steps in example["tools"] for step in steps} for example in examples]
+            self._indexes[role] = _Index(examples, dict(places), weights, lengths, tools)
+        return self._indexes[role]
+
+    def nearest(
+        self, role: str, prompt: Prompt, most: int, offered: Collection[str], source: str | None
+    ) -> list[Example]:
+        """The most similar comes last, beside the question.
+
+        Left out are examples from `source`, and those that call a tool which isn't `offered`. A role may have several
+        jobs, so those that had this system prompt are taken first.
+        """
+        index, (asked, _) = self.index(role), last_question(prompt.messages)
+        if not asked:
+            return []
+        shared = [word for word in _words(asked) if word in index.places]
+        overlaps, matches = [0.0] * len(index.examples), 0
+        for word in sorted(shared, key=index.weights.__getitem__, reverse=True):  # The rarest say the most.
+            weight, places = index.weights[word], index.places[word]
+            if (matches := matches + len(places)) > _MOST_MATCHES:
+                break
+            for place in places:
+                overlaps[place] += weight
+        setup, names = _setup(prompt), set(offered)
+        ranks = [
+            (example["setup"] == setup, overlaps[place] / index.lengths[place], place)
+            for place, example in enumerate(index.examples)
+            if example["source"] != source and index.tools[place] <= names
+        ]
+        return [index.examples[place] for _, _, place in reversed(heapq.nlargest(most, ranks))]
+
+
+@functools.lru_cache(maxsize=4)  # Each job brings the pool to its worker, which should index it only once.
+def _unpickled(text: str) -> Pool:
+    return Pool(json.loads(text))

@@ -1,0 +1,153 @@
+"""Adds a model's instructions and examples to a request, after the agent's own system prompt."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rolecast import Model, UsageError
+from rolecast_http._formats import SYSTEM_ROLES, Format
+from rolecast_http._json import Body, get
+
+if TYPE_CHECKING:
+    from rolecast._adapters import Example, ToolStep
+
+_Round = dict[str, "ToolStep"]
+"""Tool calls that were made at once, by their ids."""
+
+
+def _plain_turn(role: str, text: str) -> Body:
+    return {"role": role, "content": text}
+
+
+def _converse_turn(role: str, text: str) -> Body:
+    return {"role": role, "content": [{"text": text}]}
+
+
+def _gemini_turn(role: str, text: str) -> Body:
+    return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
+
+
+def _interactions_turn(role: str, text: str) -> Body:
+    return {"type": "user_input" if role == "user" else "model_output", "content": [{"type": "text", "text": text}]}
+
+
+def _call(step: ToolStep) -> Body:
+    return {"name": step["name"], "arguments": json.dumps(step["arguments"], ensure_ascii=False)}
+
+
+def _chat_round(steps: _Round) -> list[Body]:
+    calls = [{"id": id, "type": "function", "function": _call(step)} for id, step in steps.items()]
+    results = [{"role": "tool", "tool_call_id": id, "content": step["result"]} for id, step in steps.items()]
+    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
+
+
+def _responses_round(steps: _Round) -> list[Body]:
+    calls = [{"type": "function_call", "call_id": id, **_call(step)} for id, step in steps.items()]
+    results = [{"type": "function_call_output", "call_id": id, "output": step["result"]} for id, step in steps.items()]
+    return calls + results
+
+
+def _messages_round(steps: _Round) -> list[Body]:
+    calls, results = [], []
+    for id, step in steps.items():
+        calls.append({"type": "tool_use", "id": id, "name": step["name"], "input": step["arguments"]})
+        results.append({"type": "tool_result", "tool_use_id": id, "content": step["result"]})
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+def _converse_round(steps: _Round) -> list[Body]:
+    calls, results = [], []
+    for id, step in steps.items():
+        calls.append({"toolUse": {"toolUseId": id, "name": step["name"], "input": step["arguments"]}})
+        results.append({"toolResult": {"toolUseId": id, "content": [{"text": step["result"]}]}})
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+
+def _gemini_round(steps: _Round) -> list[Body]:
+    calls, results = [], []
+    for step in steps.values():
+        calls.append({"functionCall": {"name": step["name"], "args": step["arguments"]}})
+        results.append({"functionResponse": {"name": step["name"], "response": {"output": step["result"]}}})
+    return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
+
+
+def _interactions_round(steps: _Round) -> list[Body]:
+    calls, results = [], []
+    for id, step in steps.items():
+        calls.append({"type": "function_call", "id": id, "name": step["name"], "arguments": step["arguments"]})
+        results.append({"type": "function_result", "call_id": id, "name": step["name"], "result": step["result"]})
+    return calls + results
+
+
+class _Writer(NamedTuple):
+    """How one format writes a turn of text, and a round of tool calls with their results."""
+
+    turn: Callable[[str, str], Body]
+    round: Callable[[_Round], list[Body]]
+
+
+_WRITERS = {
+    ("chat", "messages"): _Writer(_plain_turn, _chat_round),
+    ("responses", "input"): _Writer(_plain_turn, _responses_round),
+    ("messages", "messages"): _Writer(_plain_turn, _messages_round),
+    ("converse", "messages"): _Writer(_converse_turn, _converse_round),
+    ("gemini", "contents"): _Writer(_gemini_turn, _gemini_round),
+    ("gemini", "input"): _Writer(_interactions_turn, _interactions_round),
+}
+"""By a format's wire, and where it has its turns."""
+_CONTINUES = ("previous_response_id", "previous_interaction_id")
+"""The provider holds the history of such a call, with the examples that it began with."""
+
+
+def teach(body: Body, form: Format, model: Model, examples: Sequence[Example]) -> None:
+    """Changes only the top level of `body`, as all below it is shared with the agent's own request."""
+    writer, turns = _WRITERS.get((form.wire, form.turns)), body.get(form.turns)
+    if writer is None or turns is None:
+        raise UsageError(
+            f"This {form.title} call has no list of turns, so {model.label} can't add its examples or instructions. "
+            "Send the prompt as messages, or use the model without them."
+        )
+    if model.examples and body.get("conversation"):
+        raise UsageError(
+            f"The provider would keep the examples of {model.label} in this call's stored conversation. "
+            "Send the history in the call, or use the model without examples."
+        )
+    turns = [writer.turn("user", turns)] if isinstance(turns, str) else _as_list(turns)
+    start = next((at for at, turn in enumerate(turns) if get(turn, "role") not in SYSTEM_ROLES), len(turns))
+    if model.examples and not any(map(body.get, _CONTINUES)):
+        turns[start:start] = _as_turns(examples, writer)
+    body[form.turns] = turns
+    if model.instructions and start:
+        turns[start - 1] = _extended(turns[start - 1], model.instructions, form)
+    elif model.instructions:
+        if "system_instruction" in body:  # Gemini takes either spelling, but not both.
+            body[form.system] = body.pop("system_instruction")
+        in_parts = isinstance(body.get(form.system), list | dict)  # Providers join those with nothing between.
+        form.instruct(body, f"\n\n{model.instructions}" if in_parts else model.instructions)
+
+
+def _as_list(turns: Any) -> list[Any]:
+    """Gemini takes a lone turn, and one with no role, unless there are others."""
+    listed = turns if isinstance(turns, list) else [turns]
+    return [{"role": "user"} | turn if get(turn, "parts") else turn for turn in listed]
+
+
+def _as_turns(examples: Sequence[Example], writer: _Writer) -> list[Body]:
+    turns: list[Body] = []
+    for example in examples:
+        turns.append(writer.turn("user", example["asked"]))
+        for steps in example["tools"]:
+            # Nine letters and digits are all that Mistral takes, and every other provider takes them too.
+            turns += writer.round({f"ex{len(turns):04d}{at:03d}": step for at, step in enumerate(steps)})
+        turns.append(writer.turn("assistant", example["reply"]))
+    return turns
+
+
+def _extended(message: Body, words: str, form: Format) -> Body:
+    """Many chat templates take only one system message."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return message | {"content": [*content, {"type": form.text_part, "text": f"\n\n{words}"}]}
+    return message | {"content": f"{content}\n\n{words}"}
