@@ -37,7 +37,9 @@ class Claim:
     values: Mean
     limit: float
     missing: int = 0
-    """Datapoints on which a proof takes the combo to have done its worst, such as those where it was unavailable."""
+    """The datapoints on which the combo was unavailable. A proof takes it to have done its worst there."""
+    forfeit: float = 0.0
+    """What a proof takes off the mean."""
 
     @property
     def on_average(self) -> bool:
@@ -49,7 +51,10 @@ class Claim:
 
     @cached_property
     def proof(self) -> float:
-        return self.values.with_missing(self.missing).z(self.limit) if self.missing else self.z
+        values = self.values.with_missing(self.missing)
+        if self.forfeit and (deviation := values.deviation_at(self.limit)):
+            return values.z(self.limit) - self.forfeit * math.sqrt(values.size) / deviation
+        return values.z(self.limit) if self.missing else self.z
 
     def assurance(self, datapoints: float, tail: float) -> float:
         """The chance that it is proven once there are so many datapoints in all, given those so far."""
@@ -117,7 +122,7 @@ class Case:
         if self.pair is None:
             return None
         scores, span = self.scores, self.scale.span
-        low = scores.with_missing(self.leads.missing if self.leads in self.claims else self.missed).lower(self.tail)
+        low = scores.with_missing(self.missed).lower(self.tail) - sum(claim.forfeit for claim in self.claims)
         high = scores.upper(min(TAIL, 2 * TAIL - self.level))
         interval = (min(max(low, -span), scores.mean), max(min(high, span), scores.mean))
         return comparison(Difference(scores.mean, interval), *self.pair, min(self.tail, TAIL))
@@ -140,9 +145,9 @@ class Case:
         gain = self.utility
         if self.by_agreement:  # To agree with the baseline more than it does with itself is to be steadier, not better.
             gain = gain.plus(np.array([-max(self.scores.mean, 0.0)]))
-        # A lead in passes must outlast one more loss, or three wins would prove it (a continuity correction).
-        imagined = self.scale.pass_or_fail and not self.reviewed
-        return Claim(gain, self.goal.tolerance + _ROUNDING * self.scale.span, self.missed + imagined)
+        # A lead in passes forfeits one win, or three wins and no loss would prove it (Yates's correction).
+        one_win = self.scale.span / self.size * (self.scale.pass_or_fail and not self.reviewed)
+        return Claim(gain, self.goal.tolerance + _ROUNDING * self.scale.span, self.missed, one_win)
 
     @cached_property
     def saves(self) -> Claim:

@@ -39,6 +39,7 @@ _PURPOSES = {
     "reference": "Reference answers",
     "scoring": "Scoring",
     "selector": "Selector",
+    "examples": "Examples to teach with",
     "proposal": "Trying the proposed models",
 }
 

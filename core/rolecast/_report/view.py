@@ -120,6 +120,7 @@ class View:
         if not tables:
             yield from wording.rates(analysis)
         yield from wording.suggestion(analysis, words)
+        yield from wording.examples_suggestion(analysis, words)
         if not tables and (reuse := reuse_by_role(analysis)):
             yield "Prompt cache", reuse
         for heading, combos in analysis.findings.items():

@@ -42,6 +42,7 @@ class Study:
 
     def result(self, goal=None, recommended=None, **more):
         more = {"spending": {"search": sum(row.spent for row in self.rows)}, "trials": self.trials, **more}
+        more["models"] = {label: {"name": label} for label in self.models} | more.get("models", {})
         snapshot = StudySnapshot(
             more.pop("name", "made-up"),
             goal or Goal(),

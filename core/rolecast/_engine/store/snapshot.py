@@ -84,8 +84,8 @@ class StudySnapshot:
     callers: Sequence[Mapping[str, Any]] = ()
     """What tells the agent's calls from those of another agent with the same roles: each `KnownCaller` as JSON data."""
     spending: Mapping[str, float] = field(default_factory=dict)
-    """Dollars billed by purpose: "search", "baseline", "holdout", "reference", "scoring", "selector". They sum to
-    `spent`, and include trials that were cut off."""
+    """Dollars billed by purpose: "search", "baseline", "holdout", "reference", "scoring", "selector",
+    "proposal", "examples". They sum to `spent`, and include trials that were cut off."""
     unconfirmed: float = 0.0
     """Dollars that may have been billed beyond `spent`, for calls whose usage never arrived."""
     saved: float = 0.0

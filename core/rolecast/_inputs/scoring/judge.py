@@ -19,6 +19,7 @@ from rolecast._util.plain_data import as_data
 DEFAULT_RUBRIC = "The answer is correct: it agrees with the reference on all that matters. Wording doesn't count."
 _RUBRIC_WITHOUT_LABELS = "The answer is correct, and does all that was asked. Wording and length don't count."
 _USUAL_SCALE = (0, 10)
+_IDENTITY = ("name", "params", "instructions")  # Of a judge's model: what can change its grades.
 
 _GRADING = """You grade one answer by a rubric.
 
@@ -169,7 +170,7 @@ class Judge:
         return share if 0 <= share <= 1 else None
 
     def __repr__(self) -> str:
-        model = {name: value for name, value in model_to_data(self.model).items() if name in ("name", "params")}
+        model = {name: value for name, value in model_to_data(self.model).items() if name in _IDENTITY}
         scale = "" if self.scale == _USUAL_SCALE else f", scale={self.scale}"
         return f"judge({json.dumps(model, sort_keys=True)}, rubric={self.rubric!r}, key={self.key!r}{scale})"
 
