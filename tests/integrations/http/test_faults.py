@@ -20,6 +20,7 @@ from integrations.http.helpers import (
     user,
 )
 from rolecast import Limits, RolecastError
+from rolecast._adapters import ErrorResponse
 from rolecast.testing import Fault, Provider
 
 VENDOR_WIRES = ["chat", "messages", "gemini"]
@@ -142,3 +143,20 @@ def test_an_error_in_a_choice_is_neither_scored_nor_cached(choice, stream):
 
     trials = [trial_of(agent, bare("small"), store="store") for _ in range(2)]
     assert [(trial.score, trial.calls[-1].cached) for trial in trials] == [(1, False), (1, True)]
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (429, {"type": "rate_limit_error", "details": {"error_code": "contract_spend_limit_reached"}}, "fatal"),
+        (429, {"message": "Your organization has crossed its monthly usage threshold."}, "fatal"),
+        (429, {"message": "Tokens per month limit reached."}, "fatal"),
+        (400, {"type": "invalid_request_error", "details": {"error_code": "organization_on_hold"}}, "fatal"),
+        (400, {"message": "This organization has been disabled."}, "fatal"),
+        (429, {"message": "Your account is suspended."}, "fatal"),
+        (429, {"type": "rate_limit_error", "details": {"error_code": "ramp_limit_exceeded"}}, "rate_limit"),
+        (429, {"message": "Rate limit reached. A monthly plan has higher limits."}, "rate_limit"),
+    ],
+)
+def test_a_spending_cap_or_a_hold_is_no_rate_limit(status, error, kind):
+    assert ErrorResponse.read({"error": error}, status).kind == kind

@@ -58,8 +58,13 @@ _NO_MONEY = _any_of(
     r"credit balance|credits are depleted|all available credits",
     r"specified (workspace )?API usage limits|spend(ing)?[_ ](limit|cap)",
     r"ServiceQuotaExceededException|(budget|key) limit exceeded",
+    r"(exceed|reach|cross)\w* (\w+ ){0,2}monthly|monthly (\w+ ){1,4}(exceeded|reached)",
 )
-_DAILY_QUOTA = _any_of(r"per[ -]?day", r"limit: 0\b")
+_ON_HOLD = _any_of(
+    r"\b(account|organi[sz]ation)[_ ]((is|was|has been) )?(on[_ ]hold|suspended|deactivated|disabled|restricted)",
+    r"access_terminated",
+)
+_LONG_QUOTA = _any_of(r"per[ -]?(day|month)", r"limit: 0\b")
 _BAD_KEY = _any_of(
     r"api_key_invalid|invalid_api_key", r"(incorrect|invalid|pass a valid) api key", r"api key (not valid|expired)"
 )
@@ -111,14 +116,17 @@ class ErrorResponse(NamedTuple):
             message = json.dumps(message, ensure_ascii=False, default=str)
         if upstream := _upstream_message(error):
             message = f"{message}: {upstream}"
-        code = " ".join(value for key in ("code", "type", "status") if isinstance(value := error.get(key), str))
+        param, details = str(error.get("param") or ""), error.get("details") or error.get("metadata")
+        codes = [error.get(key) for key in ("code", "type", "status")]
+        if isinstance(details, dict):  # Anthropic's type is only the status by name, and the cause is here.
+            codes.append(details.get("error_code"))
+        code = " ".join(each for each in codes if isinstance(each, str))
         headers = {name.lower(): str(value) for name, value in (headers or {}).items()}
         code = code or headers.get("x-amzn-errortype", "").partition(":")[0]
         if status is None:
             number = str(error.get("code"))
             named = next((status for pattern, status in _STATUS_OF_CODE if pattern.search(code)), 500)
             status = int(number) if re.fullmatch(r"[45][0-9][0-9]", number) else named
-        param, details = str(error.get("param") or ""), error.get("details") or error.get("metadata")
         return cls(status, message[:_LONGEST_MESSAGE], code, param, details, _retry_after(headers, details))
 
     @property
@@ -131,12 +139,12 @@ class ErrorResponse(NamedTuple):
         text = f"{self.code} {self.message}"
         if self.status == 402 and (self.retry_after is not None or _IN_FLIGHT in str(self.details)):
             return "rate_limit"
-        if self.status == 402 or _NO_MONEY.search(text):
+        if self.status == 402 or _NO_MONEY.search(text) or _ON_HOLD.search(text):
             return "fatal"
         if self.status == 429 or _THROTTLED.search(self.code):
             if "request too large" in text.lower():  # Over the per-minute limit by itself, so waiting can't help.
                 return "rejected"
-            return "fatal" if _DAILY_QUOTA.search(f"{text} {self.details}") else "rate_limit"
+            return "fatal" if _LONG_QUOTA.search(f"{text} {self.details}") else "rate_limit"
         if self.status in (408, 409, 424, 425, 498, 499) or self.status >= 500:
             return "outage"
         if self.status in (403, 404):
