@@ -36,6 +36,13 @@ _TIER_FACTORS = {
 }
 """What a seller's terms do to the price of tokens, for models that the list has only usual rates for."""
 
+_LONG_CACHE_WRITE = 2
+"""Times the input rate, where a model charges extra for writes and the list has no rate for those that last longer.
+It holds for Claude's hour and, by genai-prices' comments on gpt-6.2-sol and others, for OpenAI's 12 hours."""
+_ROUTING = re.compile(r":(nitro|floor|exacto)$")  # openrouter.ai/docs/features/provider-routing
+_ROUTING_HEADROOM = 10
+"""OpenRouter's fastest host of a model may charge several times the list price, and only its reply says so."""
+
 _CREDIT_IS_A_DOLLAR = ("openrouter",)  # openrouter.ai/docs/faq
 _ONE_SEARCH_FEE_A_CALL = re.compile(r"gemini-[12]")  # ai.google.dev/gemini-api/docs/pricing
 _USUAL_TERMS = ("default", "standard", "auto", "on_demand", "global", "not_available", "unspecified")
@@ -112,6 +119,8 @@ class Tariff:
     """All its rates in the list, of which `tiers` has the common ones."""
     unlisted_terms: Terms = ()
     """Those asked for that the list has no rates for."""
+    headroom: float = 1
+    """How many times these rates a call reserves."""
 
     def rates(self, input_tokens: int = 0) -> Rates:
         for start, rates in self.tiers:
@@ -132,7 +141,11 @@ class Tariff:
             "output_reasoning_tokens": usage.reasoning,
             "web_searches": usage.web_searches,
         }
-        return float(self.listed.calc_price({**counts, **units})["total_price"])
+        cost = float(self.listed.calc_price({**counts, **units})["total_price"])
+        if not self.has_rate("cache_write_1h_tokens"):
+            rates = self.rates(usage.input)
+            cost += usage.cache_write_1h * (rates.cache_write_1h - rates.cache_write) / 1e6
+        return cost
 
     def has_rate(self, unit: str) -> bool:
         key = unit.replace("_tokens", "_mtok") if unit.endswith("_tokens") else f"{unit}_kcount"
@@ -141,8 +154,8 @@ class Tariff:
     def ceiling(self, input_tokens: int) -> tuple[float, float]:
         """The most that this input can cost, and the most that each output token can."""
         rates = self.rates(input_tokens)
-        dearest_input = max(rates.input, rates.cache_read, rates.cache_write, rates.cache_write_1h)
-        dearest_output = max(rates.output, rates.reasoning, rates.media_output)
+        dearest_input = self.headroom * max(rates.input, rates.cache_read, rates.cache_write, rates.cache_write_1h)
+        dearest_output = self.headroom * max(rates.output, rates.reasoning, rates.media_output)
         return input_tokens * dearest_input / 1e6 + rates.request, dearest_output / 1e6
 
 
@@ -203,6 +216,9 @@ def _list_tariff(name: str, provider: str | None, terms: Terms, period: int) -> 
     known = PROVIDERS.get(provider or "")
     if known and known.price_id is None:
         return None
+    if provider == "openrouter" and _ROUTING.search(name):
+        usual = _list_tariff(_ROUTING.sub("", name), provider, terms, period)
+        return usual and replace(usual, headroom=_ROUTING_HEADROOM)
     name = _RESOURCE_PATH.sub("", name)
     try:
         seller, info = get_snapshot().find_provider_model(name, None, known.price_id if known else None, None)
@@ -255,7 +271,7 @@ def _rates_above(start: int, listed: Mapping[str, Any]) -> Rates:
         output=output,
         cache_read=rate("cache_read_mtok", plain),
         cache_write=write,
-        cache_write_1h=rate("cache_write_1h_mtok", write),
+        cache_write_1h=rate("cache_write_1h_mtok", max(write, _LONG_CACHE_WRITE * plain) if write > plain else write),
         reasoning=rate("output_reasoning_mtok", output),
         web_search=rate("web_searches_kcount") / 1000,
         request=rate("requests_kcount") / 1000,

@@ -35,6 +35,8 @@ def test_our_arithmetic_agrees_with_genai_prices(listed, usage):
     provider, price_id, name = listed
     tariff = PriceBook().find(None, name, provider)
     assume(tariff is not None)
+    if not tariff.has_rate("cache_write_1h_tokens"):  # Where the list has none, we have a rate of our own.
+        usage = usage._replace(cache_write_1h=0)
     theirs = genai_prices.Usage(
         input_tokens=usage.input,
         output_tokens=usage.output,
