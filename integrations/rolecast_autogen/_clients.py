@@ -266,7 +266,8 @@ class AutoGenExchange(ClientExchange):
             output_chars=len(str(item.content)) + len(item.thought or ""),
             messages=lambda: item.model_dump(mode="json")["content"],
             cut_off=item.finish_reason == "length",
-            reply=lambda: _said(item.content),
+            # Its clients say "unknown" where the provider gave no reason.
+            reply=lambda: _said(item.content)._replace(stop_reason=item.finish_reason.replace("unknown", "")),
         )
 
     def for_agent(self, item: Any) -> Any:

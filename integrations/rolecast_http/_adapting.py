@@ -5,28 +5,32 @@ A guess costs nothing, as refusals are free, and it is kept only if the call the
 
 from __future__ import annotations
 
-import hashlib
+import dataclasses
 import json
 import re
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic.alias_generators import to_snake
 
-from rolecast._adapters import Adaptation, ErrorResponse, Usage, merge_adaptations, trial_local
+from rolecast._adapters import Adaptation, ErrorResponse, Usage, merge_adaptations
 from rolecast.plugin import in_trial
-from rolecast_http import _changes
+from rolecast_http import _changes, _via_responses
 from rolecast_http._changes import adapt, output_limit
-from rolecast_http._formats import SYSTEM_ROLES, Format
+from rolecast_http._formats import Format
 from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
-from rolecast_http._json import Body, counts, dump, get, objects, pick, put
+from rolecast_http._json import Body, counts, dump, get, objects, parse, pick, put
+from rolecast_http._reasoning import ALL_TURNS, OTHER_PROMPT, OTHER_PROVIDER, ReasoningFilter, ReasoningState
 from rolecast_http._replies import Preview, ReplyBody
 from rolecast_http._targets import Target
 
 LONG_PROMPT = "the prompt is too long for more"
-"""The `when` of an adaptation that holds for one request only."""
+REFUSED_HISTORY = "the history is refused"
+"""The two `when`s of an adaptation that holds for one request only."""
+_THROUGH_RESPONSES = Adaptation("through_responses")
+_HIDDEN = Adaptation("hide_reasoning")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d+)(?![\w-]|\.\d)( \(exclusive)?")
 _LEAST_LOWERED = 256
@@ -55,11 +59,6 @@ _LONGEST_ANSWER = 128_000
 # By endpoint and model, until the process ends.
 _spellings: dict[tuple[str, str], str] = {}
 _above_maximum: dict[tuple[str, str], int] = {}
-
-_HAS_STATE = re.compile(rb'"(?:reasoning_(?:content|details)|extra_content|thoughtSignature|\w*thinking)"')
-_MOST_KEPT = 2048
-_RANDOM_ID = 16  # Characters. A shorter id, such as "call_0", may come up in any conversation.
-_in_production: dict[bytes, Any] = {}
 
 _MOST_LESSONS = 16
 _ROOMS = (2048, 8192, 32768)
@@ -92,6 +91,10 @@ _REMEDIES = (
         "reasoning_content",
     ),
     _Remedy(_any_of(r"without its required '?reasoning"), ("drop_from_messages",), "id"),
+    _Remedy(
+        _any_of(r"\b(image|media|file|audio).*\brole\W+(user|tool)", r"\btool\W+(message|result|role).*\bimage"),
+        ("tool_media_as_user",),
+    ),
     _Remedy(_any_of(r"max_tokens.*greater than.*budget"), ("fit_thinking_budget",)),
     _Remedy(_any_of(r"(contain|include) the word\W+json"), ("describe_json",)),
     _Remedy(_any_of(r"strict\W+(field required|input should be true|must be true|is required)"), ("strict_schema",)),
@@ -119,7 +122,10 @@ _REMEDIES = (
         ("alternate_roles", "one_system_message", "system_as_user"),
     ),
     _Remedy(
-        _any_of(r"prefill|last (role|message).*\buser\b|end with a user|no user query|contents is not specified"),
+        _any_of(
+            r"prefill|(last|final) (role|message|turn).*\b(user|assistant|model)\b|no user query",
+            r"\bend(s|ing)? (with|on|in) (an?|the) (user|model|assistant)|contents is not specified",
+        ),
         ("end_with_user",),
     ),
     _Remedy(_any_of(r"at least one (user |non-system )?message"), ("end_with_user",)),
@@ -129,6 +135,16 @@ _REMEDIES = (
         ("fill_empty_messages",),
     ),
 )
+# Anthropic, OpenAI, Gemini and OpenRouter, on state that another model, account or prompt gave.
+_FOREIGN_STATE = _any_of(
+    r"(invalid|corrupt\w*|not valid)\W+(thought.?)?signature|signature\b.{0,40}\b(invalid|not valid|mismatch)",
+    r"thinking\W+(thinking|signature)\W+field required|invalid\W+data\W+in\W+redacted|blocks?\b.*cannot be modified",
+    r"encrypted.content.*(verif|decrypt)|invalid.encrypted|decrypt.*encrypted",
+    r"\bitem\b.{0,100}(not found|expired|without its required following)|invalid\W+input\[\d+\]\.id",
+    r"(n't|not) support reasoning.?content",
+)
+_OF_THE_HISTORY = ("drop_reasoning", "stand_in_reasoning")
+_USE_RESPONSES = _any_of(r"(\buse|\bonly\b.{0,30}) (the )?(/?v1/responses|responses (api|endpoint))")
 _REFUSAL = _any_of(
     r"unsupported|(not|n't) (be )?(currently |yet )?(support|allow|permit|enabled|available|accept|compatible|valid)",
     r"unknown|unrecogni[sz]ed|unexpected|extra.(inputs|forbidden)|deprecated|no longer|cannot|can't|may only|must be",
@@ -138,6 +154,7 @@ _REFUSAL = _any_of(
 _OF_VALUE = _any_of(r"value|must be|should be|may only|range|is invalid|level")
 _NO_REASON = _any_of(r"(request contains an )?invalid (api )?(argument|param\w*)s?(, please check .*)?\W*")
 _ADVICE = _any_of(r"\bset [`'\"]?([\w.]+)[`'\"]? to [`'\"]?(\w+)", r"([\w.]+)[`'\"]? must be set to [`'\"]?(\w+)")
+_ADVISED_OBJECT = _any_of(r"\b(?:send|use|set) \W?(\w+)\W?: ?(\{[^{}]*\})")
 _CHOICES = _any_of(r"(?:supported (?:values|levels)|valid (?:values|levels)|one of|should be|expected)(.*)")
 _OF_LIMIT = _any_of(r"max\w*.?tokens|(output|completion) tokens|(in|for) the (completion|output)|model token limit")
 _FLOOR = _any_of(r"(?:>=|at least|greater than or equal to|minimum (?:value )?(?:of|is)) ?`?(\d+)")
@@ -158,7 +175,12 @@ def remedies(error: ErrorResponse, form: Format, body: Body) -> Iterator[Adaptat
     # Groq refuses an answer that its model got wrong with a 400 too. A second go at it would flatter the model.
     if error.status not in (400, 403, 404, 422) or re.search("tool_use_failed|json_validate_failed", error.code):
         return
+    if _FOREIGN_STATE.search(text):
+        yield Adaptation("drop_reasoning", OTHER_PROMPT)
+        yield Adaptation("drop_reasoning", ALL_TURNS, when=REFUSED_HISTORY)
     yield from _advised(text, form, body)
+    if _USE_RESPONSES.search(text):
+        yield _THROUGH_RESPONSES
     yield from for_limit(text, form, body)
     if _REFUSAL.search(text):
         yield from _for_fields(text, body)
@@ -188,6 +210,9 @@ def _advised(text: str, form: Format, body: Body) -> Iterator[Adaptation]:
         path = path.removeprefix("parameter.")
         if path in (*form.reasoning, "reasoning.effort", "enable_thinking", "parallel_tool_calls"):
             yield Adaptation("set", path, json.loads(word) if word in ("true", "false") else word)
+    for path, written in _ADVISED_OBJECT.findall(text):
+        if path in form.reasoning and (value := parse(written.encode(errors="replace"))):
+            yield Adaptation("set", path, value)
     if get(body, "thinking.type") == "enabled" and re.search(r"use\W+(thinking\.type\.)?adaptive", text, re.IGNORECASE):
         yield Adaptation("set", "thinking", {"type": "adaptive"})
     path = form.param_paths.get("reasoning_effort", "reasoning_effort")
@@ -347,44 +372,6 @@ class OutputLimit:
         return effort != "none" and bool(effort or get(self._body, "reasoning.enabled"))
 
 
-class ReasoningState:
-    """The reasoning state of one model. It goes to no other, and a trial's reaches no other trial."""
-
-    def __init__(self, form: Format, endpoint: str, model: str, body: Body) -> None:
-        self._format, self._model = form, [endpoint, model]
-        self._turns = objects(body.get(form.turns))
-        self._kept: dict[bytes, Any] = trial_local(ReasoningState, lambda: {} if in_trial() else _in_production)
-
-    def keep(self, reply: ReplyBody) -> None:
-        if not _HAS_STATE.search(reply.content):
-            return
-        reader = reply.read()
-        if reader.call_pieces and (state := reader.reasoning_state()):
-            with _lock:
-                self._kept[self._key(reader.call_pieces[0], self._turns)] = state
-                if len(self._kept) > _MOST_KEPT:
-                    del self._kept[next(iter(self._kept))]
-
-    def restore(self, body: Body) -> bool:
-        """True if the body lacked some state."""
-        if not self._kept:
-            return False
-        turns = list(self._turns)
-        for place, turn in enumerate(self._turns):
-            calls = self._format.calls_in(turn)
-            if calls and (state := self._kept.get(self._key(calls[0], self._turns[:place]))):
-                turns[place] = self._format.with_reasoning(turn, state)
-        if changed := turns != self._turns:
-            body[self._format.turns] = turns
-        return changed
-
-    def _key(self, call: Body, before: list[Body]) -> bytes:
-        id, context = str(call.get("id") or ""), None
-        if len(id) < _RANDOM_ID:  # Agents often write the system prompt afresh for each call, so it is left out.
-            context = [None if turn.get("role") in SYSTEM_ROLES else turn for turn in before]
-        return hashlib.sha256(dump([self._model, id, context])).digest()
-
-
 class Adapter:
     """Adapts one call to its model, and learns from what comes back."""
 
@@ -393,9 +380,10 @@ class Adapter:
         self._wanted = dict(target.body)
         self._asks_for_usage = self._form.ask_for_usage(self._wanted)
         self._place = (target.route.base, target.model, target.swapped, target.pinned)
-        self._state = (
-            ReasoningState(self._form, target.route.base, target.model, target.body) if target.swapped else None
-        )
+        self._state = ReasoningState(self._form, target.route.base, target.model, target.body, swapped=target.swapped)
+        self._may_translate = target.route.action == "/chat/completions"
+        self._translates = False
+        """The call goes through the Responses API."""
         self._lessons: list[Adaptation] = []
         self._recalled = _learnt.get(self._place, ())
         self.body: Body = {}
@@ -414,9 +402,46 @@ class Adapter:
         if self._target.swapped and ran_out_of_room(error):
             return self._make_room()
         guesses = remedies(error, self._form, self.body)
-        if not self._target.swapped:  # Only our own request for usage may be taken back.
-            guesses = (each for each in guesses if self._asks_for_usage and each.setting == "stream_options")
-        return any(map(self._try, guesses))
+        if any(map(self._try, guesses if self._target.swapped else self._of_our_making(guesses))):
+            return True
+        if self._translates and error.status in (404, 405):  # A proxy may pass on the advice, and lack that API.
+            self._may_translate = False
+            self._lessons = [each for each in self._lessons if each.change != _THROUGH_RESPONSES.change]
+            self._prepare()
+            return True
+        return False
+
+    def _of_our_making(self, guesses: Iterator[Adaptation]) -> Iterator[Adaptation]:
+        """A call as written is rid only of our request for usage, and of what a swap did to its history."""
+        for guess in guesses:
+            if self._asks_for_usage and guess.setting == "stream_options":
+                yield guess
+            elif (guess.change in _OF_THE_HISTORY or guess.setting == "id") and self._state.may_follow_swap:
+                yield guess._replace(when=REFUSED_HISTORY)
+
+    def outgoing(self, body: Body) -> tuple[Target, Body]:
+        """Where `body` is sent, and in what form."""
+        target = self._target
+        if not self._translates:
+            return target, body
+        route = _via_responses.route_for(target.route)
+        return dataclasses.replace(target, route=route), _via_responses.request(body, target.model)
+
+    def received(self, content: bytes) -> ReplyBody:
+        """A whole reply, in the agent's format."""
+        if self._translates:
+            return _via_responses.reply(self._target.route, content, as_stream=bool(self.body.get("stream")))
+        return ReplyBody(self._form, content, streamed=False)
+
+    def shown(self, reply: ReplyBody) -> bytes:
+        """What the agent gets of a reply."""
+        if not self._target.hides_reasoning:
+            return reply.content
+        return ReasoningFilter().events(reply.content) if reply.streamed else ReasoningFilter().whole(reply.content)
+
+    def shown_events(self) -> Callable[[bytes], bytes] | None:
+        """The same for a stream that is still arriving. None if the agent gets all of it."""
+        return ReasoningFilter().events if self._target.hides_reasoning else None
 
     def makes_room(self, reply: ReplyBody, usage: Usage | None) -> bool:
         """True if reasoning starved this cut-off reply, and the output limit has now been raised."""
@@ -425,7 +450,7 @@ class Adapter:
 
     def accepted(self) -> None:
         """Lessons are shared only once they have worked, so that a misread error can't strip later calls."""
-        if lasting := [each for each in self._lessons if each.when != LONG_PROMPT]:
+        if lasting := [each for each in self._lessons if each.when not in (LONG_PROMPT, REFUSED_HISTORY)]:
             with _lock:
                 _learnt[self._place] = merge_adaptations([*_learnt.get(self._place, ()), *lasting])
 
@@ -445,30 +470,44 @@ class Adapter:
         return reply.mended(as_json=changes != {"stop_afterwards"}, stops=stops)
 
     def keep_reasoning(self, reply: ReplyBody) -> None:
-        if self._state is not None:
-            self._state.keep(reply)
+        self._state.keep(reply)
+        if self._target.hides_reasoning and _HIDDEN not in self.made and self.shown(reply) != reply.content:
+            self.made += (_HIDDEN,)
 
     def _prepare(self) -> None:
         target, body = self._target, dict(self._wanted)
-        made = [Adaptation("return_reasoning")] if self._state and self._state.restore(body) else []
+        made = [Adaptation("return_reasoning")] if self._state.restore(body) else []
+        if self._state.drop(body, OTHER_PROVIDER):
+            made.append(Adaptation("drop_reasoning", OTHER_PROVIDER))
+        self._translates = False
         if known := (*target.carried, *self._recalled, *self._lessons):
-            wanted = [each for each in known if each in self._lessons or self._applies(each)]
-            made += adapt(body, self._form, merge_adaptations(wanted), target.pinned)
+            wanted = merge_adaptations(each for each in known if each in self._lessons or self._applies(each))
+            made += [
+                each for each in wanted if each.change == "drop_reasoning" and self._state.drop(body, each.setting)
+            ]
+            made += adapt(body, self._form, wanted, target.pinned)
+            detours = [each for each in wanted if each.change == _THROUGH_RESPONSES.change and self._may_translate]
+            made += detours[:1]
+            self._translates = bool(detours)
         self.body, self.made = body, (*target.fitted, *made) if target.swapped else ()
 
     def _applies(self, adaptation: Adaptation) -> bool:
         return adaptation not in self._target.fitted and (not adaptation.when or adaptation.when == self._shape)
 
     def _try(self, guess: Adaptation) -> bool:
-        lesson, before = guess._replace(when=guess.when or self._shape), self.body
-        if len(self._lessons) >= _MOST_LESSONS or lesson in self._lessons:
+        lesson, lessons = guess._replace(when=guess.when or self._shape), self._lessons
+        if len(lessons) >= _MOST_LESSONS or lesson in lessons:
             return False
-        self._lessons.append(lesson)
+        before = (self.body, self._translates)
+        self._lessons = [*lessons, lesson]
+        if guess == _THROUGH_RESPONSES and self._may_translate:  # There it may keep the effort that it was to have.
+            self._lessons = [each for each in self._lessons if each.setting not in self._form.reasoning]
         self._prepare()
-        if self.body == before:
-            self._lessons.pop()
-            self._prepare()
-        return self.body != before
+        if (self.body, self._translates) != before:
+            return True
+        self._lessons = lessons
+        self._prepare()
+        return False
 
     def _make_room(self) -> bool:
         if (room := self._more_room()) is None or not self._try(room):

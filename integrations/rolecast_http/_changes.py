@@ -14,6 +14,7 @@ from rolecast_http._json import Body, counts, dump, get, objects, pick, put, wit
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _GO_ON = {"role": "user", "content": "Continue."}
+_MEDIA_FOLLOW = "The rest of this result is in the next user message."
 
 _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
@@ -123,9 +124,28 @@ def alternate_roles(messages: list[Body]) -> list[Body]:
     return turns
 
 
+def end_with_user(body: Body, form: Format, _: Adaptation) -> None:
+    if isinstance(turns := body.get(form.turns), list):
+        last = objects(turns[-1:]) or [{"role": "system"}]
+        if last[0].get("role") in ("assistant", "model", *SYSTEM_ROLES) or last[0].get("type") == "model_output":
+            body[form.turns] = [*turns, form.user_turn(_GO_ON["content"])]
+
+
 @_of_messages
-def end_with_user(messages: list[Body]) -> list[Body]:
-    return messages if messages[-1].get("role") in ("user", "tool") else [*messages, _GO_ON]
+def tool_media_as_user(messages: list[Body]) -> list[Body]:
+    """Nothing may come between the results of one turn's calls, so their media follow the last of them."""
+    turns: list[Body] = []
+    media: list[Body] = []
+    for message, after in zip(messages, [*messages[1:], {}], strict=True):
+        parts = objects(message.get("content")) if message.get("role") == "tool" else []
+        if found := [part for part in parts if part.get("type") != "text"]:
+            media += [{"type": "text", "text": f"From the tool call {message.get('tool_call_id')}:"}, *found]
+            message = message | {"content": f"{_text(message).strip()}\n{_MEDIA_FOLLOW}".lstrip()}
+        turns.append(message)
+        if media and after.get("role") != "tool":
+            turns.append({"role": "user", "content": media})
+            media = []
+    return turns
 
 
 def _runs_joined(messages: list[Body]) -> list[Body]:
@@ -320,10 +340,12 @@ MAKERS: dict[str, Callable[[Body, Format, Adaptation], None]] = {
     "only_chosen_tool": only_chosen_tool,
     "tool_in_words": tool_in_words,
     "drop_from_tools": drop_from_tools,
-    "return_reasoning": lambda *_: None,  # Whatever state there is goes back, listed or not.
+    # `Adapter` makes these, as they take more than the body.
+    **dict.fromkeys(("return_reasoning", "drop_reasoning", "hide_reasoning", "through_responses"), lambda *_: None),
     "stand_in_reasoning": stand_in_reasoning,
     "drop_from_messages": drop_from_messages,
     "short_call_ids": short_call_ids,
+    "tool_media_as_user": tool_media_as_user,
     "developer_as_system": developer_as_system,
     "system_as_user": system_as_user,
     "one_system_message": one_system_message,

@@ -170,7 +170,7 @@ def install(patches: Patches) -> None:
 def _hook_send(library: Any, original: Any) -> Any:
     def send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
         route = _route(library, request)
-        if not (written := route and _call_in_run(route, request.read())):
+        if not (written := route and _call_in_run(route, request, request.read())):
             onward = functools.partial(original, client, request, stream=stream, **options)
             fetches = None if route or stream else _fetches(library, request)
             return fetches.perform(HttpFetch(library, request, onward)) if fetches else onward()
@@ -190,7 +190,7 @@ def _hook_async_send(library: Any, original: Any) -> Any:
         if in_trial() or (searching() and active()):
             await separate(client)
         route = _route(library, request)
-        if not (written := route and _call_in_run(route, await request.aread())):
+        if not (written := route and _call_in_run(route, request, await request.aread())):
             onward = functools.partial(original, client, request, stream=stream, **options)
             fetches = None if route or stream else _fetches(library, request)
             return await (fetches.aperform(HttpFetch(library, request, onward)) if fetches else onward())
@@ -212,20 +212,26 @@ def _route(library: Any, request: Any) -> ApiRoute | None:
     route = route_of(str(request.url))
     if route and route.format.wire == "converse":  # Only botocore can sign it again.
         route = None
-    if route is None and isinstance(request.stream, library.ByteStream):
-        notice(str(request.url), request.read(), "httpx")
-    if route is None or isinstance(request.stream, library.ByteStream):
+    in_memory = isinstance(request.stream, library.ByteStream)
+    if route and (in_memory or "json" in request.headers.get("content-type", "json")):
         return route
-    return route if "json" in request.headers.get("content-type", "json") else None  # Uploads stay unread.
+    _notice(request, request.read() if in_memory else None)  # Uploads stay unread.
+    return None
+
+
+def _notice(request: Any, content: bytes | None) -> None:
+    notice(str(request.url), content, "httpx", request.headers.get("user-agent", ""))
 
 
 def _fetches(library: Any, request: Any) -> Fetches | None:
     return tool_fetches() if isinstance(request.stream, library.ByteStream) and not sending.get() else None
 
 
-def _call_in_run(route: ApiRoute, content: bytes) -> Target | None:
+def _call_in_run(route: ApiRoute, request: Any, content: bytes) -> Target | None:
     """The call as written. None if this is no model call, or if it belongs to no run."""
-    if (written := read_call(route, content)) and not active():
+    if (written := read_call(route, content)) is None:
+        _notice(request, content)
+    elif not active():
         report_stray_call(f"{written.model} at {route.base}")
         return None
     return written

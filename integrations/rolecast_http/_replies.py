@@ -79,7 +79,7 @@ class ReplyBody:
     def message(self) -> Message:
         """The first choice."""
         reader = self.read()
-        return Message("assistant", _spoken(reader.text()), reader.calls)
+        return Message("assistant", _spoken(reader.text()), reader.calls, stop_reason=reader.stop_reason)
 
     def _messages(self) -> Any:
         reader = self.read()
@@ -166,8 +166,16 @@ def _bare_json(text: str) -> str:
 class EventRelay:
     """Decides which bytes may go to the caller now. It does no I/O."""
 
-    def __init__(self, form: Format, body: Body, hide_usage: bool, describe: Callable[[str], str]) -> None:
-        self._format = form
+    def __init__(
+        self,
+        form: Format,
+        body: Body,
+        hide_usage: bool,
+        describe: Callable[[str], str],
+        shown: Callable[[bytes], bytes] | None = None,
+    ) -> None:
+        """`shown` gives what the caller is to get of some events. The cache gets them all."""
+        self._format, self._shown = form, shown
         self._reader = form.reader(form.choices_in(body))
         self._hide_usage = hide_usage
         self._describe = describe
@@ -195,7 +203,8 @@ class EventRelay:
     def take(self) -> bytes:
         """The bytes to hand over. Once the stream has ended, call this only after reporting that."""
         start, self._handed = self._handed, len(self._events) if self.ended else self._safe
-        return b"".join(self._events[start : self._handed])
+        ready = b"".join(self._events[start : self._handed])
+        return self._shown(ready) if self._shown else ready
 
     def whole(self) -> tuple[Answer, ReplyBody]:
         body = ReplyBody(self._format, b"".join(self._events), streamed=True)

@@ -14,7 +14,13 @@ from rolecast_http._json import Body, dump, get, objects, pick
 _ROLES = {"developer": "system", "model": "assistant", "function": "tool"}
 _TOOL_LISTS = ("tools", "functions", "toolConfig.tools")
 _SCHEMAS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema", "inputSchema.json")
-_ON_THE_PROVIDER = ("conversation", "background", "mcp_servers", "container", "web_search_options")
+_ON_THE_PROVIDER = ("conversation", "background", "mcp_servers", "container", "web_search_options", "environment")
+_TOOL_CHOICES = (
+    "tool_choice",
+    "function_call",
+    "toolConfig.functionCallingConfig.mode",
+    "generation_config.tool_choice",
+)
 _CHOICES = {"any": "required", "validated": "auto", "allowed_tools": "auto", "mode_unspecified": "auto"}
 # Most requests and messages have no other keys than these, and every call of a search is read.
 _PLAIN_REQUEST = frozenset(
@@ -47,7 +53,7 @@ _IMAGE_LIMITS = (
 _KIND_OF_LINK = {"image_url": "image/", "audio_url": "audio/", "video_url": "video/", "file_data": "application/pdf"}
 _KIND_OF_BLOCK = {"image": "image/", "audio": "audio/", "video": "video/", "document": "application/"}  # Converse
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)[^,]{0,100};base64,[\w+/=\r\n-]*")
-_REMOTE_FILE = re.compile(rb'"(?:file_id|file_url|fileUri|file_uri)": ?"|"type": ?"url"|"audio": ?\{ ?"id"')
+_REMOTE_FILE = re.compile(rb'"(?:file_id|file_url|fileUri|file_uri|uri)": ?"|"type": ?"url"|"audio": ?\{ ?"id"')
 
 
 def prompt_of(form: Format, body: Body) -> Prompt:
@@ -79,7 +85,10 @@ def offered_in(body: Body) -> list[Tool | str]:
             offered.append(str(tool["name"]))
         elif kind.startswith("mcp"):
             offered.append(
-                Tool(str(tool.get("server_label") or tool.get("mcp_server_name") or "mcp"), out_of_reach=_HOSTED)
+                Tool(
+                    str(tool.get("server_label") or tool.get("mcp_server_name") or tool.get("name") or "mcp"),
+                    out_of_reach=_HOSTED,
+                )
             )
         elif kind and not _HARMLESS_KIND.search(kind):
             offered.append(Tool("computer" if kind.startswith("computer") else kind, out_of_reach=_BUILT_IN))
@@ -153,7 +162,7 @@ def _is_the_agents(tool: Body) -> bool:
 
 
 def _choice(body: Body) -> str | None:
-    choice = body.get("tool_choice") or body.get("function_call") or get(body, "toolConfig.functionCallingConfig.mode")
+    choice = next(filter(None, pick(body, _TOOL_CHOICES).values()), None)
     if isinstance(by_kind := get(body, "toolConfig.toolChoice"), dict):
         choice = by_kind.get("tool") or next(iter(by_kind), None)
     if isinstance(choice, dict):
@@ -171,7 +180,7 @@ class InputSize:
         # Most requests have no media, which their text shows at less cost than a walk.
         may_have_media = b'data"' in content or b'url"' in content or b'"source"' in content
         self._media = list(_media_under(body)) if may_have_media else []
-        may_refer = b'"file' in content or b'"url"' in content or b'"audio"' in content
+        may_refer = b'"file' in content or b'"ur' in content or b'"audio"' in content
         self.is_bounded = not (may_refer and _REMOTE_FILE.search(content)) and b'"s3Location"' not in content
         """Not if the provider fetches part of the input, or it has media other than images."""
         self.presumed = 0

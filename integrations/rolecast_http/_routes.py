@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from rolecast._adapters import provider_at, remember_key
 from rolecast_http._formats import Format
-from rolecast_http._formats.gemini import Embeddings, Gemini, GeminiEmbeddings
+from rolecast_http._formats.gemini import Embeddings, Gemini, GeminiEmbeddings, Interactions
 from rolecast_http._formats.messages import Converse, Messages
 from rolecast_http._formats.openai import Chat, Completions, Responses
 
@@ -23,6 +23,7 @@ _FORMATS: dict[str, Format] = {
     "/responses": Responses(),
     "/responses/compact": Responses(),
     "/messages": Messages(),
+    "/interactions": Interactions(),
     "/embeddings": Embeddings(),
     "/converse": Converse(),
     "/converse-stream": Converse(),

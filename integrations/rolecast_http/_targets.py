@@ -15,12 +15,13 @@ from functools import partial
 from typing import Any
 
 from rolecast import Model, UsageError
-from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, note, routing_headers
+from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, note, routing_headers, through_adapter
 from rolecast_http import _replies, _routes
 from rolecast_http._changes import adapt
-from rolecast_http._formats import SYSTEM_ROLES
-from rolecast_http._formats.openai import BOOKKEEPING
+from rolecast_http._formats import SYSTEM_ROLES, with_system
+from rolecast_http._formats.openai import BOOKKEEPING, KEPT_BY_PROVIDER
 from rolecast_http._json import Body, dump, get, objects, without
+from rolecast_http._reasoning import expects_no_reasoning
 from rolecast_http._routes import ApiRoute, bedrock_region, parsed_url, relocated, renamed
 
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
@@ -42,9 +43,10 @@ _TO_COMPATIBLE = (
 docs.ollama.com/api/openai-compatibility."""
 _CHAT_DIALECTS: dict[str | None, tuple[Adaptation, ...]] = {
     None: (),
-    "azure": (),
+    # The openai SDK's types give a tool's message nothing but text.
+    "azure": (Adaptation("tool_media_as_user"),),
     # The openai SDK's reference for max_tokens: deprecated, and refused by reasoning models.
-    "openai": (Adaptation("rename", "max_tokens", "max_completion_tokens"),),
+    "openai": (Adaptation("rename", "max_tokens", "max_completion_tokens"), Adaptation("tool_media_as_user")),
     # docs.claude.com/en/api/openai-sdk lists response_format as ignored.
     "anthropic": (*_TO_COMPATIBLE, Adaptation("describe_json"), Adaptation("fit_thinking_budget")),
 }
@@ -98,7 +100,12 @@ def _end_system(call: Target) -> None:
 def _end_instructions(call: Target) -> None:
     """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
     body, key = call.body, call.route.format.turns
-    if (instructions := _count_instructions(body.get(key))) and not _has_own(body, _EXPLICIT):
+    if _has_own(body, _EXPLICIT):
+        return
+    # Only a message can hold a breakpoint. In a history that the provider keeps, one more would pile up at each turn.
+    if body.get("instructions") and body.get("input") and not any(map(body.get, KEPT_BY_PROVIDER)):
+        body[key] = with_system(body.pop("instructions"), body[key])
+    if instructions := _count_instructions(body.get(key)):
         body[key] = list(body[key])
         _mark_message(body[key], instructions - 1, _EXPLICIT, call.route.format.text_part)
 
@@ -205,6 +212,8 @@ class Target:
     """What `body` already has of its provider's dialect."""
     carried: tuple[Adaptation, ...] = ()
     """What the model brought from a combo file."""
+    hides_reasoning: bool = False
+    """The agent expects a reply with none in it."""
 
 
 def target_for(model: Model, written: Target, library: Any, headers: _routes.Headers) -> Target:
@@ -235,6 +244,8 @@ def target_for(model: Model, written: Target, library: Any, headers: _routes.Hea
     if model.prompt_cache and body.keys() & {"messages", "input"}:
         _ask_to_cache(target, dialect or model.provider, written.body.get("prompt_cache_key"))
     target.carried = model.adaptations
+    # A framework finds the answer wherever it is, and may keep the reasoning for longer than this process lives.
+    target.hides_reasoning = expects_no_reasoning(form, written.model, written.body) and not through_adapter()
     return target
 
 

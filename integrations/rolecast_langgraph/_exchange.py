@@ -129,7 +129,8 @@ def as_chunk(result: ChatResult) -> ChatGenerationChunk:
 def reply_of(parts: Sequence[ChatGeneration]) -> Message:
     """From a reply's first choice, or a stream's chunks."""
     first, *others = [part.message for part in parts] or [AIMessage("")]
-    return _message(first + others if others and isinstance(first, AIMessageChunk) else first)
+    reply = _message(first + others if others and isinstance(first, AIMessageChunk) else first)
+    return reply._replace(stop_reason=min((reason for part in parts for reason in stop_reasons(part)), default=""))
 
 
 def _message(message: BaseMessage) -> Message:

@@ -185,6 +185,8 @@ class AgentsExchange(ClientExchange):
                     "through Chat Completions. Give that agent its own list of models, as in models={role: [...]}."
                 )
             arguments = _fitted(arguments, turn.implicit, model.id if model.instance is None else None, chosen)
+            if wire_of(chosen.client) == "chat" and isinstance(arguments["input"], list):
+                arguments["input"] = _tool_media_as_user(arguments["input"])
         self._arguments = arguments
         turn.asked.append(chosen.client)
         return chosen
@@ -285,6 +287,22 @@ def _responses_feature(arguments: dict[str, Any]) -> str | None:
     """Something in the call that Chat Completions would refuse, or silently leave out."""
     hosted = (f"the tool {tool.name!r}" for tool in arguments["tools"] if not isinstance(tool, FunctionTool))
     return next(hosted, None) or next((what for name, what in _ON_THE_SERVER.items() if arguments.get(name)), None)
+
+
+def _tool_media_as_user(items: list[Any]) -> list[Any]:
+    """For Chat Completions the SDK keeps only a tool's text. The rest follows the last result of that turn's calls."""
+    moved, media = [], []
+    following: list[Any] = [*items[1:], {}]
+    for item, after in zip(items, following, strict=False):
+        output = item["output"] if item.get("type") == "function_call_output" else None
+        if isinstance(output, list) and (found := [part for part in output if part.get("type") != "input_text"]):
+            media += [{"type": "input_text", "text": f"From the tool call {item['call_id']}:"}, *found]
+            item = item | {"output": f"{_text(output)}\nThe rest of this result is in the next user message.".lstrip()}
+        moved.append(item)
+        if media and after.get("type") != "function_call_output":
+            moved.append({"role": "user", "content": media})
+            media = []
+    return moved
 
 
 def _fitted(

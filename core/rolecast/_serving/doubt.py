@@ -22,6 +22,11 @@ _TOOL_ERROR = re.compile(
     r'\s*(\w*(error|exception)\b|an error occurred|traceback \(|\{\s*"error"\s*:\s*["{t])', re.IGNORECASE
 )
 _NOT_JSON = object()
+# Providers keep adding reasons to stop early, such as filters, so it is the normal ends that are listed.
+_NORMAL_ENDS = {
+    *("", "stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token"),
+    *("tool_calls", "tool_call", "tool_use", "function_call", "function_calls", "requires_action"),
+}
 
 COUNTS = ("steps", "user_turns", "tool_calls", "tool_errors", "repeats")
 
@@ -45,8 +50,14 @@ def action(prompt: Prompt, reply: Message) -> str:
     return normal(reply.text if data is _NOT_JSON else json.dumps(data, sort_keys=True, ensure_ascii=False))
 
 
+def ended_normally(reply: Message) -> bool:
+    return reply.stop_reason.lower() in _NORMAL_ENDS
+
+
 def flaw(prompt: Prompt, reply: Message) -> str | None:
     """Why the reply is in doubt, whatever other drafts say."""
+    if not ended_normally(reply):
+        return "stopped"
     calls, choice = reply.tool_calls, prompt.tool_choice or "auto"
     if not calls:
         if not reply.text.strip():

@@ -170,9 +170,14 @@ class _Draft(Meter):
         self.reply = Message("assistant")
         self.raised = False
         self._last: Call | None = None
+        self._as_sent: Callable[[], Message] | None = None
+        """The reply as the provider sent it. A framework's client may not pass on why it ended."""
 
     def record(self, call: Call, timing: Timing | None) -> None:
         self._last = call
+
+    def replied(self, reply: Callable[[], Message]) -> None:
+        self._as_sent = reply
 
     def claim_call(self) -> bool:
         return not isinstance(self.route, Failover) or self.route.claim_call()
@@ -181,7 +186,9 @@ class _Draft(Meter):
     def failure(self) -> str | None:
         if self._last and self._last.cut_off:
             return "cut off"
-        return "error" if self.raised or (self._last and self._last.error) else None
+        if self.raised or (self._last and self._last.error):
+            return "error"
+        return "stopped" if self._as_sent and not doubt.ended_normally(self._as_sent()) else None
 
 
 class _EscalatedCall:

@@ -16,6 +16,7 @@ AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 """Stop reasons of an answer that met that limit. A gateway may pass on another format's."""
 SYSTEM_ROLES = ("system", "developer")
 
+_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 _MEDIA = ("audio", "image", "video")
 _TICKS_TO_A_DOLLAR = 1e10  # xAI's unit.
 
@@ -52,6 +53,8 @@ class ReplyReader(ABC):
         """Those of a reply that came whole, as the provider wrote them."""
         self.error: Any = None
         """One that came with status 200."""
+        self.stop_reason = ""
+        """That of the first answer to end."""
         self.cut_off = False
         """It ended at the limit on output tokens."""
         self.unfinished = choices
@@ -71,6 +74,11 @@ class ReplyReader(ABC):
     def reasoning_state(self) -> Any:
         """What the model wants back with its tool calls, for `Format.with_reasoning`."""
         return None
+
+    def reasoning_states(self) -> list[tuple[Body, Any]]:
+        """Each state, after the one of `Format.calls_in` that it goes back with."""
+        state = self.call_pieces and self.reasoning_state()
+        return [(self.call_pieces[0], state)] if state else []
 
     def text(self, *, all_choices: bool = False) -> str:
         return "".join([holder[key] for holder, key, choice in self.slots if all_choices or not choice])
@@ -92,6 +100,7 @@ class ReplyReader(ABC):
         """One of the answers has ended, if there is a reason."""
         if reason:
             self.unfinished -= 1
+            self.stop_reason = self.stop_reason or str(reason)
             self.cut_off = self.cut_off or reason in AT_THE_LIMIT
 
 
@@ -145,6 +154,10 @@ class Format(ABC):
         """Whether a body posted to this format's path is a model call, and not some other service's request."""
         return isinstance(body.get(self.turns), list)
 
+    def is_unpriced(self, body: Body) -> bool:
+        """Whether a body that is no call starts paid work all the same, whose bill its reply won't show."""
+        return False
+
     def prompt(self, body: Body) -> Any:
         return with_system(body.get(self.system), body.get(self.turns))
 
@@ -161,6 +174,9 @@ class Format(ABC):
         """Add to the instructions."""
         body[self.system] = joined(body.get(self.system), words)
 
+    def user_turn(self, text: str) -> Body:
+        return {"role": "user", "content": text}
+
     def optional_in(self, body: Body) -> list[str]:
         """The settings that this call has, and can do without."""
         return list(pick(body, self.optional))
@@ -172,6 +188,10 @@ class Format(ABC):
     def with_reasoning(self, turn: Body, state: Any) -> Body:
         """The turn with what `ReplyReader.reasoning_state` gave, unless it has its own."""
         return turn
+
+    def restored(self, turn: Body, state: Any, turns: list[Body]) -> list[Body]:
+        """What takes the place of one of these `turns`, once it has its state back."""
+        return [self.with_reasoning(turn, state)]
 
     def with_stand_in(self, turn: Body, field: str) -> Body:
         """The turn with a placeholder for reasoning state that nobody has."""
@@ -237,6 +257,13 @@ def tool_request(call: Body) -> ToolRequest:
     return ToolRequest(str(call.get("name") or ""), call.get("arguments", call.get("input", call.get("args"))))
 
 
+def is_reasoning(part: Any) -> bool:
+    """Whether this is a block or an item of a model's reasoning, in any format."""
+    if not isinstance(part, dict):
+        return False
+    return str(part.get("type")).partition(".")[0] in _REASONING_TYPES or "reasoningContent" in part
+
+
 def name_in(data: Any, path: str) -> str | None:
     value = get(data, path)
     return value if value and isinstance(value, str) else None
@@ -297,6 +324,7 @@ def openai_usage(usage: Any, inputs: str, outputs: str, web_searches: int = 0) -
         cache_read=details["cached_tokens"] or tokens["prompt_cache_hit_tokens"],
         cache_write=details["cache_write_tokens"],
         reasoning=reasoning or unlisted,
+        cache_write_1h=counts(get(usage, f"{inputs}_details.cache_write_tokens_details"))["ttl_12h_tokens"],
         web_searches=web_searches,
     )
 

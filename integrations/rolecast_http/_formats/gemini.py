@@ -1,4 +1,4 @@
-"""Google's generateContent, and embeddings, which are metered and never swapped."""
+"""Google's generateContent and Interactions, and embeddings, which are metered and never swapped."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 from pydantic.alias_generators import to_camel
 
 from rolecast._adapters import Item, Receipt, Usage, Wire
-from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in
+from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in, tools_of, with_system
 from rolecast_http._formats.openai import UNSIGNED
-from rolecast_http._json import Body, counts, get, objects, put
+from rolecast_http._json import Body, counts, dump, get, objects, put
 
 _CONFIG = "generationConfig"
 _THINKING = f"{_CONFIG}.thinkingConfig"
@@ -20,6 +20,23 @@ _MIME_TYPE = f"{_CONFIG}.responseMimeType"
 _SAMPLING = ("top_p", "top_k", "temperature", "presence_penalty", "frequency_penalty", "seed")
 # Every model that thinks takes a budget of tokens, and only some take a level.
 THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
+
+_ROLE_OF_STEP = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
+_CONTENT_TYPES = ("text", "image", "audio", "video", "document")
+_USAGE_NAMES = {
+    "total_input_tokens": "promptTokenCount",
+    "total_output_tokens": "candidatesTokenCount",
+    "total_thought_tokens": "thoughtsTokenCount",
+    "total_cached_tokens": "cachedContentTokenCount",
+    "total_tool_use_tokens": "toolUsePromptTokenCount",
+}
+_MODALITY_NAMES = {
+    "input_tokens_by_modality": "promptTokensDetails",
+    "output_tokens_by_modality": "candidatesTokensDetails",
+    "cached_tokens_by_modality": "cacheTokensDetails",
+    "tool_use_tokens_by_modality": "toolUsePromptTokensDetails",
+}
+"""An interaction's counts, and their names in generateContent."""
 
 
 def _receipt(report: Body, usage: Usage) -> Receipt | None:
@@ -119,6 +136,9 @@ class Gemini(Format):
     def instruct(self, body: Body, words: str) -> None:
         body[self.system] = {"parts": [*objects(get(body, f"{self.system}.parts")), {"text": words}]}
 
+    def user_turn(self, text: str) -> Body:
+        return {"role": "user", "parts": [{"text": text}]}
+
     def calls_in(self, turn: Body) -> list[Body]:
         return [part for part in objects(turn.get("parts")) if "functionCall" in part]
 
@@ -158,6 +178,114 @@ class Gemini(Format):
             tool.keys() - {"functionDeclarations", "function_declarations"} for tool in objects(body.get("tools"))
         )
         return hosted or bool(body.get("cachedContent"))
+
+
+class InteractionsReader(GeminiReader):
+    notable = re.compile(rb'"(?:interaction\.complete|error")|\[DONE\]')
+
+    def read(self, chunk: Body) -> None:
+        kind, index = str(chunk.get("event_type")), chunk.get("index")
+        self.error = self.error or chunk.get("error")
+        self.model = name_in(chunk, "model") or name_in(chunk, "interaction.model") or self.model
+        for piece in objects([chunk.get("step"), chunk.get("delta")]):
+            self._read_step(piece, index)
+        if kind.startswith("interaction.complete"):
+            self._end(chunk.get("interaction"))
+        elif "event_type" not in chunk:  # A whole reply. Early versions of the API call its steps outputs.
+            self.messages = objects(chunk.get("steps") or chunk.get("outputs"))
+            for step in self.messages:
+                self._read_step(step, None)
+            self._end(chunk)
+
+    def _read_step(self, step: Body, index: object) -> None:
+        """Or a piece of one."""
+        kind = step.get("type")
+        if kind == "function_call":
+            self.call_pieces.append(step)
+            self._begin_call(step, index)
+        elif kind == "arguments_delta":
+            self._continue_call(index, step.get("arguments"))
+        for part in objects(step.get("content")) if kind == "model_output" else [step]:
+            self.output += [part.get("text"), part.get("arguments")]
+            self._add_text(part)
+
+    def _end(self, interaction: Any) -> None:
+        report, status = get(interaction, "usage"), name_in(interaction, "status") or "completed"
+        metadata = {name: get(report, own) for own, name in _USAGE_NAMES.items()}
+        for own, name in _MODALITY_NAMES.items():
+            shares = objects(get(report, own))
+            metadata[name] = [
+                {"modality": str(s.get("modality")).upper(), "tokenCount": s.get("tokens")} for s in shares
+            ]
+        grounding = objects(get(report, "grounding_tool_count"))
+        self._searches = sum(counts(each)["count"] for each in grounding if each.get("type") == "google_search")
+        super().read({"usageMetadata": metadata | {"serviceTier": get(interaction, "service_tier")}})
+        if status == "failed":
+            self.error = self.error or get(interaction, "errors") or {"message": "The interaction failed."}
+        self.stop_reason, self.cut_off, self.done = status, status == "incomplete", True
+
+    def reasoning_state(self) -> Any:
+        return None
+
+
+class Interactions(Format):
+    title = "Gemini Interactions"
+    wire = "gemini"
+    reader = InteractionsReader
+    limits = ("generation_config.max_output_tokens",)
+    param_paths: ClassVar[Mapping[str, str]] = {
+        **{name: f"generation_config.{name}" for name in (*_SAMPLING, "stop_sequences", "thinking_level")},
+        "stop": "generation_config.stop_sequences",
+        "reasoning_effort": "generation_config.thinking_level",
+    }
+    optional = (
+        *(f"generation_config.{name}" for name in (*_SAMPLING, "thinking_summaries", "thinking_level")),
+        *("labels", "service_tier"),
+    )
+    reasoning = ("generation_config.thinking_level",)
+    turns = "input"
+    system = "system_instruction"
+    json_paths = ("response_format", "response_mime_type")
+    schema_paths = ("response_format.schema",)
+    key_header = Gemini.key_header
+    portable_query = Gemini.portable_query
+
+    def is_call(self, body: Body) -> bool:
+        return "input" in body and not self.is_unpriced(body)
+
+    def is_unpriced(self, body: Body) -> bool:
+        return bool(body.get("agent") or body.get("background"))
+
+    def prompt(self, body: Body) -> Any:
+        given = body["input"]
+        steps = objects(given) or objects([given])
+        return with_system(body.get(self.system), list(map(_as_message, steps)) or given)
+
+    def json_mode(self, body: Body) -> str | None:
+        if "application/json" not in (get(body, "response_format.mime_type"), body.get("response_mime_type")):
+            return None
+        return "json_schema" if self.json_schema(body) else "json_object"
+
+    def user_turn(self, text: str) -> Body:
+        return {"type": "user_input", "content": [{"type": "text", "text": text}]}
+
+    def cacheable(self, body: Body) -> bool:
+        return not body.get("environment") and all(tool.get("type") != "mcp_server" for tool in tools_of(body))
+
+    def has_hidden_input(self, body: Body) -> bool:
+        hosted = any(tool.get("type") != "function" for tool in tools_of(body))
+        return hosted or any(map(body.get, ("previous_interaction_id", "cached_content", "continuation_token")))
+
+
+def _as_message(step: Body) -> Body:
+    """A step of an interaction, or a piece of the user's content, as the Responses API would have it."""
+    kind = str(step.get("type"))
+    if kind in _CONTENT_TYPES:
+        return {"role": "user", "content": [step]}
+    if kind == "function_result":
+        result = step.get("result")
+        return {"type": "function_call_output", "output": dump(result).decode() if isinstance(result, dict) else result}
+    return step | {"role": _ROLE_OF_STEP[kind]} if kind in _ROLE_OF_STEP else step
 
 
 class EmbeddingsReader(ReplyReader):

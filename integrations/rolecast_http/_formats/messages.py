@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from pydantic.alias_generators import to_camel
 
 from rolecast._adapters import Item, Receipt, Usage
-from rolecast_http._formats import LIMIT_NAMES, Format, ReplyReader, name_in, with_system
+from rolecast_http._formats import LIMIT_NAMES, Format, ReplyReader, is_reasoning, name_in, with_system
 from rolecast_http._json import Body, counts, get, objects
 
 _HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "mcp_toolset", "tool_search", "advisor")
@@ -56,8 +56,9 @@ def _is_call(block: Body) -> bool:
     return str(block.get("type")).endswith("tool_use")
 
 
-def _is_thinking(block: Body) -> bool:
-    return block.get("type") in ("thinking", "redacted_thinking")
+def _with_thinking(turn: Body, blocks: list[Body]) -> Body:
+    content = objects(turn["content"])
+    return turn if any(map(is_reasoning, content)) else turn | {"content": [*blocks, *content]}
 
 
 class MessagesReader(ReplyReader):
@@ -99,7 +100,7 @@ class MessagesReader(ReplyReader):
         if _is_call(block):
             self.call_pieces.append(block)
             self._begin_call(block, index)
-        elif _is_thinking(block):
+        elif is_reasoning(block):
             self._thinking.append(dict(block))
 
     def _read_delta(self, delta: Any, index: object) -> None:
@@ -147,8 +148,7 @@ class Messages(Format):
         return list(filter(_is_call, objects(turn.get("content"))))
 
     def with_reasoning(self, turn: Body, state: Any) -> Body:
-        content = objects(turn["content"])
-        return turn if any(map(_is_thinking, content)) else turn | {"content": [*state, *content]}
+        return _with_thinking(turn, state)
 
     def cacheable(self, body: Body) -> bool:
         return not (body.get("container") or body.get("mcp_servers"))
@@ -178,12 +178,20 @@ def _converse_usage(report: Any) -> Usage | None:
 class ConverseReader(ReplyReader):
     notable = re.compile(rb'"(?:messageStop|metadata|error)"')
 
+    def __init__(self, choices: int = 1) -> None:
+        super().__init__(choices)
+        self._thinking: dict[object, Body] = {}
+        """A stream's, by each block's index."""
+
     def read(self, chunk: Body) -> None:
         self.error = self.error or chunk.get("error")
         message = get(chunk, "output.message")
         pieces = [get(chunk, "contentBlockStart.start"), get(chunk, "contentBlockDelta.delta")]
         for block in objects(get(message, "content") or pieces):
             self._read_block(block)
+        if isinstance(piece := get(chunk, "contentBlockDelta.delta.reasoningContent"), dict):
+            so_far = self._thinking.setdefault(get(chunk, "contentBlockDelta.contentBlockIndex"), {})
+            so_far |= {key: f"{so_far.get(key, '')}{text}" for key, text in piece.items()}
         if message:
             self.messages = [message]
         if "messageStop" in chunk or "stopReason" in chunk:
@@ -193,6 +201,13 @@ class ConverseReader(ReplyReader):
             self.usage = _converse_usage(get(metadata, "usage"))
             self.service_tier = name_in(metadata, "serviceTier.type")
             self.done = self.unfinished <= 0
+
+    def reasoning_state(self) -> Any:
+        whole = [block for message in self.messages for block in objects(get(message, "content"))]
+        return list(filter(is_reasoning, whole)) or [
+            {"reasoningContent": each if "redactedContent" in each else {"reasoningText": {"text": ""} | each}}
+            for each in self._thinking.values()
+        ]
 
     def _read_block(self, block: Body) -> None:
         self._add_text(block)
@@ -238,6 +253,15 @@ class Converse(Format):
 
     def instruct(self, body: Body, words: str) -> None:
         body[self.system] = [*objects(body.get(self.system)), {"text": words}]
+
+    def calls_in(self, turn: Body) -> list[Body]:
+        return objects([block.get("toolUse") for block in objects(turn.get("content"))])
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        return _with_thinking(turn, state)
+
+    def user_turn(self, text: str) -> Body:
+        return {"role": "user", "content": [{"text": text}]}
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         """A name that Converse doesn't have is one of the model's own, such as `thinking`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from rolecast._adapters import Item, Receipt, Usage
@@ -12,6 +12,7 @@ from rolecast_http._formats import (
     Format,
     ReplyReader,
     TextSlot,
+    is_reasoning,
     media_tokens,
     name_in,
     openai_receipt,
@@ -36,12 +37,16 @@ _ESSENTIAL = (
 _DETAILS = {"prompt_tokens_details", "completion_tokens_details"}
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
+KEPT_BY_PROVIDER = ("previous_response_id", "conversation", "prompt")
+"""These bring in input that the request doesn't hold."""
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "x_search", "tool_search")
 
 
 class ChatReader(ReplyReader):
     notable = re.compile(rb'"(?:finish_reason"\s*:\s*"|usage"\s*:\s*\{|error")|\[DONE\]')
+    _items: Any = None
+    """The reasoning items of a call that went through the Responses API."""
 
     def read(self, chunk: Body) -> None:
         self.error = self.error or chunk.get("error")
@@ -51,6 +56,7 @@ class ChatReader(ReplyReader):
             self._read_choice(choice)
         if report := chunk.get("usage") or get(chunk, "x_groq.usage"):
             self._read_usage(report)
+            self._items = chunk.get("reasoning_details")
 
     def _read_choice(self, choice: Body) -> None:
         message, index = choice.get("message") or choice.get("delta"), choice.get("index")
@@ -101,7 +107,7 @@ class ChatReader(ReplyReader):
         details = [each for message in messages for each in objects(message.get("reasoning_details"))]
         fields = {
             "reasoning_content": "".join(str(message.get("reasoning_content") or "") for message in messages),
-            "reasoning_details": _joined_details(details),
+            "reasoning_details": _joined_details(details) or objects(self._items),
         }
         signature = next((call["extra_content"] for call in self.call_pieces if call.get("extra_content")), None)
         fields = {name: value for name, value in fields.items() if value}
@@ -242,6 +248,7 @@ def _calls_in(items: Any) -> list[Body]:
 
 class ResponsesReader(ReplyReader):
     notable = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)"|error"(?!: ?null))|\[DONE\]')
+    _items: Sequence[Body] = ()
 
     def read(self, chunk: Body) -> None:
         kind = str(chunk.get("type"))
@@ -275,11 +282,23 @@ class ResponsesReader(ReplyReader):
         self.model = name_in(response, "model") or self.model
         self.usage, self.receipt = _read_bill(response)
         self.service_tier = name_in(response, "service_tier")
-        self.cut_off = get(response, "incomplete_details.reason") in AT_THE_LIMIT
+        self.stop_reason = name_in(response, "incomplete_details.reason") or name_in(response, "status") or ""
+        self.cut_off = self.stop_reason in AT_THE_LIMIT
         for call in (calls := _calls_in(response.get("output"))):
             self._begin_call(call)
         self.call_pieces = calls or self.call_pieces
-        self.done = True
+        self._items, self.done = objects(response.get("output")), True
+
+    def reasoning_states(self) -> list[tuple[Body, Any]]:
+        """Reasoning belongs with the item after it, which the provider knows by its id."""
+        states, waiting = [], []
+        for item in self._items:
+            if is_reasoning(item):
+                waiting.append(item)
+            elif waiting:
+                states.append((item, waiting))
+                waiting = []
+        return states
 
 
 class Responses(Format):
@@ -304,6 +323,13 @@ class Responses(Format):
     def is_call(self, body: Body) -> bool:
         return any(body.get(key) is not None for key in ("input", "prompt", "previous_response_id", "conversation"))
 
+    def calls_in(self, turn: Body) -> list[Body]:
+        return [turn] if turn.get("id") else []
+
+    def restored(self, turn: Body, state: Any, turns: list[Body]) -> list[Body]:
+        present = {each.get("id") for each in turns}
+        return [*(item for item in state if item.get("id") not in present), turn]
+
     def cacheable(self, body: Body) -> bool:
         # A previous response never changes, so its id stands for it. A conversation and an unpinned stored prompt do
         # change, an MCP server may act, and a background call returns before it has an answer.
@@ -313,7 +339,7 @@ class Responses(Format):
 
     def has_hidden_input(self, body: Body) -> bool:
         return (
-            any(body.get(key) for key in ("previous_response_id", "conversation", "prompt"))
+            any(map(body.get, KEPT_BY_PROVIDER))
             or any(kind.startswith(_HOSTED_TOOLS) for kind in _tool_types(body))
             or any(item.get("type") == "item_reference" for item in objects(body.get("input")))
         )

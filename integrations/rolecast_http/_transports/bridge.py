@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import io
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -16,15 +17,32 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from rolecast import Model
-from rolecast._adapters import Request, client_has_params, searching
+from rolecast._adapters import PROVIDERS, Request, client_has_params, provider_at, searching
 from rolecast.plugin import active, report_unseen_call
 from rolecast_http._exchange import WireExchange, read_call
+from rolecast_http._formats import name_in
 from rolecast_http._json import parse
-from rolecast_http._routes import Transport, route_of, sending
+from rolecast_http._routes import Transport, bedrock_region, route_of, sending
 
 _INVOKE_MODEL = re.compile(r"/model/(?P<model>[^/]+)/invoke(-with-response-stream)?$")
 _OLLAMA = re.compile(r"/api/(chat|generate|embed)$")
 _CHAT_FIELDS = frozenset({"messages", "prompt", "message", "textGenerationConfig"})
+
+# From the paths that the OpenAI, Anthropic and Google SDKs post to. A provider's new API is taken to cost money.
+_FREE = re.compile(
+    r"""
+      [/:](count[-_]?tokens|computeTokens|input_tokens|tokenize[\w-]*|moderations)/?$
+    | [/:](cancel|archive|fetchPredictOperation|traces/ingest)/?$
+    # Storing things, and defining what may be run later. Mistral's conversations run a model.
+    | /(files|uploads?|vector_stores|fileSearchStores|memory_stores|assistants|skills|vaults|oauth2?)\b
+    | /threads\b(?!.*/runs) | (?<!mistral\.ai/v1)/conversations\b
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_PROVIDERS_SDK = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/|google-genai-sdk/")
+_URL_VARIABLES = [name for provider in PROVIDERS.values() if provider.key_envs for name in provider.url_envs]
+_ID = re.compile(r"(?<=/)[a-z]+_\w*\d\w*")
+_IN_AN_API = re.compile(r"/(v\d\w*|openai)/")
 
 Pairs: TypeAlias = Iterable[tuple[Any, Any]]
 
@@ -77,26 +95,44 @@ def as_bytes(body: object) -> bytes | None:
     return bytes(body) if isinstance(body, (bytes, bytearray)) else None
 
 
-def notice(url: str, sent: object, transport: str) -> None:
-    """Report a POST if it is a model call."""
-    if not may_be_call(url) or (content := as_bytes(sent)) is None:
+def may_be_billed(url: str, user_agent: str = "") -> bool:
+    """Whether a POST goes to a provider, and isn't known to be free."""
+    parts = urlsplit(url)
+    if not (provider_at(parts.hostname or "") or bedrock_region(url) or _PROVIDERS_SDK.match(user_agent)):
+        # A proxy may serve more than the provider's API under the same address.
+        bases = tuple(base.rstrip("/") + "/" for name in _URL_VARIABLES if (base := os.environ.get(name)))
+        if not (url.startswith(bases) and _IN_AN_API.search(parts.path)):
+            return False
+    return not _FREE.search(f"{parts.hostname}{parts.path}")
+
+
+def notice(url: str, sent: object, transport: str, user_agent: str = "") -> None:
+    """Report a POST that is going past the call path, if it is a model call or may cost money."""
+    is_billed = may_be_billed(url, user_agent)
+    if not (is_billed or may_be_call(url)):
         return
-    if route := route_of(url):
-        if call := read_call(route, content):
-            way = f"in the {route.format.title} format, through {transport}"
-            report_unseen_call(call.model, way, chat=route.format.kind == "chat")
-    elif isinstance(body := parse(content), dict):
-        chat = not _CHAT_FIELDS.isdisjoint(body)
-        if bedrock := _INVOKE_MODEL.search(urlsplit(url).path):
-            report_unseen_call(unquote(bedrock["model"]), f"on Bedrock's InvokeModel, through {transport}", chat=chat)
-        elif isinstance(body.get("model"), str) and (chat or "input" in body):
-            report_unseen_call(body["model"], f"on Ollama's own API, through {transport}", chat=chat)
+    content, route, parts = as_bytes(sent) or b"", route_of(url), urlsplit(url)
+    body = found if isinstance(found := parse(content), dict) else {}
+    chat, name = not _CHAT_FIELDS.isdisjoint(body), name_in(body, "model")
+    if route and (call := read_call(route, content)):
+        way = f"in the {route.format.title} format, through {transport}"
+        report_unseen_call(call.model, way, chat=route.format.kind == "chat")
+    elif body and (bedrock := _INVOKE_MODEL.search(parts.path)):
+        report_unseen_call(unquote(bedrock["model"]), f"on Bedrock's InvokeModel, through {transport}", chat=chat)
+    elif name and _OLLAMA.search(parts.path) and (chat or "input" in body):
+        report_unseen_call(name, f"on Ollama's own API, through {transport}", chat=chat)
+    # Any other body on a call's own path is malformed, and the provider will refuse it.
+    elif is_billed and not (route and body and not route.format.is_unpriced(body)):
+        way = f"at {_ID.sub('…', parts.path)}"  # With its ids, each request would make a note of its own.
+        report_unseen_call(name or name_in(body, "agent") or parts.hostname or "", way, chat=False)
 
 
 def hook_urllib3(_: object, original: Any) -> Any:
     def urlopen(pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> Any:
         if concerns_us(method):
-            notice(url, body, "urllib3")
+            port = "" if pool.port in (None, 80, 443) else f":{pool.port}"
+            host = f"[{pool.host}]" if ":" in pool.host else pool.host
+            notice(f"{pool.scheme}://{host}{port}{url}" if url.startswith("/") else url, body, "urllib3")
         return original(pool, method, url, body, *args, **options)
 
     return urlopen

@@ -20,6 +20,7 @@ from rolecast_http._transports.bridge import (
     exchange_for,
     headers_of,
     headers_to_send,
+    may_be_billed,
     may_be_call,
     notice,
     received,
@@ -56,7 +57,7 @@ def hook(_: object, original: Any) -> Any:
 def _url_of_call(session: aiohttp.ClientSession, given: Any, params: Any) -> str | None:
     try:
         url = session._build_url(given)
-        if not may_be_call(str(url)):
+        if not (may_be_call(str(url)) or may_be_billed(str(url))):
             return None
         return str(url.with_query([*url.query.items(), *url.with_query(params).query.items()]) if params else url)
     except (ValueError, TypeError):  # aiohttp will say what is wrong with it.

@@ -242,3 +242,22 @@ def is_lowered(model, case, asked, budget):
     billed(model, case, asked={"generationConfig": {"maxOutputTokens": 1000}} | asked, sent=sent, budget=budget)
     body = json.loads(sent[0].content)
     return min(body.get("max_tokens", 1000), body["generationConfig"]["maxOutputTokens"]) < 1000
+
+
+@pytest.mark.parametrize("done", [(), ("file_search_call",)])
+def test_openais_twelve_hour_cache_writes_cost_twice_the_input(done):
+    def cost(hours_12):
+        details = {"cache_write_tokens": 1000, "cache_write_tokens_details": {"ttl_12h_tokens": hours_12}}
+        return billed("openai:gpt-6.2-sol", responses(*done, usage={"input_tokens_details": details})).spent
+
+    plain = listed("openai:gpt-6.2-sol", output_tokens=0)
+    assert cost(600) - cost(0) == pytest.approx(0.6 * (2 - 1.25) * plain)
+
+
+def test_a_routing_variant_reserves_more_than_its_model_and_is_billed_as_stated():
+    limits = []
+    for name in (ROUTED, f"{ROUTED}:nitro"):
+        sent = []
+        assert billed(name, chat({"cost": 0.001}), sent=sent, budget=0.01).spent == 0.001
+        limits.append(json.loads(sent[0].content)["max_tokens"])
+    assert limits[1] < limits[0]

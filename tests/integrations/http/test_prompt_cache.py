@@ -101,6 +101,16 @@ def test_each_provider_gets_only_what_it_needs(provider):
         assert "cache" not in json.dumps(chat(provider, name).body)
 
 
+def test_instructions_become_a_message_with_a_breakpoint_unless_the_provider_keeps_the_history(provider):
+    asked = {"instructions": "rules", "input": "q"}
+    body = send(provider, "openai:gpt-6.2-sol", "/responses", asked).body
+    ((rules,), question) = (item["content"] for item in body["input"])
+    assert "instructions" not in body and "prompt_cache_breakpoint" in rules
+    assert (rules["type"], rules["text"], question) == ("input_text", "rules", "q")
+    for name, more in [("openai:gpt-5.5", {}), ("openai:gpt-6.2-sol", {"conversation": "c"})]:
+        assert send(provider, name, "/responses", asked | more).body["instructions"] == "rules"
+
+
 def test_a_format_that_cannot_cache_is_reported(provider):
     def agent(question):
         body = {"model": "written", "messages": [{"role": "user", "content": question}]}

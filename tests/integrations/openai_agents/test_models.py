@@ -153,3 +153,15 @@ def test_an_in_process_answer_that_fills_the_limit_counts_as_cut_off_from_the_ca
             provider, root, {"main": [Model(Local("own"), price=BY_TOKEN)]}, cache=True, store="store", budget=1e9
         )
         assert [(call.cached, call.cut_off) for call in result.trials[0].calls] == [(cached, cut_off)]
+
+
+def test_a_tools_image_reaches_a_model_behind_chat_completions(provider):
+    @agents.function_tool
+    def screenshot():
+        """Take a picture."""
+        return agents.ToolOutputImage(image_url="data:image/png;base64,AAAA")
+
+    search(provider, agent("viewer", tools=[screenshot]), [provider.model("small", "mistral")])
+    *_, result, shown = provider.ledger[-1].body["messages"]
+    assert (result["role"], shown["role"]) == ("tool", "user")
+    assert shown["content"][-1]["image_url"]["url"].endswith("AAAA")

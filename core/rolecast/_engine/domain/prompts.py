@@ -55,6 +55,8 @@ class Message(NamedTuple):
     """The tools that it calls."""
     failed: bool = False
     """It is a tool's result that is marked as an error."""
+    stop_reason: str = ""
+    """Why a reply ended, in the provider's word for it. Empty where none was given."""
 
 
 class Prompt(NamedTuple):
