@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Unpack
 
+from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import ChatAgent
 from autogen_agentchat.teams import BaseGroupChat
 from autogen_agentchat.teams._group_chat._magentic_one._magentic_one_orchestrator import MagenticOneOrchestrator
@@ -137,6 +138,7 @@ def adapt(target: Any, **options: Any) -> Agent | None:
     return Agent(
         run=functools.partial(_teams.run, factory),
         check_roles=functools.partial(check_roles, team),
+        roles=lambda: filter(None, (role_of(part) for part in parts if AssistantAgent in type(part).__mro__)),
         check_model=_clients.check_model,
         check_input=check_input,
         converse=functools.partial(converse, factory),

@@ -31,6 +31,7 @@ def adapt(target: Any, **options: Any) -> Agent | None:
         run=workflow.once,
         converse=functools.partial(converse, workflow),
         check_roles=functools.partial(check_roles, found),
+        roles=lambda: [agent.name for agent in found.instances(agents.Agent)],
         check_model=_models.check_model,
         check_input=workflow.check_input,
         sources=found,

@@ -7,4 +7,4 @@ async function ask(model, content) {
   return (await reply.json()).choices[0].message.content;
 }
 
-console.log(await ask("gpt-5.4-mini", await ask("gpt-5", process.argv[2])));
+console.log(await ask("gpt-5.4-mini", await ask("gpt-5.4", process.argv[2])));

@@ -15,7 +15,9 @@ class State(TypedDict, total=False):
 
 
 def ask(prompt):
-    reply = client.chat.completions.create(model="gpt-5", messages=[{"role": "user", "content": prompt}], max_tokens=99)
+    reply = client.chat.completions.create(
+        model="gpt-5.4", messages=[{"role": "user", "content": prompt}], max_tokens=99
+    )
     return reply.choices[0].message.content
 
 

@@ -20,7 +20,7 @@ PAGES = [
     # These two are run by test_tutorial.py and in tests/frameworks.
     if page.name not in ("tutorial.md", "crewai.md") and any(block.language == "python" for block in blocks_of(page))
 ]
-SEARCH = {"dataset": "evals.csv", "score": "contains", "models": ["openai:gpt-5.4-mini", "openai:gpt-5"]}
+SEARCH = {"dataset": "evals.csv", "score": "contains", "models": ["openai:gpt-5.4-mini", "openai:gpt-5.4"]}
 
 
 def script(request):
@@ -90,7 +90,7 @@ def test_the_pages_examples_run(page, provider):
 def test_the_selector_and_integration_of_the_plugins_page_run_a_search(provider):
     names = run(DOCS / "extending" / "plugins.md")
     ask = importlib.import_module("app").ask
-    provider.script = lambda request: "51" if request.model == "gpt-5" else "50"
+    provider.script = lambda request: "51" if request.model == "gpt-5.4" else "50"
     pipeline = names["Pipeline"](draft=ask, polish=lambda text: ask(text + "!"))
     result = names["optimize_pipeline"](pipeline, **SEARCH, selector=names["InOrder"]())
-    assert result.best.combo == {"draft": "openai:gpt-5.4-mini", "polish": "openai:gpt-5"}
+    assert result.best.combo == {"draft": "openai:gpt-5.4-mini", "polish": "openai:gpt-5.4"}

@@ -6,7 +6,7 @@ import math
 import reprlib
 import warnings
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from statistics import fmean
@@ -24,7 +24,7 @@ from rolecast._cli.short_search import ShortSearch, Tried
 from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.pricing import PriceBook, Tariff
 from rolecast._engine.calls.redaction import as_stored
-from rolecast._engine.domain.models import AS_WRITTEN, Composite
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model
 from rolecast._engine.domain.prompts import RolePatterns
 from rolecast._engine.domain.records import Call, ToolUse, Trial
 from rolecast._engine.domain.tools import Tool
@@ -38,6 +38,8 @@ from rolecast._util.text import count, dollars, one_line, per_thousand
 _NEVER_RUN = ("skip", "stand-in")
 
 _ROLE_HEADINGS = ("as written", ">calls", ">cost a run", ">of the bill")
+
+_LOW_EFFORTS = ("none", "minimal", "low")
 
 _CAP = 1.0
 _QUOTED = 80  # Characters of an error by which a note is known to quote it, as notes cut long ones.
@@ -280,7 +282,7 @@ def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]
         candidates = [lineup.models[label] for label in lineup.roles.get(name, ()) if label != AS_WRITTEN.label]
         role = roles[name] = _figures(calls, runs, bill)
         role |= {"searched": bool(candidates), "candidates": [model.label for model in candidates], "could_save": None}
-        tariffs = [tariff for model in candidates if (tariff := search.prices.for_model(model))]
+        tariffs = {model: tariff for model in candidates if (tariff := search.prices.for_model(model))}
         if bill and role["cost"] is not None and len(tariffs) == len(candidates):
             role["could_save"] = _most_saved(calls, tariffs) / runs / bill
     return roles
@@ -317,11 +319,17 @@ def _figures(calls: Sequence[Call], runs: int, bill: float | None) -> dict[str, 
     }
 
 
-def _most_saved(calls: Sequence[Call], tariffs: Sequence[Tariff]) -> float:
-    """The dollars that the cheapest of these tariffs would have saved on the same tokens."""
+def _most_saved(calls: Sequence[Call], tariffs: Mapping[Model, Tariff]) -> float:
+    """The dollars that the cheapest of these models would have saved on the same tokens."""
     answered = [call for call in calls if call.kind == "chat" and call.error is None]
     today = math.fsum(call.cost or 0.0 for call in answered)
-    return today - min([today, *(math.fsum(tariff.cost(call.usage) for call in answered) for tariff in tariffs)])
+    costs = [today]
+    for model, tariff in tariffs.items():
+        usages = [call.usage for call in answered]
+        if model.params.get("reasoning_effort") in _LOW_EFFORTS:  # At best it saves all the reasoning.
+            usages = [usage._replace(output=usage.output - usage.reasoning, reasoning=0) for usage in usages]
+        costs.append(math.fsum(map(tariff.cost, usages)))
+    return today - min(costs)
 
 
 def _saving(roles: Sequence[dict[str, Any]], bill: float | None) -> dict[str, float] | None:
@@ -366,6 +374,8 @@ def _estimate(search: ShortSearch, bill: float | None) -> dict[str, Any] | None:
     if ran := [trial for trial in search.baseline if trial.status == "ok"]:
         runs[AS_WRITTEN.label] = ran[0]
     labels = {label for listed in lineup.roles.values() for label in listed}
+    if ran and lineup.proposing:  # One whose run failed is still searched, and costs less than today's.
+        runs = dict.fromkeys(labels, ran[0]) | runs
     if not labels <= runs.keys() or any(runs[label].cost is None for label in labels):
         return None
 

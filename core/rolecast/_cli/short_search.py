@@ -146,6 +146,7 @@ class ShortSearch(Search):
         for point in self._first(self._datapoints):
             if (await self._score(point))[1] is None:
                 return [_OVER_BUDGET]
+        await self.add_late_roles()
         if self._needs_models():
             return []
         answers = any(_failure(report) is None for _, report in self.as_written)
@@ -175,7 +176,8 @@ class ShortSearch(Search):
 
         await asyncio.gather(*map(take_turn, self.tried.values()))
         for label, tried in self.tried.items():
-            if tried.problem:
+            # A search keeps a proposed model whose run failed, and measures how often it does.
+            if tried.problem and not (lineup.proposing and tried.trial):
                 labels.setdefault(tried.problem, []).append(label)
         problems = [text if text.startswith(own[0]) else f"{', '.join(own)}: {text}" for text, own in labels.items()]
         if not problems and not any(trial.role_costs for trial in self.every_trial):
@@ -204,7 +206,7 @@ class ShortSearch(Search):
         if not labels and label not in self.settings.lineup.for_every_role:
             return None
         for job, report in self.recorder.runs:  # A proposed model has had its run.
-            if labels and job.labels == labels:
+            if labels and labels.items() <= job.labels.items():
                 return report
         busiest = max(self.as_written, key=lambda run: len(run[1].trial.role_costs) if run[1].trial else 0)[0]
         if self._needs_models():  # It is scored too, as today's agent has no answer to show.

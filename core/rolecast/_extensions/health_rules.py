@@ -381,10 +381,10 @@ class WrongRoles(Rule):
         named, callers = lineup.named_roles(), f" Roles that did: {', '.join(called)}." if called else ""
         for role in self._uncalled(named):
             yield f"Role {role!r} never called a model, so its choice made no difference.{callers}"
-        for role in called if lineup.for_every_role and named else ():
+        for role in called if (lineup.for_every_role or lineup.proposing) and named else ():
             if not any(_covers(name, role) for name in named):
                 yield (
-                    f"Role {role!r} first appeared after the roles were fixed, and ran as written. "
+                    f"Role {role!r} first appeared when no more roles could join the search, and ran as written. "
                     "Name it in models to search it."
                 )
         for role in self._settings.roles.by_role if called else ():

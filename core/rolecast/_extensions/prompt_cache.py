@@ -180,6 +180,9 @@ class PromptLedger(Extension):
     async def start(self) -> None:
         self._continued = self._search.study.has_trials()
 
+    async def roles_found(self) -> None:
+        self.finish()  # Stored trials are found by their combos, which are about to gain the new roles.
+
     def before_storing(self, ended: list[tuple[Work, Report]]) -> None:
         if len(self._unsettled) >= _MOST_UNSETTLED or self._bytes >= _MOST_BYTES:
             self.finish()

@@ -60,6 +60,12 @@ def shutdown_date(provider: str | None, name: str) -> date | None:
     return date.fromisoformat(day) if day else None
 
 
+def is_ending(name: str) -> bool:
+    """Whether its maker has announced its shutdown, also under a reseller's name, as in `anthropic/claude-opus-4.5`."""
+    bare = name.rpartition("/")[2].lower()
+    return any(shutdown_date(maker, each) for maker in _ANNOUNCED for each in (bare, bare.replace(".", "-")))
+
+
 class Shutdowns(Extension):
     """Says which of a search's models are shut down or will be. It refuses none, as a gateway may still serve them."""
 

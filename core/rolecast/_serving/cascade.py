@@ -41,7 +41,7 @@ class Cascade(Strategy):
         if not isinstance(combos, (list, tuple)) or len(combos) < 2:
             raise UsageError(
                 "A cascade needs a list of two or more combos, cheapest first, as in "
-                "Cascade([{'solver': 'openai:gpt-5.4-mini'}, {'solver': 'openai:gpt-5'}], verify=...)."
+                "Cascade([{'solver': 'openai:gpt-5.4-mini'}, {'solver': 'openai:gpt-5.4'}], verify=...)."
             )
         self._stages = [{name: bind(choice, {}) for name, choice in read_roles(combo).items()} for combo in combos]
         given = list(verify) if isinstance(verify, (list, tuple)) else [verify]

@@ -115,7 +115,7 @@ class TestCrewAI(FrameworkSuite):
             for name, value in provider.env().items():
                 monkeypatch.setenv(name, value)
             assert run(DOCS / "frameworks" / "crewai.md")["result"].best.score == 1
-        assert {entry.model for entry in provider.ledger} == {"gpt-5", "gpt-5-mini"}
+        assert {entry.model for entry in provider.ledger} == {"gpt-5.4", "gpt-5.4-mini"}
 
     def test_a_role_keeps_its_placeholder_and_loses_yamls_line_break(self, provider):
         crew, named = crew_of(member("{question}  expert\n", "gpt-4o")), ("{question} expert", "small")

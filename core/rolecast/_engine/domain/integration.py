@@ -81,6 +81,8 @@ class Agent:
     """Those that the test around it calls, whose keys and prices are checked first."""
     tools: Callable[[], Iterable[Tool]] = tuple
     """Lists the tools that the framework knows it to have, so that one with no mode is refused before any call."""
+    roles: Callable[[], Iterable[str]] = tuple
+    """Lists the roles that the framework declares, so that a search looks further for those that haven't called."""
 
 
 class ConversationSetting(Protocol):

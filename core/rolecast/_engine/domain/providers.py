@@ -96,7 +96,7 @@ ALIASES = {
     "mistralai": "mistral",
 }
 _OLLAMA_PORT = 11434
-_API_PATH = r"(/openai)?(/v1(alpha|beta)?)?(/openai)?(/deployments/[^/]+)?"
+_API_PATH = r"(/openai)?(/v1(alpha|beta)?)?(/openai)?"
 """What SDKs add to a base URL."""
 
 
@@ -136,8 +136,9 @@ def provider_serving(endpoint: str, model: str) -> str | None:
     """The provider whose models would be called at this very endpoint. A key alone is no leave to send data."""
     urls = {each.name: url for each in _TABLE if each.key_envs and (url := configured_url(each))}
     here = [name for name, url in urls.items() if re.fullmatch(re.escape(url) + _API_PATH, endpoint)]
-    if "/deployments/" in endpoint:
-        return "azure" if "azure" in here else None
+    # OpenAI's own client and variables may lead to Azure too.
+    if provider_at(urlsplit(endpoint).hostname or "") == "azure" or endpoint == f"{urls.get('azure')}/openai":
+        return "azure"
     # One gateway may stand for several providers. The model's name then tells which of them the agent uses.
     return max(here, key=lambda name: (_makes(PROVIDERS[name], model), urls[name] == endpoint), default=None)
 

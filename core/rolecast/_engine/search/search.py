@@ -7,7 +7,7 @@ import math
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -20,7 +20,7 @@ from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.models import AS_WRITTEN, Model, is_object
 from rolecast._engine.domain.records import BASELINE, Call, Trial
 from rolecast._engine.domain.selector import Baseline, Combo, Goal, Observation, Problem, given_baseline
-from rolecast._engine.search.continuing import fresh_name, open_study
+from rolecast._engine.search.continuing import fresh_name, models_data, open_study
 from rolecast._engine.search.dispatch import Dispatcher, Schedule, Stage, Work
 from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Target, Workload
 from rolecast._engine.search.local_executor import LocalExecutor
@@ -40,6 +40,8 @@ FIRST_RUNS = 3
 _BASELINE_STAGE = "measuring the baseline"
 _DISCOVERY_STAGE = "finding roles"
 BASELINE_SAMPLE = 20  # Runs, to price the combos by.
+_ENOUGH_ROLES = 30  # No late role joins so many, as an agent may make up a name in every run.
+_ROLE_APPEARED: StopReason = "interrupted"
 
 
 class Status(NamedTuple):
@@ -98,7 +100,8 @@ def _own_candidate(models: Sequence[Model], calls: Sequence[Call]) -> int | None
     if AS_WRITTEN in models:
         return models.index(AS_WRITTEN)
     called = {call.model for call in calls}
-    return next((i for i, model in enumerate(models) if called == {model.id} and not model.params), None)
+    is_todays = (called == {model.id} and not (model.params or model._is_taught) for model in models)
+    return next((place for place, matches in enumerate(is_todays) if matches), None)
 
 
 class Search:
@@ -124,8 +127,6 @@ class Search:
         self._executor = _executor(settings.executor)
         self.check_models()
         self.priors: tuple[list[Observation], ...] = ()
-        self.spare_models: dict[str, Model] = {}
-        """By label, those that an extension may add to the lineup once the roles are found."""
         self.chooser: Chooser | None = None
         self.kept_back = 0.0
         """Dollars that the selector leaves for the extensions that follow it."""
@@ -133,6 +134,7 @@ class Search:
         self._untold: list[Observation] = []
         """What was measured before the selector started."""
         self._tells_baseline = settings.baseline and settings.selector.hears_baseline
+        self._takes_late_roles = False
         self._notes: list[str] = []
         self._finishing = threading.Lock()
         self._extensions = [make(self) for make in extensions]
@@ -150,6 +152,8 @@ class Search:
             for extension in self._extensions:
                 extension.before_opening(earlier)
             self.study = open_study(database, name, settings, self._target, self.agent, self.prices)
+            if settings.lineup.for_every_role and self.study.outcome.late_roles:
+                self._update_design(self.study.outcome.late_roles)
             self.schedule = Schedule(self.study.enrol(settings.dataset, settings.seed, settings.held_out), settings)
             self.explored = self.schedule.searched
             """How many datapoints the selector gets."""
@@ -228,13 +232,33 @@ class Search:
 
     async def run_stages(self) -> StopReason:
         """Find the roles, price the baseline, follow the selector, and then measure its winner fairly."""
-        settings, schedule, dispatcher = self.settings, self.schedule, self.dispatcher
+        settings, dispatcher = self.settings, self.dispatcher
         if (reason := await self.find_roles()) != "finished":
             return reason
         if self._tells_baseline:
             await self._run_baseline(_BASELINE_STAGE, FIRST_RUNS)
         elif settings.goal.max_loss is not None:
-            await self._run_baseline(_BASELINE_STAGE, schedule.searched)
+            await self._run_baseline(_BASELINE_STAGE, self.schedule.searched)
+        self._takes_late_roles = True
+        while True:
+            await self.add_late_roles()
+            reason = await self._select()
+            if dispatcher.halted != _ROLE_APPEARED:
+                break
+            dispatcher.halted = None
+        self._takes_late_roles = False
+        if self.chooser is None or (winner := self.chooser.leader) is None or dispatcher.halted:
+            return reason
+        pair = (winner, BASELINE) if settings.baseline else (winner,)
+        held = range(self.schedule.searched, len(self.schedule.datapoints))
+        holdout = Listed("holdout", (self.schedule.work(combo, at) for at in held for combo in pair))
+        if settings.holdout and await dispatcher.run(holdout) != "finished":
+            self._notes.append("The budget or the limit on trials ran out before the whole holdout was measured.")
+        return reason
+
+    async def _select(self) -> StopReason:
+        """Follow the selector, and then the extensions that test its winner."""
+        settings, schedule, dispatcher = self.settings, self.schedule, self.dispatcher
         for extension in self._extensions:
             extension.before_selecting()
         if dispatcher.halted:
@@ -245,6 +269,8 @@ class Search:
         for extension in self._extensions:
             selecting = extension.selecting(selecting)
         reason = await dispatcher.run(selecting)
+        if dispatcher.halted == _ROLE_APPEARED:
+            return reason
         winner, own.kept_back = chooser.decide(), 0.0
         reserve = selecting.reserve(running=0)
         if winner is not None and settings.baseline and reason == "finished" and self.explored == schedule.searched:
@@ -252,13 +278,6 @@ class Search:
             await dispatcher.run(Listed(_BASELINE_STAGE, paired, reserve))
         for extension in self._extensions:
             reason = await extension.after_selecting(reason, reserve)
-        if (winner := chooser.leader) is None or dispatcher.halted:
-            return reason
-        pair = (winner, BASELINE) if settings.baseline else (winner,)
-        held = range(schedule.searched, len(schedule.datapoints))
-        holdout = Listed("holdout", (schedule.work(combo, at) for at in held for combo in pair))
-        if settings.holdout and await dispatcher.run(holdout) != "finished":
-            self._notes.append("The budget or the limit on trials ran out before the whole holdout was measured.")
         return reason
 
     async def find_roles(self) -> StopReason:
@@ -277,23 +296,67 @@ class Search:
         if reason != "finished":
             return reason
         if trials.first_outage and not trials.saw_a_whole_run:
-            # The roles after the outage never ran, and a study's roles are fixed for good.
+            # The roles after the outage never ran.
             raise SearchError(
                 f"The roles can't be found, as the agent as written is unavailable: {trials.first_outage}\n"
                 "Run it again when it is back, or pass models={role: [...]}."
             )
+        if self._may_have_more_roles():
+            room = BASELINE_SHARE * (self.settings.limits.trials or math.inf) / self.settings.repeats
+            await self._run_baseline(_DISCOVERY_STAGE, int(min(room, BASELINE_SAMPLE)))
         if not trials.roles:
             failure = trials.first_failure
             raise UsageError(
                 f"The agent called no model on {len(first)} datapoints, so it has no role to search. "
                 + (f"It failed with {failure}" if failure else "Pass models={role: [...]} if it calls only on some.")
             )
-        for extension in self._extensions:
-            await extension.roles_found()
-        lineup.roles = lineup.roles or dict.fromkeys(trials.roles, lineup.for_every_role)
-        self.study.design.roles = lineup.roles
+        await self._add_roles()
+        self._update_design()
         self.study.save()
         return reason
+
+    def _may_have_more_roles(self) -> bool:
+        """Whether today's agent has taken more than one way, or its framework declares a role that hasn't called."""
+        branches, called = self.trials.branches, self.trials.roles
+        if not (self.settings.baseline and branches):
+            return False
+        return len(branches) > 1 or any(role not in called for role in self.agent.roles())
+
+    def new_roles(self) -> list[str]:
+        """Those that have called a model and aren't searched yet. There are none if the user named the roles."""
+        lineup = self.settings.lineup
+        if not (lineup.for_every_role or lineup.proposing) or len(lineup.roles) >= _ENOUGH_ROLES:
+            return []
+        return [role for role in self.trials.roles if not lineup.role_covering(role)]
+
+    async def _add_roles(self) -> None:
+        lineup, roles = self.settings.lineup, self.new_roles()
+        for extension in self._extensions:
+            await extension.roles_found()
+        for role in roles:
+            lineup.roles.setdefault(role, lineup.for_every_role)
+
+    async def add_late_roles(self) -> None:
+        """Widen the space by the roles that have appeared since, and place the stored trials in it."""
+        if not (roles := self.new_roles()):
+            return
+        await self._add_roles()
+        self.chooser, self._untold = None, []
+        self.trials.added_models[AS_WRITTEN.label] = AS_WRITTEN
+        self._update_design(roles)
+        self.study.add_late_roles(roles)
+        self.schedule = Schedule(self.schedule.datapoints, self.settings)
+        self.explored, self.kept_back = self.schedule.searched, 0.0
+        self._place(StoredTrials(self.study).rows())
+
+    def _update_design(self, late_roles: Sequence[str] = ()) -> None:
+        """A late role may always stay as written, which is how the earlier trials ran it, so that they still count."""
+        lineup, design = self.settings.lineup, self.study.design
+        for role in lineup.roles.keys() & late_roles:
+            lineup.models.setdefault(AS_WRITTEN.label, AS_WRITTEN)
+            lineup.roles[role] = list(dict.fromkeys([*lineup.roles[role], AS_WRITTEN.label]))
+        design.roles = lineup.dimensions
+        design.models = models_data(lineup, self.prices) | design.models
 
     async def _run_baseline(self, stage: str, count: int) -> StopReason:
         """On the first `count` datapoints. Under a budget, a few at a time: a dear baseline could take all of it."""
@@ -348,14 +411,22 @@ class Search:
         return goal if self._tells_baseline else given_baseline(goal, baseline.mean_score)
 
     def _read_stored_trials(self) -> None:
-        """Unavailable trials are left out, so that they are tried again."""
-        positions = {point.id: position for position, point in enumerate(self.schedule.datapoints)}
         self.dispatcher.dearest_charge = self.study.outcome.dearest_charge
-        for row in StoredTrials(self.study).rows():
+        self._place(self._counted(StoredTrials(self.study).rows()))
+
+    def _counted(self, rows: Iterable[TrialRow]) -> Iterator[TrialRow]:
+        for row in rows:
             self.dispatcher.count_bill(row.spent)
             if row.status != "unavailable":
                 self.dispatcher.trials_left -= 1
                 self.trials.count(row, () if self.settings.lineup.roles else row.role_costs)
+            yield row
+
+    def _place(self, rows: Iterable[TrialRow]) -> None:
+        """Unavailable trials are left out, so that they are tried again."""
+        positions = {point.id: position for position, point in enumerate(self.schedule.datapoints)}
+        for row in rows:
+            if row.status != "unavailable":
                 self._add(row.combo, positions[row.datapoint], row)
 
     def _add(self, combo: Combo, position: int, trial: Trial | TrialRow) -> None:
@@ -371,6 +442,8 @@ class Search:
         self.study.add_trials([trial for _, trial in measured])
         for work, trial in measured:
             self._add(work.combo, work.position, trial)
+        if self._takes_late_roles and self.new_roles():
+            self.dispatcher.halted = self.dispatcher.halted or _ROLE_APPEARED
 
     def _tick(self) -> None:
         stage = self.dispatcher.stage
@@ -394,7 +467,7 @@ class Search:
             agent=self.agent,
             concurrency=settings.concurrency,
             scorer=settings.scorer,
-            models=self.spare_models | settings.lineup.models,
+            models=dict(settings.lineup.models),
             strategies=settings.lineup.strategies,
             prices=self.prices,
             needs_prices=settings.needs_prices,

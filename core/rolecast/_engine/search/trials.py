@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.redaction import redact
+from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import learnt
 from rolecast._engine.domain.records import BASELINE, Call, Trial
 from rolecast._engine.search.dispatch import Reserve, Stage, Work
@@ -43,10 +44,10 @@ class Extension:
         """The last chance to change these trials. All earlier ones are in the store."""
 
     async def roles_found(self) -> None:
-        """The first runs have shown the roles. Unless this gives them candidates, each gets the plain list."""
+        """Runs have shown the search's `new_roles`. Unless this gives them candidates, each gets the plain list."""
 
     def before_selecting(self) -> None:
-        """The roles and their candidates are fixed, and the selector is about to start."""
+        """The selector is about to start, as it does again whenever a late role has joined."""
 
     def selecting(self, stage: Stage) -> Stage:
         """May wrap the stage that follows the selector."""
@@ -73,6 +74,10 @@ class Trials:
     def __init__(self, executor: Executor, study: Study, extensions: Sequence[Extension]) -> None:
         self.roles: dict[str, None] = {}
         """Those that called a chat model or looked one up, in order of appearance."""
+        self.branches: set[frozenset[str]] = set()
+        """The sets of roles that the baseline's successful runs called."""
+        self.added_models: dict[str, Model] = {}
+        """By label, those that the executor wasn't started with. Each goes to it with the jobs that use it."""
         self.billed_roles: set[str] = set()
         self.datapoints: set[str] = set()
         """Those that have had a trial."""
@@ -99,7 +104,12 @@ class Trials:
 
     async def run_aside(self, job: Job) -> Report:
         """Off the record: no extension hears of it."""
-        return await self._executor.run(dataclasses.replace(job, number=next(self._numbers)))
+        return await self._execute(dataclasses.replace(job))
+
+    async def _execute(self, job: Job) -> Report:
+        job.number = next(self._numbers)
+        job.models = {label: self.added_models[label] for label in job.labels.values() if label in self.added_models}
+        return await self._executor.run(job)
 
     def count(self, trial: Trial | TrialRow, callers: Iterable[str]) -> None:
         """Note the roles of a trial, which may be one that an earlier search stored."""
@@ -112,8 +122,7 @@ class Trials:
         """Runs it again after a cut stream. The last report has the bills and notes of them all."""
         spent, notes = 0.0, set[str]()
         for _ in range(_RUNS_AFTER_CUT_STREAM):
-            job.number = next(self._numbers)
-            report = await self._executor.run(job)
+            report = await self._execute(job)
             report.notes |= notes
             if spent and report.trial:
                 report.trial = dataclasses.replace(report.trial, spent=report.trial.spent + spent)
@@ -137,6 +146,8 @@ class Trials:
         if trial.status == "unavailable":
             self.first_outage = self.first_outage or trial.error
         outcome.callers = learnt(outcome.callers, report.callers)
+        if trial.name == BASELINE and trial.status == "ok":
+            self.branches.add(frozenset(callers_of(trial, report)))
         if trial.name == BASELINE:
             outcome.baseline_models = trial.combo | outcome.baseline_models
             self._endpoints = with_endpoints(self._endpoints, report.own_endpoints)

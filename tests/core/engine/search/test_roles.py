@@ -23,17 +23,51 @@ def test_a_plain_list_finds_the_roles_by_running_the_baseline():
     assert result.spent == pytest.approx(provider.billed)
 
 
-def test_a_role_that_appears_late_stays_as_written_and_is_reported():
+def test_a_role_that_only_a_candidate_leads_to_joins_the_search():
     def agent(question):
         if ask(provider, question) == "weak":
             with role("critic"):
                 return ask(provider, "check")
         return ""
 
-    with serve(naming) as provider, pytest.warns(RolecastWarning, match="'critic' first appeared"):
+    with serve(naming) as provider:
         result = search(provider, agent, models=[provider.model("weak")])
-    assert {trial.output for trial in result.trials} == {"base"}
-    assert result.baseline is None
+    assert {(trial.combo["critic"], trial.output) for trial in result.trials} == {
+        ("as written", "base"),
+        ("weak", "weak"),
+    }
+    assert result.baseline is None and not [note for note in result.notes if "first appeared" in note]
+
+
+@pytest.mark.parametrize("selector", ["auto", "brute_force"])
+def test_a_late_role_joins_and_no_trial_is_lost_or_bought_again(selector):
+    def agent(question):
+        if question not in seen:
+            seen.append(question)
+        answer = ask(provider, question)
+        return role("late")(ask)(provider, f"check {question}") if seen.index(question) >= 4 else answer
+
+    seen = []
+    options = {"study": "s", "store": "store", "selector": selector, "baseline": True, "concurrency": 1, "cache": False}
+    with serve(naming) as provider:
+        result = search(provider, agent, 8, models=both(provider), allow_changes=True, **options)
+        bought = len(provider.ledger)
+        again = search(provider, agent, 8, models=both(provider), allow_changes=True, **options)
+    runs = [(trial.name, str(trial.combo), trial.datapoint) for trial in result.trials]
+    assert len(runs) == len(set(runs)) and sum(len(trial.calls) for trial in result.trials) == bought
+    assert {trial.combo["late"] for trial in result.trials if not trial.name} >= {"weak", "as written"}
+    assert list(again.trials)[: len(runs)] == list(result.trials)
+
+
+def test_roles_that_are_made_up_in_every_run_stop_joining(monkeypatch):
+    monkeypatch.setattr("rolecast._engine.search.search._ENOUGH_ROLES", 4)
+
+    def agent(question):
+        return role(f"worker {question}")(ask)(provider, question)
+
+    with serve(naming) as provider, pytest.warns(RolecastWarning, match="no more roles could join"):
+        result = search(provider, agent, 6, models=[provider.model("weak")], concurrency=1)
+    assert len(result.best.combo) == 4
 
 
 def test_the_innermost_role_wins_and_a_path_covers_its_children():
