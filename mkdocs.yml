@@ -47,6 +47,7 @@ nav:
       - how-to/dangerous-tools.md
       - how-to/many-roles.md
       - how-to/new-model.md
+      - how-to/teach.md
       - how-to/unsupported-framework.md
       - how-to/verify.md
       - how-to/demo.md

@@ -50,6 +50,7 @@ from rolecast._util.user_code import Variables, is_installed, is_library, uses_o
 
 if TYPE_CHECKING:  # Only a model with examples loads their module.
     from rolecast._engine.domain.examples import Example as Example
+    from rolecast._engine.domain.examples import Lesson as Lesson
     from rolecast._engine.domain.examples import ToolStep as ToolStep
 
 __all__ = [

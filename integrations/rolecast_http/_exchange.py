@@ -70,7 +70,7 @@ class WireExchange(Exchange[Any]):
         if model is not None and model._is_taught:
             from rolecast_http._teaching import teach
 
-            teach(self._target.body, self._target.route.format, model, self.examples)
+            teach(self._target.body, self._target.route.format, model, self.lesson)
         self._adapter = Adapter(self._target)
         return self._facts()
 

@@ -1,4 +1,4 @@
-"""Adds a model's instructions and examples to a request, after the agent's own system prompt."""
+"""Adds a model's instructions and examples to a request, after the part of the prompt that calls share."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rolecast import Model, UsageError
 from rolecast_http._formats import SYSTEM_ROLES, Format
 from rolecast_http._json import Body, get
+from rolecast_http._requests import prompt_of
 
 if TYPE_CHECKING:
-    from rolecast._adapters import Example, ToolStep
+    from rolecast._adapters import Example, Lesson, ToolStep
 
 _Round = dict[str, "ToolStep"]
 """Tool calls that were made at once, by their ids."""
@@ -101,7 +102,7 @@ _CONTINUES = ("previous_response_id", "previous_interaction_id")
 """The provider holds the history of such a call, with the examples that it began with."""
 
 
-def teach(body: Body, form: Format, model: Model, examples: Sequence[Example]) -> None:
+def teach(body: Body, form: Format, model: Model, lesson: Lesson | None) -> None:
     """Changes only the top level of `body`, as all below it is shared with the agent's own request."""
     writer, turns = _WRITERS.get((form.wire, form.turns)), body.get(form.turns)
     if writer is None or turns is None:
@@ -116,8 +117,9 @@ def teach(body: Body, form: Format, model: Model, examples: Sequence[Example]) -
         )
     turns = [writer.turn("user", turns)] if isinstance(turns, str) else _as_list(turns)
     start = next((at for at, turn in enumerate(turns) if get(turn, "role") not in SYSTEM_ROLES), len(turns))
-    if model.examples and not any(map(body.get, _CONTINUES)):
-        turns[start:start] = _as_turns(examples, writer)
+    if model.examples and lesson and not any(map(body.get, _CONTINUES)):
+        place = _question_at(turns, form, start) if lesson.at_question else start
+        turns[place:place] = _as_turns(lesson.examples, writer)
     body[form.turns] = turns
     if model.instructions and start:
         turns[start - 1] = _extended(turns[start - 1], model.instructions, form)
@@ -132,6 +134,17 @@ def _as_list(turns: Any) -> list[Any]:
     """Gemini takes a lone turn, and one with no role, unless there are others."""
     listed = turns if isinstance(turns, list) else [turns]
     return [{"role": "user"} | turn if get(turn, "parts") else turn for turn in listed]
+
+
+def _question_at(turns: list[Any], form: Format, start: int) -> int:
+    """Where the user's last words begin. Some formats send a tool's result as the user's turn too."""
+    place = start
+    for at in reversed(range(start, len(turns))):
+        if {message.role for message in prompt_of(form, {form.turns: [turns[at]]}).messages} == {"user"}:
+            place = at
+        elif place != start:
+            break
+    return place
 
 
 def _as_turns(examples: Sequence[Example], writer: _Writer) -> list[Body]:

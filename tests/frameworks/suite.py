@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import rolecast
-from rolecast import Price, UsageError
+from rolecast import Model, Price, UsageError
 from rolecast._cli import execute
 from rolecast.testing import Provider
 
@@ -101,6 +101,17 @@ class FrameworkSuite:
         assert str(run.output) == "solver large q7"
         assert [(role_of(each.request), each.model) for each in served] == [("planner", "small"), ("solver", "large")]
         assert run.cost == pytest.approx(sum(each.cost for each in served))
+
+    def test_a_model_is_shown_examples_and_instructions(self, provider):
+        def script(request):
+            return self.reply(request, "solver large " + re.findall(r"q\d+", request.text)[-1])
+
+        provider.script, taught = script, Model(self.candidates[0], examples=1, instructions="Be brief.")
+        result = self.search(provider, self.build(provider), 2, models={"solver": [taught]}, baseline=False)
+        assert [(trial.error, trial.score) for trial in result.trials] == [(None, 1)] * 2
+        sent = [entry.request for entry in provider.ledger if entry.model == taught.id]
+        assert [set(re.findall(r"q\d+", request.text)) for request in sent] == [{"q0", "q1"}] * 2
+        assert all(request.system.endswith("Be brief.") for request in sent)
 
     def test_a_second_search_buys_nothing(self, provider):
         agent, models = self.build(provider), {"solver": list(self.candidates)}

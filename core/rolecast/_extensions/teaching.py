@@ -68,6 +68,7 @@ class Teaching(Extension):
     async def after_trial(self, job: Job, report: Report) -> None:
         if job.purpose == "examples" and report.trial and report.trial.status != "unavailable":
             self._runs[job.datapoint.id] = report
+            self._search.schedule.trials += 1  # So that the progress line moves.
 
     def notes(self) -> Iterator[str]:
         for (role, label), size in self._uses.items():

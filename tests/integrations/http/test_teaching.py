@@ -135,6 +135,19 @@ def test_other_roles_turns_are_part_of_what_was_asked():
     assert (example["tools"], example["reply"]) == ([], "Solved.")
 
 
+@pytest.mark.parametrize("fixed", [True, False], ids=["fixed turns", "a history"])
+def test_examples_follow_fixed_turns_and_precede_a_history(provider, fixed):
+    client = client_for("chat", provider)
+
+    def agent(text):
+        turns = [("user", "my hat" if fixed else f"hello {text}"), ("assistant", "hat"), ("user", text)]
+        messages = [{"role": role, "content": content} for role, content in turns]
+        return client.chat.completions.create(model="written", messages=messages).choices[0].message.content
+
+    search(agent, TAUGHT, dataset=ROWS, prices=PRICES)
+    assert {request.messages.index(("assistant", "hat")) for request in small(provider)} == {1 if fixed else 5}
+
+
 def test_neither_a_copy_nor_the_holdout_is_shown(provider):
     rows = [*ROWS, ("MY  card numbercard1", "another label"), *((f"my pin x{n}1", "pin") for n in range(12))]
     result = run(provider, bare("small", examples=50), dataset=rows, holdout=0.3, score=lambda expected, output: 1)

@@ -39,6 +39,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]treaming")
 HAIKU, NOVA = "anthropic.claude-3-haiku-20240307-v1:0", "amazon.nova-lite-v1:0"
 
 
+def test_a_model_that_cannot_be_seen_is_never_served_untaught():
+    with rolecast.use({"agent": Model("local", instructions="Be brief.")}):
+        with pytest.raises(rolecast.UsageError, match="can't add its examples or instructions"):
+            Local().invoke("hello")
+
+
 class Native(BaseHTTPRequestHandler):
     """Bedrock's Converse and Ollama's own chat API. Each call is 100 tokens in and 10 out."""
 

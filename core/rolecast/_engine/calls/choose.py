@@ -320,7 +320,7 @@ def _choose_examples(exchange: Exchange[Any], scope: Scope, choice: Choice, mode
     if (sent := exchange.prompt()) is not None:
         # Examples are recorded as the framework wrote the call, and must suit the tools that its client sends.
         written = choice.prompt() or sent
-        exchange.examples = pool.nearest(choice.role, written, model.examples, sent.tools, supervisor.source)
+        exchange.lesson = pool.nearest(choice.role, written, model.examples, sent.tools, supervisor.source)
 
 
 def _shielded(steps: Steps[R], waiter: Waiter) -> Steps[R]:

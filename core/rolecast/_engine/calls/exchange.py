@@ -20,7 +20,7 @@ from rolecast._engine.domain.records import Usage
 from rolecast._engine.domain.tools import Tool
 
 if TYPE_CHECKING:
-    from rolecast._engine.domain.examples import Example
+    from rolecast._engine.domain.examples import Lesson
 
 R = TypeVar("R")
 
@@ -196,8 +196,8 @@ class Exchange(ABC, Generic[R]):
 
     swappable: bool = True
     """False for embeddings, which are metered and never swapped."""
-    examples: Sequence[Example] = ()
-    """Those to show a model that has `examples`. They are set before `request_for`."""
+    lesson: Lesson | None = None
+    """What to show a model that has `examples`. It is set before `request_for`."""
 
     @abstractmethod
     def request_for(self, model: Model | None) -> Request:

@@ -19,7 +19,7 @@ LONGEST_EXAMPLE = 8000
 """In characters of JSON. A few longer ones would cost more than a cheap model saves."""
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
-_MOST_MATCHES = 8000  # Pairs of a word and an example that one lookup may add up. It bounds the time.
+_MOST_MATCHES = 4000  # Pairs of a word and an example that one lookup may add up. It bounds the time.
 _DONE = "Done."
 
 
@@ -42,7 +42,16 @@ class Example(TypedDict):
     source: str
     """A digest of the datapoint's input, which its copies share."""
     setup: str
-    """A digest of the system prompt."""
+    """A digest of the system prompt, and then one of the turns before the question."""
+
+
+class Lesson(NamedTuple):
+    """The examples for one call."""
+
+    examples: list[Example]
+    """The most similar comes last."""
+    at_question: bool
+    """They had the same earlier turns as this call. Those are then a fixed part of the prompt, and stay ahead."""
 
 
 def example_of(role: str, source: str, prompt: Prompt, reply: Message) -> Example | None:
@@ -50,7 +59,7 @@ def example_of(role: str, source: str, prompt: Prompt, reply: Message) -> Exampl
 
     What other roles have said since the user spoke, and what their tools returned, becomes part of what was asked.
     """
-    question, since = last_question(prompt.messages)
+    _, question, since = split(prompt.messages)
     asked, rounds = [question], list[list[ToolStep]]()
     requests: list[ToolRequest] = []
     for speaker, group in itertools.groupby(since, key=lambda message: message.role):
@@ -73,8 +82,14 @@ def example_of(role: str, source: str, prompt: Prompt, reply: Message) -> Exampl
     return example if len(json.dumps(example, ensure_ascii=False)) <= LONGEST_EXAMPLE else None
 
 
-def last_question(messages: Sequence[Message]) -> tuple[str, list[Message]]:
-    """What the user said last, in one message or several, and the turns since."""
+class _Parts(NamedTuple):
+    before: list[Message]
+    question: str
+    since: list[Message]
+
+
+def split(messages: Sequence[Message]) -> _Parts:
+    """What the user said last, in one message or several, and the turns on either side."""
     turns = [message for message in messages if message.role != "system"]
     end = len(turns)
     while end and turns[end - 1].role != "user":
@@ -82,7 +97,7 @@ def last_question(messages: Sequence[Message]) -> tuple[str, list[Message]]:
     start = end
     while start and turns[start - 1].role == "user":
         start -= 1
-    return "\n\n".join(message.text for message in turns[start:end]), turns[end:]
+    return _Parts(turns[:start], "\n\n".join(message.text for message in turns[start:end]), turns[end:])
 
 
 def _steps(requests: Sequence[ToolRequest], results: Sequence[str]) -> list[ToolStep]:
@@ -102,8 +117,9 @@ def _steps(requests: Sequence[ToolRequest], results: Sequence[str]) -> list[Tool
 
 
 def _setup(prompt: Prompt) -> str:
-    system = "\n".join(message.text for message in prompt.messages if message.role == "system")
-    return f"{zlib.crc32(system.encode(errors='replace')):08x}"
+    system = [message for message in prompt.messages if message.role == "system"]
+    texts = ("\n".join(message.text for message in part) for part in (system, split(prompt.messages).before))
+    return "-".join(f"{zlib.crc32(text.encode(errors='replace')):08x}" for text in texts)
 
 
 def _words(text: str) -> list[str]:
@@ -151,17 +167,14 @@ class Pool:
             self._indexes[role] = _Index(examples, dict(places), weights, lengths, tools)
         return self._indexes[role]
 
-    def nearest(
-        self, role: str, prompt: Prompt, most: int, offered: Collection[str], source: str | None
-    ) -> list[Example]:
-        """The most similar comes last, beside the question.
+    def nearest(self, role: str, prompt: Prompt, most: int, offered: Collection[str], source: str | None) -> Lesson:
+        """Left out are examples from `source`, and those that call a tool which isn't `offered`.
 
-        Left out are examples from `source`, and those that call a tool which isn't `offered`. A role may have several
-        jobs, so those that had this system prompt are taken first.
+        A role may have several jobs, so those whose prompt began like this one are taken first.
         """
-        index, (asked, _) = self.index(role), last_question(prompt.messages)
+        index, asked = self.index(role), split(prompt.messages).question
         if not asked:
-            return []
+            return Lesson([], False)
         shared = [word for word in _words(asked) if word in index.places]
         overlaps, matches = [0.0] * len(index.examples), 0
         for word in sorted(shared, key=index.weights.__getitem__, reverse=True):  # The rarest say the most.
@@ -171,12 +184,19 @@ class Pool:
             for place in places:
                 overlaps[place] += weight
         setup, names = _setup(prompt), set(offered)
+        system = setup.partition("-")[0]
         ranks = [
-            (example["setup"] == setup, overlaps[place] / index.lengths[place], place)
+            (
+                example["setup"] == setup,
+                example["setup"].startswith(system),
+                overlaps[place] / index.lengths[place],
+                place,
+            )
             for place, example in enumerate(index.examples)
             if example["source"] != source and index.tools[place] <= names
         ]
-        return [index.examples[place] for _, _, place in reversed(heapq.nlargest(most, ranks))]
+        examples = [index.examples[place] for *_, place in reversed(heapq.nlargest(most, ranks))]
+        return Lesson(examples, all(example["setup"] == setup for example in examples))
 
 
 @functools.lru_cache(maxsize=4)  # Each job brings the pool to its worker, which should index it only once.

@@ -24,7 +24,7 @@ from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
 from rolecast._engine.calls.pricing import key_variable
 from rolecast._engine.calls.prompt_text import SentPrompt, TextPool, messages_of
-from rolecast._engine.calls.redaction import without_keys
+from rolecast._engine.calls.redaction import as_stored, without_keys
 from rolecast._engine.calls.run import Meter, Run, Supervisor, Timing, TrialTools, UnseenCall, uncharged
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB
 from rolecast._engine.domain.models import Model
@@ -372,10 +372,10 @@ class TrialSupervisor(Supervisor, Meter):
 
     def _keep_example(self, role: str, prompt: Prompt, reply: Message) -> None:
         """Each call of a loop of tools retells the earlier ones, and takes their place."""
-        from rolecast._engine.domain.examples import example_of, last_question
+        from rolecast._engine.domain.examples import example_of, split
 
         example = example_of(role, self.source or "", prompt, reply)
-        self._examples[role, last_question(prompt.messages)[0]] = without_keys(example)
+        self._examples[role, split(prompt.messages).question] = as_stored(example)
 
     def record(self, call: Call, timing: Timing | None) -> None:
         with self._lock:
