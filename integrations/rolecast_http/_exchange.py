@@ -164,9 +164,8 @@ class WireExchange(Exchange[Any]):
         library, (body, _) = self._sender.library, _replies.unpack(self._target.route.format, payload)
         self._adapter.keep_reasoning(body)
         headers = [(b"content-type", body.content_type)]
-        response = library.Response(
-            200, headers=headers, stream=library.ByteStream(body.content), request=self._original
-        )
+        stream = library.ByteStream(self._adapter.shown(body))
+        response = library.Response(200, headers=headers, stream=stream, request=self._original)
         response.elapsed = datetime.timedelta(0)
         return response
 
@@ -212,9 +211,8 @@ class WireExchange(Exchange[Any]):
         return response
 
     def _start(self) -> Any:
-        self._request = request_to(
-            self._target, self._limit.limited_body(), self._sender.library, self._original, self._written
-        )
+        target, body = self._adapter.outgoing(self._limit.limited_body())
+        self._request = request_to(target, body, self._sender.library, self._original, self._written)
         self._started = time.perf_counter()
         return self._sender.start(self._request, rekeyed=self._target.headers is not None)
 
@@ -229,12 +227,14 @@ class WireExchange(Exchange[Any]):
         if preview.ended:
             if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
-                    return Reply(self._with_content(response, ahead.content), self._concluded(answer, ahead))
+                    return Reply(self._with_content(response, adapter.shown(ahead)), self._concluded(answer, ahead))
                 if adapter.makes_room(ahead, answer.usage):
                     return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
         adapter.accepted()
-        relay = EventRelay(target.route.format, adapter.body, adapter.hides_usage, self._describe)
+        relay = EventRelay(
+            target.route.format, adapter.body, adapter.hides_usage, self._describe, adapter.shown_events()
+        )
         body_class = relayed_body_class(self._sender.library)
         body_for = functools.partial(body_class, response, chunks, ahead.content, relay, self._conclude_stream)
         return Stream(lambda call: self._with_body(response, body_for(call)), relay.so_far)
@@ -248,13 +248,13 @@ class WireExchange(Exchange[Any]):
         return answer
 
     def _read(self, response: Any) -> Outcome[Any]:
-        content, form, adapter = response.content, self._target.route.format, self._adapter
+        content, adapter = response.content, self._adapter
         # httpx's stream refers back to its response, which would keep the prompt until a full garbage collection.
         response.stream = self._sender.library.ByteStream(content)
         if response.status_code not in _SUCCESS:
             error = ErrorResponse.read(content, response.status_code, response.headers)
             return self._learn(error) or self._refused(response, error)
-        body = ReplyBody(form, content, streamed=False)
+        body = adapter.received(content)
         if not body.is_reply():
             fault = self._refused(
                 response, ErrorResponse.read("The body is not a model's reply.", 502, response.headers)
@@ -273,8 +273,10 @@ class WireExchange(Exchange[Any]):
         if answer.cut_off and not self._is_limited and adapter.makes_room(body, answer.usage):
             return Resend(self._facts(), answer)
         adapter.accepted()
-        if (mended := adapter.mended(body)) is not body:
-            response = self._with_content(response, mended.content)
+        mended = adapter.mended(body)
+        if (shown := adapter.shown(mended)) is not content:
+            response = self._with_content(response, shown)
+            response.headers["content-type"] = mended.content_type.decode()
         return Reply(response, self._concluded(answer, mended))
 
     def _learn(self, error: ErrorResponse) -> Resend | None:
