@@ -40,9 +40,9 @@ HAIKU, NOVA = "anthropic.claude-3-haiku-20240307-v1:0", "amazon.nova-lite-v1:0"
 
 
 def test_a_model_that_cannot_be_seen_is_never_served_untaught():
-    with rolecast.use({"agent": Model("local", instructions="Be brief.")}):
-        with pytest.raises(rolecast.UsageError, match="can't add its examples or instructions"):
-            Local().invoke("hello")
+    deployment = rolecast.use({"agent": Model("local", instructions="Be brief.")})
+    with deployment, pytest.raises(rolecast.UsageError, match="can't add its examples or instructions"):
+        Local().invoke("hello")
 
 
 class Native(BaseHTTPRequestHandler):
