@@ -98,6 +98,7 @@ _WRITERS = {
     ("gemini", "input"): _Writer(_interactions_turn, _interactions_round),
 }
 """By a format's wire, and where it has its turns."""
+_CONTENT = ("text", "image", "audio", "video", "document")
 _CONTINUES = ("previous_response_id", "previous_interaction_id")
 """The provider holds the history of such a call, with the examples that it began with."""
 
@@ -131,8 +132,10 @@ def teach(body: Body, form: Format, model: Model, lesson: Lesson | None) -> None
 
 
 def _as_list(turns: Any) -> list[Any]:
-    """Gemini takes a lone turn, and one with no role, unless there are others."""
+    """Gemini takes a lone turn, one with no role, or only the content of one, unless there are others."""
     listed = turns if isinstance(turns, list) else [turns]
+    if listed and all(get(part, "type") in _CONTENT for part in listed):
+        return [{"type": "user_input", "content": listed}]
     return [{"role": "user"} | turn if get(turn, "parts") else turn for turn in listed]
 
 

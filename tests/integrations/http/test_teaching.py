@@ -15,6 +15,7 @@ import yaml
 
 import rolecast
 from integrations.http.helpers import PRICES, bare, client_for, search, start, text_of
+from integrations.http.test_other_apis import gemini
 from integrations.http.transports.clients import bedrock
 from rolecast import Escalate, Model, RolecastWarning, UsageError
 from rolecast._engine.domain.examples import Pool, example_of
@@ -115,6 +116,19 @@ def test_an_example_with_tools_is_a_whole_exchange(provider, wire):
     assert all(f"order {number}" in result for number, result in zip((1, 2, 1), with_tools.tool_results, strict=True))
     assert with_tools.messages[-2:] == [("assistant", "Sent."), ("user", "my order")]
     assert asked(without) == ["my order"], "a provider refuses a call of a tool that isn't offered"
+
+
+def test_geminis_interactions_get_steps():
+    steps = [{"name": "find", "arguments": {"id": 1}, "result": "order 1"}]
+    example = {"role": "agent", "asked": "orders", "tools": [steps], "reply": "Sent."}
+    model = {"model": "small", "examples": 1, "instructions": "Be brief."}
+    tools = [{"type": "function", "name": "find", "parameters": {"type": "object"}}]
+    client = gemini(sent := [])
+    with rolecast.use({"version": 3, "roles": {"agent": model}, "examples": [example]}):
+        client.interactions.create(model="written", input="my order", system_instruction=SYSTEM, tools=tools)
+    kinds = ["user_input", "function_call", "function_result", "model_output", "user_input"]
+    assert [step["type"] for step in sent[0]["input"]] == kinds
+    assert sent[0]["system_instruction"] == f"{SYSTEM}\n\nBe brief."
 
 
 def test_a_call_that_ends_in_a_tool_gets_a_result_and_a_reply():
