@@ -1,44 +1,62 @@
-"""An ordinary LangGraph graph, which knows nothing of rolecast: one node finds the evidence and another answers."""
+"""An ordinary LangGraph graph, which knows nothing of rolecast: it turns a customer's message into a ticket."""
 
 from typing import TypedDict
 
 from langchain_core.prompts import ChatPromptTemplate
 from langgraph.graph import START, StateGraph
 
-EXTRACT = ChatPromptTemplate(
+FIXED_TURNS = 9  # In each prompt, the instructions and four questions with their answers.
+ROUTE = ChatPromptTemplate(
     [
-        ("system", "Copy the one sentence of the text that answers the question."),
-        ("user", "Text: The bus is blue. Omar drives it. It leaves at noon.\nQuestion: When does the bus leave?"),
-        ("assistant", "It leaves at noon."),
-        ("user", "Text: Ada keeps bees. Her shop is in Bath. She has a cat.\nQuestion: What does Ada keep?"),
-        ("assistant", "Ada keeps bees."),
-        ("user", "Text: {text}\nQuestion: {question}"),
+        (
+            "system",
+            "You route the messages of a shop's customers. Answer with the name of one team.\n"
+            "billing: charges, payments, invoices and discounts\n"
+            "delivery: shipping, tracking and parcels that are late\n"
+            "repairs: products that are broken or don't work\n"
+            "returns: sending a product back, or exchanging it",
+        ),
+        ("user", "My bicycle has not come yet."),
+        ("assistant", "delivery"),
+        ("user", "I would like to return this camera."),
+        ("assistant", "returns"),
+        ("user", "I paid too much for the tent."),
+        ("assistant", "billing"),
+        ("user", "The drill is broken."),
+        ("assistant", "repairs"),
+        ("user", "{message}"),
     ]
 )
-ANSWER = ChatPromptTemplate(
+TAG = ChatPromptTemplate(
     [
-        ("system", "Answer the question from the fact, in one or two words."),
-        ("user", "Fact: It leaves at noon.\nQuestion: When does the bus leave?"),
-        ("assistant", "noon"),
-        ("user", "Fact: Ada keeps bees.\nQuestion: What does Ada keep?"),
-        ("assistant", "bees"),
-        ("user", "Fact: {fact}\nQuestion: {question}"),
+        (
+            "system",
+            "You tag the messages of a shop's customers. Name the product that a message is about, in one word.",
+        ),
+        ("user", "My bicycle has not come yet."),
+        ("assistant", "bicycle"),
+        ("user", "I would like to return this camera."),
+        ("assistant", "camera"),
+        ("user", "I paid too much for the tent."),
+        ("assistant", "tent"),
+        ("user", "The strap of my helmet is broken."),
+        ("assistant", "helmet"),
+        ("user", "{message}"),
     ]
 )
 
 
 class State(TypedDict, total=False):
-    text: str
-    question: str
-    fact: str
-    answer: str
+    message: str
+    team: str
+    product: str
 
 
 def build_graph(llm):
-    def extractor(state: State) -> State:
-        return {"fact": (EXTRACT | llm).invoke(state).text.strip()}
+    def router(state: State) -> State:
+        return {"team": (ROUTE | llm).invoke(state).text.strip()}
 
-    def answerer(state: State) -> State:
-        return {"answer": (ANSWER | llm).invoke(state).text.strip()}
+    def tagger(state: State) -> State:
+        return {"product": (TAG | llm).invoke(state).text.strip()}
 
-    return StateGraph(State).add_sequence([extractor, answerer]).add_edge(START, "extractor").compile()
+    return StateGraph(State).add_sequence([router, tagger]).add_edge(START, "router").compile()

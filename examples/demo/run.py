@@ -7,34 +7,39 @@ import sys
 from pathlib import Path
 
 import simulated
-from graph import build_graph
+from graph import FIXED_TURNS, build_graph
 from langchain.chat_models import init_chat_model
 
 from rolecast import Goal, Model, Price, RolecastError
 from rolecast.testing import Provider
 from rolecast_langgraph import optimize_graph
 
-HERE = Path(__file__).parent
+DATASET = Path(__file__).with_name("messages.jsonl")
 # Local models cost nothing, so these made-up prices follow their sizes.
 SMALL, LARGE = Price(0.135, 0.135, nominal=True), Price(0.36, 0.36, nominal=True)
-SHORT = 32
+SHORT = 6
 WORKERS = 2
 
 
 def score(expected, output):
-    """Right if the answer has the expected word, and is too short to have just repeated the text."""
-    words = re.findall(r"\w+", output["answer"].lower())
-    return expected.lower() in words and len(words) <= 10
+    """Right if both fields of the ticket hold the expected word, and nothing else."""
+    return all(re.findall(r"\w+", output[field].lower()) == [word] for field, word in expected.items())
+
+
+def with_examples(model):
+    """The same model, shown the four most similar calls that today's graph got right."""
+    return Model(model.name, base_url=model.base_url, price=model.price, examples=4, label=f"{model.label} taught")
 
 
 def search(llm, models, concurrency, budget):
+    candidates = [with_examples(models[0]), *models]
     return optimize_graph(
         build_graph(llm),
-        dataset=HERE / "questions.jsonl",
-        models={"extractor": models, "answerer": models},
+        dataset=DATASET,
+        models={"router": candidates, "tagger": candidates},
         score=score,
-        goal=Goal(tolerance=0.05),  # The cheapest combo within five points of the best.
-        selector="brute_force",  # Four combos are few enough to try in full.
+        goal=Goal(max_loss=0.05),  # The cheapest combo within five points of today's graph.
+        selector="brute_force",  # Nine combos are few enough to try in full.
         budget=budget,
         concurrency=concurrency,
     )
@@ -61,7 +66,7 @@ def on_smollm():
     prices, loaded = {"SmolLM2-135M": SMALL, "SmolLM2-360M": LARGE}, {}
     for name in prices:
         print(f"Loading {name}", flush=True)
-        loaded[name] = SmolLM(name, Path(sys.prefix, "share", "rolecast-demo"), WORKERS)
+        loaded[name] = SmolLM(name, Path(sys.prefix, "share", "rolecast-demo", "int8"), WORKERS, FIXED_TURNS)
     return served(lambda request: loaded[request.model].answer(request), prices)
 
 

@@ -1,26 +1,18 @@
-"""Stand-ins for two models, which match words instead of reading. The small one is careless about the evidence."""
+"""Stand-ins for two models, which look the answers up. The small one can route a message only if it has examples."""
 
-import re
+import json
+from pathlib import Path
 
 from rolecast import Price
 
 PRICES = {"simulated-small": Price(0.1, 0.4), "simulated-large": Price(1, 4)}
+ROWS = map(json.loads, Path(__file__).with_name("messages.jsonl").read_text(encoding="utf-8").splitlines())
+TICKETS = {row["input"]["message"]: row["expected"] for row in ROWS}
 
 
 def script(request):
-    given, question = (line.partition(": ")[2] for line in request.prompt.splitlines())
-    asked = set(words(question))
-    if request.prompt.startswith("Fact"):
-        return " ".join([word for word in words(given) if word not in asked][-2:])
-    sentences = re.split(r"(?<=\.) ", given)
-    if request.model == "simulated-small":
-        sentences = sentences[:2]
-    return max(sentences, key=lambda sentence: len(stems(words(sentence)) & stems(asked)))
-
-
-def words(text):
-    return re.findall(r"\w+", text.lower())
-
-
-def stems(some_words):
-    return {word[:4] for word in some_words if len(word) > 3}
+    ticket = TICKETS[request.prompt]
+    if "You tag" in request.system:
+        return ticket["product"]
+    shown = [text for role, text in request.messages if role == "user" and text in TICKETS and text != request.prompt]
+    return ticket["team"] if shown or request.model != "simulated-small" else "billing"

@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401  Teaches numpy the bfloat16 that the weights are 
 import numpy as np
 from ctranslate2.specs import Activation, TransformerDecoderModelSpec
 from huggingface_hub import snapshot_download
-from safetensors.numpy import load_file
+from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from rolecast.testing import Reply, Usage
@@ -22,7 +22,9 @@ FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 class SmolLM:
     """One model, downloaded from Hugging Face and converted into `folder` the first time."""
 
-    def __init__(self, name, folder, workers):
+    def __init__(self, name, folder, workers, fixed_turns):
+        """`fixed_turns` is how many messages open each prompt of a role alike."""
+        self.fixed_turns = fixed_turns
         path = Path(folder, name)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,11 +38,12 @@ class SmolLM:
 
     def answer(self, request):
         """The greedy answer to a chat, with its true token counts."""
-        *earlier, last = (f"{START}{role}\n{text}{END}\n" for role, text in request.messages)
-        shared, own = self.tokens("".join(earlier)), self.tokens(f"{last}{START}assistant\n")
+        turns = [f"{START}{role}\n{text}{END}\n" for role, text in request.messages]
+        shared = self.tokens("".join(turns[: self.fixed_turns]))
+        own = self.tokens("".join(turns[self.fixed_turns :]) + f"{START}assistant\n")
         (result,) = self.generator.generate_batch(
             [own],
-            static_prompt=shared,  # A role's instructions and examples are worked through only once.
+            static_prompt=shared,  # It is worked through only once.
             max_length=request.max_tokens or 256,
             include_prompt_in_result=False,
             return_end_token=True,
@@ -55,10 +58,16 @@ class SmolLM:
 def convert(source, target):
     """CTranslate2's own converter loads the weights through torch. This fills in the same layout from numpy."""
     config = json.loads((source / "config.json").read_text(encoding="utf-8"))
-    weights = load_file(source / "model.safetensors")
+    weights = safe_open(source / "model.safetensors", "numpy")
 
     def stacked(*names):
-        return np.concatenate([weights[f"model.{name}.weight"] for name in names]).astype(np.float32)
+        return np.concatenate([weights.get_tensor(f"model.{name}.weight") for name in names]).astype(np.float32)
+
+    def fill(part, *names):
+        """At 8 bits, with a scale for each row. One matrix at a time keeps the memory low."""
+        rows = stacked(*names)
+        part.weight_scale = 127 / np.abs(rows).max(axis=1).clip(1e-9)
+        part.weight = np.rint(rows * part.weight_scale[:, None]).astype(np.int8)
 
     spec = TransformerDecoderModelSpec.from_config(
         config["num_hidden_layers"],
@@ -73,17 +82,18 @@ def convert(source, target):
     )
     decoder = spec.decoder
     decoder.scale_embeddings = False
-    decoder.embeddings.weight = decoder.projection.weight = stacked("embed_tokens")
+    fill(decoder.embeddings, "embed_tokens")
+    fill(decoder.projection, "embed_tokens")
     decoder.layer_norm.gamma = stacked("norm")
     for number, layer in enumerate(decoder.layer):
         at, attention, ffn = f"layers.{number}", layer.self_attention, layer.ffn
         attention.layer_norm.gamma = stacked(f"{at}.input_layernorm")
-        attention.linear[0].weight = stacked(*(f"{at}.self_attn.{part}_proj" for part in "qkv"))
-        attention.linear[1].weight = stacked(f"{at}.self_attn.o_proj")
+        fill(attention.linear[0], *(f"{at}.self_attn.{part}_proj" for part in "qkv"))
+        fill(attention.linear[1], f"{at}.self_attn.o_proj")
         ffn.layer_norm.gamma = stacked(f"{at}.post_attention_layernorm")
-        ffn.linear_0.weight = stacked(f"{at}.mlp.gate_proj")
-        ffn.linear_0_noact.weight = stacked(f"{at}.mlp.up_proj")
-        ffn.linear_1.weight = stacked(f"{at}.mlp.down_proj")
+        fill(ffn.linear_0, f"{at}.mlp.gate_proj")
+        fill(ffn.linear_0_noact, f"{at}.mlp.up_proj")
+        fill(ffn.linear_1, f"{at}.mlp.down_proj")
 
     vocabulary = Tokenizer.from_file(str(source / "tokenizer.json")).compile().get_vocab()
     spec.register_vocabulary(sorted(vocabulary, key=vocabulary.get))

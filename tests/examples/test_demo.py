@@ -20,15 +20,17 @@ def demo(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     import run
 
+    Path("few.jsonl").write_text("\n".join(run.DATASET.read_text().splitlines()[:16]))
+    monkeypatch.setattr(run, "DATASET", Path("few.jsonl"))
     yield run
     for name in ("run", "graph", "simulated"):
         del sys.modules[name]
 
 
-def test_the_quick_demo_finds_where_the_large_model_matters(demo, capsys, tmp_path):
+def test_the_quick_demo_finds_where_the_small_model_needs_examples(demo, capsys, tmp_path):
     result = demo.main(["--simulated"])
     printed = capsys.readouterr().out
-    assert result.best.combo == {"extractor": "simulated-large", "answerer": "simulated-small"}
+    assert result.best.combo == {"router": "simulated-small taught", "tagger": "simulated-small"}
     assert result.best.cost < result.baseline.cost
     assert printed.startswith("Simulated")
     assert f"nominal ${result.spent:.6f}" in printed
@@ -67,6 +69,7 @@ def test_a_missing_key_is_one_line_and_a_failure():
 
 
 def test_an_answer_that_repeats_the_text_is_wrong(demo):
-    assert demo.score("Monday", {"answer": "On monday."})
-    assert not demo.score("red", {"answer": "Tired"})
-    assert not demo.score("Monday", {"answer": "The bakery opens at six. It is closed on Monday. It sells rye."})
+    ticket = {"team": "repairs", "product": "lamp"}
+    assert demo.score(ticket, {"team": "Repairs.", "product": "lamp"})
+    assert not demo.score(ticket, {"team": "repairs", "product": "clamp"})
+    assert not demo.score(ticket, {"team": "repairs", "product": "My lamp flickers."})
