@@ -367,6 +367,15 @@ def test_a_late_role_gets_proposals_for_its_own_model_also_in_a_continued_study(
         "rare": ["as written", "openai:small"],
     }
     assert result.best.combo == {"agent": "openai:small", "rare": "openai:small"}
+    assert "rare" in result.export("combo.yaml", result.best).read_text()
+
+
+def test_check_finds_the_roles_of_every_branch_as_a_search_does(cli, listed):
+    with Path("app.py").open("a") as app:
+        app.write("import itertools\nturns = itertools.count()\n")
+        app.write("def desks(question):\n    with rolecast.role(f'desk{next(turns) % 5}'):\n")
+        app.write("        return ask(question)\n")
+    assert sorted(cli("check app.py:desks --json").data["roles"]) == [f"desk{n}" for n in range(5)]
 
 
 def test_check_finds_no_problem_in_a_proposed_model_that_a_search_would_measure(cli, listed, provider):

@@ -66,6 +66,24 @@ def test_the_example_models_are_served_and_not_ending():
         assert names <= set(served[provider]) and not any(map(is_ending, names))
 
 
+def found_in(pattern, *globs):
+    """Each file, with each name in it."""
+    for path in (path for glob in globs for path in ROOT.glob(glob)):
+        file = path.relative_to(ROOT).as_posix()
+        names = re.findall(pattern, path.read_text(encoding="utf-8"))
+        yield from ((file, name) for name in names if name not in MEASURED.get(file, ()))
+
+
+def test_the_docs_and_messages_use_only_the_example_models():
+    used = rf"""(?:openai:|anthropic:|google:|(?:model|llm)=["'])({NAME})"""
+    found = found_in(used, "README.md", "docs/**/*.md", "examples/**/*.py", "core/**/*.py", "integrations/**/*.py")
+    assert {(file, name) for file, name in found if name not in set().union(*EXAMPLE_MODELS.values())} == set()
+
+
+def test_the_docs_mention_no_model_that_is_ending():
+    assert {(file, name) for file, name in found_in(NAME, "README.md", "docs/**/*.md") if is_ending(name)} == set()
+
+
 def test_a_snapshot_ends_with_its_model_unless_it_has_a_date_of_its_own():
     assert shutdown_date("openai", "gpt-4o-2024-08-06") == shutdown_date("openai", "gpt-4o")
     assert shutdown_date("openai", "gpt-4o-2024-05-13") < shutdown_date("openai", "gpt-4o")
