@@ -73,6 +73,8 @@ class Proving(Extension):
             search.chooser.leader = analysis.search.winner
             if stop != "finished":
                 return stop
+            if not first and (winner := analysis.search.winner) is not None and winner not in finalists:
+                finalists.append(winner)  # The trials so far have changed the pick.
             keys = [key for key in finalists if key not in analysis.proof.todays]
             if not first or all(schedule.has(key, first) for key in keys):
                 keys = self._worth_running(analysis, finalists, first)

@@ -94,7 +94,8 @@ class Wording:
     def figures(self, combo: ComboResult) -> str:
         cost = "an unknown cost" if combo.cost is None else f"{per_thousand(combo.cost)} per 1,000 runs"
         return (
-            f"scores {self.score(combo.score)} (95% interval {self.score.interval(combo.interval)}) on "
+            f"scores {self.score(combo.score)}{' in agreement' * self._snapshot.by_agreement} "
+            f"(95% interval {self.score.interval(combo.interval)}) on "
             f"{count(combo.datapoints, 'datapoint')}, at {cost} and {seconds(combo.latency)} a run"
         )
 

@@ -70,3 +70,12 @@ def test_the_holdout_measures_the_combo_that_is_advised():
     result = search(lambda number, name: name != "tenth" or number % 38 > 0, 260, holdout=0.2)
     assert result.holdout.best.combo == result.best.combo
     assert result.holdout.versus_baseline.datapoints == pytest.approx(52, abs=15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_guess_among_many_combos_has_met_every_datapoint(seed):
+    def is_right(number, *names):
+        return random.Random(f"{number} {names}").random() > 0.1 + 0.03 * names.count("tenth")
+
+    result = search(is_right, 60, roles=[f"role{number}" for number in range(5)], seed=seed)
+    assert result.verdict != "likely" or result.versus_baseline.datapoints == 60
