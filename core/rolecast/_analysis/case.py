@@ -123,7 +123,7 @@ class Case:
             return None
         scores, span = self.scores, self.scale.span
         low = scores.with_missing(self.missed).lower(self.tail) - sum(claim.forfeit for claim in self.claims)
-        high = scores.upper(min(TAIL, 2 * TAIL - self.level))
+        high = scores.upper(2 * TAIL - PLANNED)
         interval = (min(max(low, -span), scores.mean), max(min(high, span), scores.mean))
         return comparison(Difference(scores.mean, interval), *self.pair, min(self.tail, TAIL))
 
