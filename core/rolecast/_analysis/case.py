@@ -221,11 +221,15 @@ class Case:
             if has_max_loss or self.by_agreement or not self.is_judged:
                 return has_max_loss
             return self.leads.z < -z if self.reviewed else not self.leads.on_average
-        if self.by_agreement or not self.is_judged:
+        if not self.is_judged:
             return self.pick.never_worked
+        gaps = self.utility
+        if self.by_agreement:  # Only a failure or a missed block is surely a loss.
+            ours, theirs = self.pair
+            gaps = Sample((ours.scores - theirs.scores) * (ours.raised + theirs.raised > 0), -1, 1)
         # A review looks after every pair, so it asks for more.
         surely, probably = (critical(EARLY), z) if self.reviewed else (z, PROBABLY)
-        return self.utility.z(0.0) < -surely and self.keeps_up.z < -probably
+        return gaps.z(0.0) < -surely and gaps.z(self.keeps_up.limit) < -probably
 
     def assurance(self, datapoints: float, tail: float) -> float:
         return min((claim.assurance(datapoints, tail) for claim in self.claims), default=1.0)

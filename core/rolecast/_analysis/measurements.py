@@ -26,7 +26,7 @@ from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
-_COLUMNS = ("datapoints", "scores", "costs", "latencies", "first_trials")
+_COLUMNS = ("datapoints", "scores", "costs", "latencies", "raised", "first_trials")
 
 TAIL = 0.025
 """The chance of a miss on each side of a 95% interval."""
@@ -52,6 +52,8 @@ class Measurements:
     scores: Floats
     costs: Floats
     latencies: Floats
+    raised: Floats
+    """The share of its runs that failed or blocked their input."""
     first_trials: Ints
     """For each datapoint, the index of its first scored trial."""
     role_costs: dict[str, Floats]
@@ -155,7 +157,8 @@ class _Gathering:
         if row.score is None:
             self.unavailable.append(place)
             return
-        self.values.extend((place, row.index, row.score, math.nan if row.cost is None else row.cost, row.latency))
+        cost = math.nan if row.cost is None else row.cost
+        self.values.extend((place, row.index, row.score, cost, row.latency, row.cause is not None))
         for role, dollars in row.role_costs.items():
             self.role_costs[role].extend((self.scored, dollars))
         self.scored += 1
@@ -171,9 +174,9 @@ class _Gathering:
         return self._measurements()
 
     def _measurements(self) -> Measurements:
-        places, indices, *columns = np.array(self.values).reshape(-1, 5).T
+        places, indices, *columns = np.array(self.values).reshape(-1, 6).T
         datapoints, first, cell, repeats = np.unique(places, return_index=True, return_inverse=True, return_counts=True)
-        scores, costs, latencies = (np.bincount(cell, column) / repeats for column in columns)
+        scores, costs, latencies, raised = (np.bincount(cell, column) / repeats for column in columns)
         role_costs = {}
         for role, pairs in self.role_costs.items():
             trial, dollars = np.array(pairs).reshape(-1, 2).T
@@ -183,6 +186,7 @@ class _Gathering:
             scores,
             costs,
             latencies,
+            raised,
             indices[first].astype(np.intp),
             role_costs,
             np.array(sorted(set(self.unavailable) - set(datapoints.tolist())), dtype=np.intp),

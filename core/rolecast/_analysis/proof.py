@@ -123,7 +123,9 @@ class Proof:
     @cached_property
     def pairs(self) -> Pairs | None:
         """Of the candidates that a review could prove, the closest to today's agent first."""
-        hopeful = [case for case in self._paired.values() if not self._unreviewed(case).is_refuted]
+        # The scorer may be wrong about an answer, but not about a cost or a failure.
+        cases = (case if case.by_agreement else self._unreviewed(case) for case in self._paired.values())
+        hopeful = [case for case in cases if not case.is_refuted]
         hopeful.sort(key=lambda case: (case.key not in self._finished, -case.keeps_up.z))
         candidates = {case.key: case.pick for case in hopeful[:MOST_CANDIDATES]}
         return Pairs(self._snapshot, candidates, self._baseline) if self._baseline and candidates else None
@@ -200,6 +202,8 @@ class Proof:
 
     def _unreviewed(self, case: Case) -> Case:
         """Once the scorer is in question, its word alone proves and refutes nothing."""
+        if case.by_agreement and case.is_refuted:
+            return case
         return replace(case, by_agreement=False, reviewed=case.scores.expected, level=EARLY)
 
 

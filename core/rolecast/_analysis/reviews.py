@@ -96,7 +96,7 @@ class Pairs:
             for column, index in zip(measured.datapoints.tolist(), measured.first_trials.tolist(), strict=True):
                 at, trial = (row, column), snapshot.trials[index]
                 self._trials[at], digests[at] = index, digest(trial)
-                scores[at], failed[at] = trial.score, trial.status == "failed"
+                scores[at], failed[at] = trial.score, trial.cause is not None
         self.digests, self.todays = digests[:-1], digests[-1]
         self.shared = (self._trials[:-1] >= 0) & (self._trials[-1] >= 0)
         self.scored = (scores[:-1] - scores[-1]) * self.shared

@@ -135,13 +135,13 @@ def test_equal_outputs_with_other_writes_are_a_pair():
     assert (first["output"], first["writes"][0]["name"]) == (f"Saved {number}.", "save")
 
 
-def test_a_failure_is_a_loss_that_needs_no_review():
+@pytest.mark.parametrize("raiser", [None, "better"], ids=["a missed block", "a failure"])
+def test_some_losses_need_no_review(raiser):
     def reply(name, number):
-        return answer(name, number) if name is None or number % 3 else 1 / 0
+        return 1 / 0 if name == raiser and number % 3 == 0 else answer(name, number)
 
-    reviewer = Reviewer()
-    assert search(reply=reply).review(reviewer).verdict == "keep"
-    assert all(number % 3 for number, *_ in reviewer.asked)
+    result = search(reply=reply)
+    assert result.verdict == result.review(lambda *_: pytest.fail("It is settled.")).verdict == "keep"
 
 
 def test_reviews_correct_a_scorer_that_favours_one_model():
@@ -227,7 +227,7 @@ def test_labels_on_some_rows_prove_nothing_of_the_others():
         return "right" if name is None or number < 150 or number % 2 else "wrong" if name == "worse" else 1 / 0
 
     dataset = [(number, "right" if number < 150 else None) for number in range(400)]
-    assert search(("better",), reply=reply, dataset=dataset).verdict == "unsure"
+    assert search(("better",), reply=reply, dataset=dataset).verdict == "keep"
     guess = search(("worse",), reply=reply, dataset=dataset)
     assert (guess.verdict, guess.review(Reviewer()).verdict) == ("likely", "keep")
 
