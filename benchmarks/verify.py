@@ -45,7 +45,8 @@ def evidence(table: np.ndarray, ids: list[str]) -> tuple[int, Recorded]:
     size = len(ids)
     places, zeros = np.arange(size), np.zeros(size)
     combos = {
-        (i,): Measurements(places, row, zeros, zeros, places, {}, places[:0], size, 0, 0) for i, row in enumerate(table)
+        (i,): Measurements(places, row, zeros, zeros, zeros, places, {}, places[:0], size, 0, 0)
+        for i, row in enumerate(table)
     }
     winner = int(table.mean(axis=1).argmax())
     key, curse = (winner,), WinnersCurse((winner,), combos, Goal(), Scale.of(table), size)

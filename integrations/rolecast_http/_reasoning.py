@@ -154,9 +154,11 @@ class ReasoningState:
         return _Origin(self._endpoint, self._model, hashlib.sha256(prompt).digest())
 
     def _key(self, call: Body, before: list[Body]) -> bytes:
-        id, context = str(call.get("id") or call.get("toolUseId") or ""), None
-        if len(id) < _RANDOM_ID:  # Agents often write the system prompt afresh for each call, so it is left out.
-            context = [None if turn.get("role") in SYSTEM_ROLES else turn for turn in before]
+        id, context = str(call.get("id") or call.get("toolUseId") or ""), list[object]()
+        if len(id) < _RANDOM_ID and in_trial():  # Agents often write the system prompt afresh for each call.
+            context += [None if turn.get("role") in SYSTEM_ROLES else turn for turn in before]
+        elif len(id) < _RANDOM_ID:  # It may be all that tells one user from another.
+            context += [self._origin.prompt.hex(), *before]
         return hashlib.sha256(dump([self._endpoint, self._model, id, context])).digest()
 
 

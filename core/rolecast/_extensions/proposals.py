@@ -213,7 +213,10 @@ class Proposals(Extension):
         if len(providers) == 1 and not shutdown_date(providers[today], today):
             # A bare name keeps the call's own endpoint and key.
             model = _with_effort(f"{usable[0]}:{today}" if usable else today, "low")
-            offers.append(_Offer(model, 1 - self._cost_of_reasoning(calls) / cost, -1, fallbacks=()))
+            if (
+                usable or not model.provider
+            ):  # A gateway's name for it, such as "openai:…", would lead past the gateway.
+                offers.append(_Offer(model, 1 - self._cost_of_reasoning(calls) / cost, -1, fallbacks=()))
         for provider in usable:
             for name in current_models(PROVIDERS[provider], today):
                 model = Model(f"{provider}:{name}")

@@ -19,6 +19,7 @@ from rolecast._engine.search.search import FIRST_RUNS, Search
 from rolecast._engine.search.stages import Listed
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.study import OWN_POOL
+from rolecast._extensions.reference_answers import is_block
 from rolecast._inputs.datasets.dataset import input_digest
 from rolecast._util.errors import SearchError
 from rolecast._util.text import count
@@ -71,6 +72,13 @@ class Teaching(Extension):
             self._search.schedule.trials += 1  # So that the progress line moves.
 
     def notes(self) -> Iterator[str]:
+        for role in dict.fromkeys(role for role, _ in self._uses):
+            examples = self._pool.of(role) if self._pool else []
+            if len(examples) > 1 and len({example["asked"] for example in examples}) == 1:
+                yield (
+                    f"Every example of role {role!r} has the same user's message, so they can't show which answer fits "
+                    "which input. Put the input in the user's message, rather than in the system prompt."
+                )
         for (role, label), size in self._uses.items():
             if size <= max(model.examples for model in self._settings.lineup.models[label]._members):
                 yield (
@@ -104,6 +112,12 @@ class Teaching(Extension):
     def _from_good_runs(self, runs: list[Report]) -> Iterator[Example]:
         """A good run has no score, or one in the upper half of the scores' range that is better than a failure's."""
         answered = [(run.trial.score, run.examples) for run in runs if run.trial and run.trial.status == "ok"]
+        if answered:  # Or a guardrail would only ever be shown what it lets through.
+            labelled = {point.id for point in self._settings.dataset if point.expected is not None}
+            blocked = (
+                run for run in runs if run.trial and run.trial.datapoint not in labelled and is_block(run.verdict)
+            )
+            answered += [(None, run.examples) for run in blocked]
         scores = [score for score, _ in answered if score is not None]
         middle = (min(scores, default=0.0) + max(scores, default=0.0)) / 2
         for score, examples in answered:

@@ -33,6 +33,7 @@ _FREE = re.compile(
     r"""
       [/:](count[-_]?tokens|computeTokens|input_tokens|tokenize[\w-]*|moderations)/?$
     | [/:](cancel|archive|fetchPredictOperation|traces/ingest)/?$
+    | /(feedback|logs|traces|metrics|chatkit)\b
     # Storing things, and defining what may be run later. Mistral's conversations run a model.
     | /(files|uploads?|vector_stores|fileSearchStores|memory_stores|assistants|skills|vaults|oauth2?)\b
     | /threads\b(?!.*/runs) | (?<!mistral\.ai/v1)/conversations\b

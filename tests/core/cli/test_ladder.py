@@ -5,6 +5,7 @@ import dataclasses
 import re
 from pathlib import Path
 
+import openai
 import pytest
 
 import rolecast
@@ -385,3 +386,16 @@ def test_check_finds_no_problem_in_a_proposed_model_that_a_search_would_measure(
     found = cli("check app.py:parsing --json").data
     assert {model["label"]: model["status"] for model in found["models"]}["openai:e"] == "failed"
     assert found["estimate"] and not [problem for problem in found["problems"] if "openai:e" in problem]
+
+
+def test_a_gateways_name_for_a_model_doesnt_lead_past_the_gateway(provider):
+    prices = {"openai:strong": Price(10, 10)}
+    with Provider(lambda request: Reply("ok", reasoning=500), prices=prices) as gateway:
+        client = openai.OpenAI(base_url=gateway.base_url, api_key="any")
+
+        def agent(question):
+            return client.responses.create(model="openai:strong", input=question).output_text
+
+        with pytest.raises(rolecast.UsageError, match="No model is known to be clearly cheaper"):
+            rolecast.optimize(agent, dataset=[(f"{n}", "ok") for n in range(4)], score="exact", prices=prices)
+    assert provider.ledger == []

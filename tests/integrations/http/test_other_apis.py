@@ -76,6 +76,7 @@ FREE = [
     lambda client: client.moderations.create(input="Hi"),
     lambda client: client.conversations.create(),
     lambda client: requests.post(f"{client.base_url}traces/ingest", json={}),
+    lambda client: requests.post(f"{client.base_url}feedback", json={}),
     lambda client: requests.post(str(client.base_url).replace("/v1/", "/mcp"), json={}),
 ]
 

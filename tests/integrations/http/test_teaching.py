@@ -303,3 +303,33 @@ def test_use_without_examples_does_not_load_them():
     code = "import sys, rolecast; rolecast.use({'a': 'small'}); print([m for m in sys.modules if 'rolecast' in m])"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "domain.examples" not in loaded and "_teaching" not in loaded
+
+
+def test_a_copy_that_differs_only_in_what_the_model_never_sees_is_no_example(provider):
+    rows = [({"ticket": copy, "text": text}, topic) for text, topic in ROWS for copy in range(2)]
+    agent = agent_of(provider)
+    search(lambda row: agent(row["text"]), TAUGHT, dataset=rows, prices=PRICES)
+    assert small(provider) and all(len(set(asked(request)[:-1]) & {request.prompt}) == 0 for request in small(provider))
+
+
+def test_a_guardrail_is_shown_what_it_blocks(provider):
+    agent = agent_of(provider)
+
+    def guarded(text):
+        if (topic := agent(text)) == "pin":
+            raise PermissionError("Never ask for a PIN.")
+        return topic
+
+    search(guarded, TAUGHT, dataset=[text for text, _ in ROWS], prices=PRICES)
+    assert any(("assistant", "pin") in request.messages for request in small(provider))
+
+
+def test_a_note_says_when_examples_cant_show_the_input(provider):
+    client = client_for("chat", provider)
+
+    def agent(text):
+        messages = [{"role": "system", "content": text}, {"role": "user", "content": "Name it."}]
+        return client.chat.completions.create(model="written", messages=messages).choices[0].message.content
+
+    result = search(agent, TAUGHT, dataset=[(text, "it.") for text, _ in ROWS], prices=PRICES)
+    assert any("same user's message" in note for note in result.notes)

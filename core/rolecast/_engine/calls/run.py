@@ -94,7 +94,7 @@ class UnseenCall(NamedTuple):
         if not self.chat:
             return (
                 f"{caller} calls {self.model} {self.way}, where rolecast can't count the cost. Report it with "
-                "rolecast.charge(dollars), or search with no cap by budget=math.inf (--budget inf)."
+                "rolecast.charge(dollars), even if that is 0, or search with no cap by budget=math.inf (--budget inf)."
             )
         by_hand = "report its cost with rolecast.charge(dollars)"
         if not self.scoring:

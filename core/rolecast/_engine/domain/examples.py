@@ -122,6 +122,10 @@ def _setup(prompt: Prompt) -> str:
     return "-".join(f"{zlib.crc32(text.encode(errors='replace')):08x}" for text in texts)
 
 
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
 def _words(text: str) -> list[str]:
     return list(dict.fromkeys(_WORD.findall(text[-LONGEST_EXAMPLE:].casefold())))
 
@@ -137,6 +141,8 @@ class _Index(NamedTuple):
     lengths: list[float]
     """Of each example's vector."""
     tools: list[set[str]]
+    by_question: dict[tuple[str, str], set[int]]
+    """The examples with each setup and question."""
 
 
 class Pool:
@@ -164,11 +170,14 @@ class Pool:
             weights = {word: math.log(len(examples) / len(found)) ** 2 for word, found in places.items()}
             lengths = [math.sqrt(sum(weights[word] for word in words)) or 1.0 for words in texts]
             tools = [{step["name"] for steps in example["tools"] for step in steps} for example in examples]
-            self._indexes[role] = _Index(examples, dict(places), weights, lengths, tools)
+            by_question: dict[tuple[str, str], set[int]] = {}
+            for place, example in enumerate(examples):
+                by_question.setdefault((example["setup"], _plain(example["asked"])), set()).add(place)
+            self._indexes[role] = _Index(examples, dict(places), weights, lengths, tools, by_question)
         return self._indexes[role]
 
     def nearest(self, role: str, prompt: Prompt, most: int, offered: Collection[str], source: str | None) -> Lesson:
-        """Left out are examples from `source`, and those that call a tool which isn't `offered`.
+        """Left out are examples from `source` or a copy of it, and those that call a tool which isn't `offered`.
 
         A role may have several jobs, so those whose prompt began like this one are taken first.
         """
@@ -185,6 +194,9 @@ class Pool:
                 overlaps[place] += weight
         setup, names = _setup(prompt), set(offered)
         system = setup.partition("-")[0]
+        # Two inputs may differ only in a field that never reaches the model. A question that most share is the agent's.
+        copies = index.by_question.get((setup, _plain(asked)), set()) if source is not None else set()
+        copies = copies if 2 * len(copies) <= len(index.examples) else set()
         ranks = [
             (
                 example["setup"] == setup,
@@ -193,7 +205,7 @@ class Pool:
                 place,
             )
             for place, example in enumerate(index.examples)
-            if example["source"] != source and index.tools[place] <= names
+            if example["source"] != source and place not in copies and index.tools[place] <= names
         ]
         examples = [index.examples[place] for *_, place in reversed(heapq.nlargest(most, ranks))]
         return Lesson(examples, all(example["setup"] == setup for example in examples))

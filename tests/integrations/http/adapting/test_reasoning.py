@@ -233,3 +233,26 @@ def test_converse_streams_go_without_their_reasoning_which_is_kept_whole():
 
     reply = json.dumps({"output": {"message": {"content": [block, {"text": "4"}]}}}).encode()
     assert json.loads(_reasoning.ReasoningFilter().whole(reply))["output"]["message"]["content"] == [{"text": "4"}]
+
+
+def test_in_production_one_users_reasoning_never_enters_anothers_prompt():
+    sent, call = [], {"id": "call_0", "type": "function", "function": {"name": "balance", "arguments": "{}"}}
+
+    def reply(request):
+        sent.append(body := json.loads(request.content))
+        thought = f"Thinking of {body['messages'][0]['content']}"
+        message = {"role": "assistant", "content": None, "tool_calls": [call], "reasoning_content": thought}
+        return httpx.Response(200, json={"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+
+    def ask(name, *more):
+        messages = [{"role": "system", "content": name}, {"role": "user", "content": "My balance?"}, *more]
+        client.post("http://127.0.0.1/v1/chat/completions", json={"model": "written", "messages": messages})
+
+    with httpx.Client(transport=httpx.MockTransport(reply)) as client, rolecast.use({"agent": "thinker"}):
+        ask("Ada"), ask("Bo")
+        ask(
+            "Ada",
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "call_0", "content": "5"},
+        )
+    assert sent[-1]["messages"][2]["reasoning_content"] == "Thinking of Ada"
