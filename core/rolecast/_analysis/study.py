@@ -25,6 +25,7 @@ from rolecast._engine.store.snapshot import StudySnapshot
 Ground: TypeAlias = Literal["blind", "no pick", "failed", "unchanged", "too few", "no baseline", "evidence"]
 
 _FEW_DATAPOINTS = 100
+_GUESS = 0.1  # The chance that a guess may take of resting on a saving or a lead that is only luck.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,12 @@ class Analysis:
             return None
         proven = proof.proven()
         guesses = (case for key, case in proof.cases.items() if key == winner or key in self._candidates)
-        cases = proven or list(filter(self._is_best_guess, guesses))
+
+        def is_fair(case: Case) -> bool:
+            was_passed_over = case.key != winner and not (proof.reviews or case.leaves_out_differences)
+            return self._is_best_guess(case, is_second_choice=was_passed_over)
+
+        cases = proven or list(filter(is_fair, guesses))
         wants_the_cheapest = bool(proven and goal.max_loss is not None) or proof.reviews is not None
         if not cases or (not wants_the_cheapest and any(case.key == winner for case in cases)):
             return None
@@ -193,7 +199,7 @@ class Analysis:
         claims = [*case.limits.values(), *([case.keeps_up] if case.pair and case.goal.max_loss is not None else [])]
         return all(claim.on_average or (self._is_trusted(case) and _is_possible(claim)) for claim in claims)
 
-    def _is_best_guess(self, case: Case, *, works: bool = True) -> bool:
+    def _is_best_guess(self, case: Case, *, works: bool = True, is_second_choice: bool = False) -> bool:
         if not self._meets_goal(case) or not case.is_judged:
             return False
         if case.pair is None or not works or case.baseline_misses(CLEARLY):
@@ -201,13 +207,15 @@ class Analysis:
         gain = -math.inf if case.goal.max_loss is not None else replace(case.leads, limit=0.0).proof
         if case.dearer:  # More money is never advised on a lead that may be luck.
             return (case.leads.on_average or case.baseline_misses(0.0)) and gain >= critical(case.tail)
-        if case.baseline_misses(0.0) or (case.leads.on_average and gain >= PROBABLY):
+        probably = critical(self.proof.tail(_GUESS))
+        if case.baseline_misses(0.0) or (case.leads.on_average and gain >= probably):
             return True
         if self._is_trusted(case):
             return _is_possible(case.keeps_up) and case.saves.z >= PROBABLY
         # The luckiest of the plausible candidates is typically this many standard errors too high.
-        luck = min(critical(self.proof.tail(0.5)), PROBABLY) * case.utility.error
-        return case.utility.mean - luck >= case.keeps_up.limit and case.saves.z >= PROBABLY
+        luck = PROBABLY if is_second_choice else min(critical(self.proof.tail(0.5)), PROBABLY)
+        mean = min(case.utility.mean, case.leads.values.mean)
+        return mean - luck * case.utility.error >= case.keeps_up.limit and case.saves.z >= probably
 
     def datapoints_to_settle(self, case: Case) -> int | None:
         return case.datapoints_to_settle(self.proof.tail(PLANNED))

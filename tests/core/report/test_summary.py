@@ -71,7 +71,7 @@ def test_twelve_roles_lead_with_those_that_change_and_fit_a_screen():
 
 
 def test_the_baselines_own_models_are_no_reason_to_switch():
-    study = Study().add("a", passes(33, 40)).add("baseline", passes(30, 40))
+    study = Study().add("a", passes(34, 40)).add("baseline", passes(30, 40))
     assert "is what the agent uses already" in said(study.result(baseline_models={"agent": "a"}))
     tuned = {"a": {"name": "a", "params": {"temperature": 0}}}
     assert said(study.result(baseline_models={"agent": "a"}, models=tuned)).startswith("Probably use agent=a")
