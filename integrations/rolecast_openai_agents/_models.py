@@ -174,8 +174,10 @@ class AgentsExchange(ClientExchange):
         turn, arguments = self._turn, self._written_arguments
         if model is None:
             chosen = as_it_is(turn.written)
-            if current_model(turn.role) and isinstance(name := getattr(chosen.client, "model", None), str):
-                arguments = _fitted(arguments, turn.implicit, name, chosen)  # Its settings were left out, for a swap.
+            if turn.lacks_defaults and isinstance(name := getattr(chosen.client, "model", None), str):
+                arguments = _fitted(arguments, turn.implicit, name, chosen)
+            if not _takes_cache_key(chosen.client):
+                arguments = _without_default_cache_key(arguments)
         else:
             feature = _responses_feature(arguments)
             chosen = client_for(model, lambda: turn.written, needs_responses=feature is not None)
@@ -323,6 +325,20 @@ def _fitted(
     return arguments | {"model_settings": settings}
 
 
+def _takes_cache_key(client: object) -> bool:
+    supports = getattr(client, "_supports_default_prompt_cache_key", None)
+    return bool(supports and supports())
+
+
+def _without_default_cache_key(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The SDK may have made one for the model that a fallback stands in for."""
+    settings = arguments["model_settings"]
+    extras = dict(settings.extra_args or {})
+    if not str(extras.pop("prompt_cache_key", "")).startswith("agents-sdk:"):
+        return arguments
+    return arguments | {"model_settings": dataclasses.replace(settings, extra_args=extras or None)}
+
+
 def install(patches: Patches) -> None:
     # No public option is told which agent a model is for, and reaches guardrails and agents used as tools.
     patches.wrap(run_loop, "get_model", _standing_in)
@@ -354,7 +370,7 @@ def _without_defaults(get_settings: Callable[..., ModelSettings]) -> Callable[..
         if current_model(model.role) is None:
             return get_settings(agent, run_config, model.written, **options)
         nameless = copy.copy(run_config)
-        nameless.model = model
+        nameless.model, model.lacks_defaults = model, True
         return get_settings(agent, nameless, model, **options)
 
     return hook
@@ -371,6 +387,8 @@ class RoleModel(agents.Model):
         self.role = agent.name if agent.name.strip() else UNMARKED
         self.implicit = _not_overridden(_running.implicit_settings(agent), run_config.model_settings)
         """The settings left to the SDK. A role that stays as written needs them too, for an escalation's drafts."""
+        self.lacks_defaults = False
+        """Those settings were left out, as another model was expected to answer."""
         self.named = run_config.model or agent.model
         """A name, an object, or None for the SDK's default."""
         self.asked: list[agents.Model] = []
@@ -407,8 +425,7 @@ class RoleModel(agents.Model):
         model = current_model(self.role)
         if model is not None and model.instance is None and (model.provider or model.base_url):
             return model.provider == "openai" and not model.base_url
-        supports = getattr((model and model.instance) or self.written, "_supports_default_prompt_cache_key", None)
-        return bool(supports and supports())
+        return _takes_cache_key((model and model.instance) or self.written)
 
     def _exchange(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, streaming: bool) -> AgentsExchange:
         arguments = dict(_CALL.bind(self, *args, **kwargs).arguments)

@@ -112,6 +112,32 @@ class IntegrationSuite(integration_suite.IntegrationSuite):
         asked = [model for role, model in _served(provider) if role == "solver"]
         assert asked[:4] == ["small", "large", "small", "small"] and asked.count("base") == 2
 
+    @_streamed_or_not
+    @pytest.mark.parametrize("name", _CANDIDATES)
+    @pytest.mark.parametrize("escalates", [False, True])
+    def test_a_fallback_to_as_written_sends_the_agents_own_request(
+        self, provider: Provider, name: str, escalates: bool, stream: bool
+    ) -> None:
+        def own_requests() -> list[Any]:
+            sent = [(entry.request.path, entry.api_key, entry.request.body) for entry in provider.ledger]
+            provider.ledger.clear()
+            return [re.sub(r"call_\w+", "", str(each)) for each in sent if each[2]["model"] == "base"]
+
+        with rolecast.use({}):
+            self._answer(provider, stream=stream)
+        expected = own_requests()
+        _fail(provider, name.partition(":")[2], Fault.overloaded())
+        new = Model(name, params={"temperature": 0.5}, instructions="Be brief.", prompt_cache=True)
+        first = Escalate([new], to=new) if escalates else new
+        deployment = rolecast.use({"solver": [first, "as written"]}, prices=provider.prices, recheck=600)
+        for _ in range(3):  # Before the new model is known to be down, as that turns out, and after.
+            with deployment.start(budget=1) as run:
+                assert self._answer(provider, stream=stream) == "base found fact-q0"
+            assert run.fallbacks == {"solver": "as written"} and run.cost == pytest.approx(provider.billed)
+            asked = {entry.model for entry in provider.ledger}
+            assert own_requests() == expected
+        assert asked == {"base"}
+
     def test_a_mistyped_risky_tool_is_left_to_the_strong_model(self, provider: Provider) -> None:
         mistyped = Escalate(["openai:small"], to="anthropic:large", always="fetch_record")
         with rolecast.use({"solver": mistyped}):

@@ -201,12 +201,10 @@ def read_roles(roles: object) -> dict[str, RoleModels]:
     for role, given in by_role(roles).items():
         with located(f"Role {role!r}"):
             choices[role] = _read_role(given)
-            first, *others = choices[role].models
-            if any(isinstance(model, Composite) for model in others):
+            if any(isinstance(model, Composite) for model in choices[role].models[1:]):
                 raise UsageError("An escalation can have fallbacks, but can't be one. Put it first, or name a model.")
-            strong = first.to if isinstance(first, Composite) else first
-            if others and not all(model._swaps for model in (strong, *others)):
-                raise UsageError("'as written' can't have endpoints or fallbacks, or be one. Name the model instead.")
+            if len(endpoints := choices[role].endpoints) > 1 and not all(model._swaps for model in endpoints):
+                raise UsageError("'as written' can't have endpoints, or be one. List the others under `fallbacks`.")
     return choices
 
 

@@ -46,6 +46,7 @@ _MOST_RIVALS = 12
 _HEADING = """\
 # The model for each role of an agent. Apply it with rolecast.use("<this file>").
 # Edit `roles` freely: a role may also have `endpoints` and `fallbacks`, and one that is left out runs as written.
+# The fallback `as written` sends the agent's own request when the role's model is down. Delete it to never do that.
 # If you change a model, change or delete its `price`, and delete its `adaptations`.
 # A `proposal` is a best guess that isn't proven. It is not served.
 # Keys come from the environment and never belong here.
@@ -187,7 +188,7 @@ def export(
         data = _whole_file(analysis, chosen)
         with located(path):
             data = _with_backups(data, old.get("roles") or {}, analysis.snapshot)
-        return _write(path, _text(analysis, _with_old_examples(data, old)), old)
+        return _write(path, _text(analysis, _with_old_examples(_falling_back(data, old), old)), old)
 
     if serving or analysis.baseline is None:
         text, served = old_text, "what it served"
@@ -195,7 +196,8 @@ def export(
         text, served = _text(analysis, _whole_file(analysis, analysis.baseline)), "the agent as written"
     if has_guess := analysis.advice.ground not in ("blind", "unchanged"):
         proposal = {key: value for key, value in _whole_file(analysis, chosen).items() if key != "rivals"}
-        text = combo_file.with_sections(text, {"version": combo_file.VERSION, "proposal": proposal})
+        sections = {"version": combo_file.VERSION, "proposal": _falling_back(proposal, old)}
+        text = combo_file.with_sections(text, sections)
     written = _write(path, text, old)
     holds = ", and holds the best guess as its proposal" if has_guess else ""
     warnings.warn(_unproven(analysis, f"{path} keeps serving {served}{holds}"), RolecastWarning, stacklevel=3)
@@ -271,7 +273,7 @@ def served_data(analysis: Analysis, combo: ComboResult | str | None, stacklevel:
         warnings.warn(_unproven(analysis, "the agent runs as written"), RolecastWarning, stacklevel=stacklevel)
         chosen = analysis.baseline
     _warn_if_unsupported(analysis, chosen, stacklevel + 1)
-    return {"version": combo_file.VERSION, **_file_data(analysis, chosen)}
+    return {"version": combo_file.VERSION, **_falling_back(_file_data(analysis, chosen), {})}
 
 
 def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: ComboResult, *, named: bool) -> Path:
@@ -384,32 +386,51 @@ def _study(analysis: Analysis) -> dict[str, Any]:
     }
 
 
+def _falling_back(data: dict[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """With `as written` as each swapped role's last fallback, unless somebody deleted it from the old file."""
+    was_exported = old.get("version") == combo_file.VERSION and "study" in old
+    declined = _lacking_as_written(old) if was_exported else set()
+    for role in _lacking_as_written(data) - declined:
+        table = data["roles"][role]
+        table["fallbacks"] = [*as_list(table.get("fallbacks")), AS_WRITTEN.name]
+    return data
+
+
+def _lacking_as_written(data: Mapping[str, Any]) -> set[str]:
+    """The roles whose calls never end up with the agent's own model."""
+    return {
+        role
+        for role, choice in read_roles(data.get("roles") or {}).items()
+        if all((model.to if isinstance(model, Composite) else model)._swaps for model in choice.models)
+    }
+
+
 def _with_backups(data: dict[str, Any], old_roles: Mapping[str, Any], snapshot: StudySnapshot) -> dict[str, Any]:
     """A new file's data, with the endpoints and fallbacks that people wrote in the file that it replaces."""
     roles, has_roles = dict(data.get("roles", {})), "roles" in data  # A cascade has none.
     for role, written in by_role(old_roles).items():
         old, today = read_roles({role: written})[role], snapshot.todays_model(role)
-        table, has_backups = as_table(written), len(old.models) > 1
-        as_written = roles.get(role, {"model": AS_WRITTEN.name}).get("model") == AS_WRITTEN.name
-        was_measured = as_written and today == old.endpoints[0].label  # As when the agent applies this file itself.
+        table, has_backups = as_table(written), any(model._swaps for model in old.models[1:])
+        new = roles.get(role, {"model": AS_WRITTEN.name})
+        first = read_roles({role: new})[role].endpoints[0]
+        was_measured = not first._swaps and today == old.endpoints[0].label  # As when the agent applies this file.
         never_met = has_backups and today is None and role not in (*roles, DEFAULT_ROLE)
         if has_roles and (was_measured or never_met):
             roles[role] = table
         elif has_backups:
-            if as_written and (not has_roles or role not in snapshot.baseline_models):
+            if not has_roles:
                 raise UsageError(
                     f"Role {role!r} has endpoints or fallbacks, for which the new combo has no place, so the file "
                     "was left alone. Export to another file, or delete that role from this one."
                 )
-            new = {"model": today} if as_written else roles[role]  # "as written" can't have a fallback.
-            roles[role] = new | _backups(table, old.endpoints[0], read_roles({role: new})[role].endpoints[0])
+            roles[role] = new | _backups(table, old.endpoints[0], first)
     return data | {"roles": roles} if roles else data
 
 
 def _backups(written: Mapping[str, Any], was: Model, new: Model) -> dict[str, list[Any]]:
     """An endpoint that can only be for the old model becomes a fallback on that model."""
     same_model = (was.name, was.params) == (new.name, new.params)
-    plain = new.instance is None and not isinstance(new, Composite)
+    plain = new._swaps and new.instance is None and not isinstance(new, Composite)
     inherited = {key: written[key] for key in ("model", *INHERITED) if key in written}
     endpoints, moved = [], []
     for endpoint in as_list(written.get("endpoints")):
@@ -419,5 +440,6 @@ def _backups(written: Mapping[str, Any], was: Model, new: Model) -> dict[str, li
             endpoints.append(endpoint)
         else:
             moved.append(table if "object" in table else inherited | table)
-    backups = {"endpoints": endpoints, "fallbacks": [*moved, *as_list(written.get("fallbacks"))]}
+    fallbacks = [each for each in as_list(written.get("fallbacks")) if new._swaps or each != AS_WRITTEN.name]
+    backups = {"endpoints": endpoints, "fallbacks": [*moved, *fallbacks]}
     return {key: value for key, value in backups.items() if value}

@@ -28,10 +28,13 @@ class Failover(Route):
     The first `equals` of them cost the same, and are ordered by each call's prompt.
     """
 
-    def __init__(self, models: Sequence[Model], recheck: float, equals: int = 1) -> None:
+    def __init__(self, models: Sequence[Model], recheck: float, equals: int = 1, role: str = "") -> None:
         first = Route(models[0])
         self.composite, self._order = first.composite, (first.current(), *models[1:])
-        self._places = {id(model): _place(model) for model in self._order}
+        # Where `as written` leads isn't known, so only the same role with the same models shares its outages.
+        own = (role, *map(_place, self._order))
+        self._places = {id(model): _place(model) if model._swaps else own for model in self._order}
+        self._role = role
         self._equals, self._recheck = equals, recheck
         self._sticky = False
         self._settled: Model | None = None
@@ -59,6 +62,12 @@ class Failover(Route):
         up = self._up(recheck=False)
         return self._settled or next((model for model in self._order if id(model) in up), self._order[0])
 
+    def pass_over(self, model: Model) -> bool:
+        if model is not self._order[0]:
+            return True
+        # While it is down, an agent may build a client for the fallback, which can't reach it. So it must ask anew.
+        return _down.pop(self._places[id(model)], None) is not None
+
     def claim_call(self) -> bool:
         """Whether a draft is worth a call. While its only endpoint is down, calls shouldn't wait for it to fail."""
         return len(self._order) > 1 or bool(self._up(recheck=True))
@@ -68,7 +77,7 @@ class Failover(Route):
         if healthy:
             _failures.pop(place, None)
             if _down.pop(place, None) is not None:
-                _log.info("%s is answering again.", _describe(model))
+                _log.info("%s is answering again.", self._describe(model))
             if self._sticky and model is self.current():
                 self._settled = model
             return
@@ -81,7 +90,7 @@ class Failover(Route):
             known, _down[place] = place in _down, time.monotonic()
         if not known:
             instead = "its role's next endpoint" if len(self._order) > 1 else "the strong model"
-            _log.warning("%s is failing. Calls go to %s until it recovers.", _describe(model), instead)
+            _log.warning("%s is failing. Calls go to %s until it recovers.", self._describe(model), instead)
 
     def _up(self, *, recheck: bool) -> Collection[int]:
         """The ids of the models that are up. With `recheck`, a better one that is due for a try is claimed as well."""
@@ -100,6 +109,11 @@ class Failover(Route):
                     up.append(id(model))
         return up
 
+    def _describe(self, model: Model) -> str:
+        if not model._swaps:
+            return f"The agent's own model for role {self._role!r}"
+        return f"{model.label} at {model.base_url}" if model.base_url else model.label
+
 
 def draft_route(model: Model, recheck: float) -> Failover:
     replicas = model._at_each_replica()
@@ -109,7 +123,3 @@ def draft_route(model: Model, recheck: float) -> Failover:
 def _place(model: Model) -> Hashable:
     endpoint = model.endpoint()
     return (model.name, endpoint and endpoint.base_url, model.api_key_env, id(model.instance))
-
-
-def _describe(model: Model) -> str:
-    return f"{model.label} at {model.base_url}" if model.base_url else model.label

@@ -58,7 +58,11 @@ def write_choices(
                 f"Role {role!r} uses {taught.label}, whose examples or instructions a proxy can't add. "
                 "Serve it with rolecast.use instead."
             )
-    choices = {role: choice for role, choice in choices.items() if choice.endpoints[0]._swaps}
+    choices = {  # A proxy gets no request but the one for the role's alias, so it has no `as written` to fall back to.
+        role: choice._replace(fallbacks=tuple(model for model in choice.fallbacks if model._swaps))
+        for role, choice in choices.items()
+        if choice.endpoints[0]._swaps
+    }
     if not choices:
         raise UsageError("This combo leaves every role as written, so a proxy would have no model to serve.")
     models = (model for choice in choices.values() for model in choice.models)

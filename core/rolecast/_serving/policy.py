@@ -112,7 +112,7 @@ class ServedCombo(Policy):
             model.endpoint()  # Raises for a missing key.
         self._first = {role: Route(choice.endpoints[0]) for role, choice in self.choices.items()}
         self._failovers = {
-            role: Failover(choice.models, options.recheck, _equals(choice, options) if options.share_prefixes else 1)
+            role: Failover(choice.models, options.recheck, _equals(choice, options), role)
             for role, choice in self.choices.items()
             if len(choice.models) > 1
         }
@@ -159,7 +159,9 @@ def _ranked(choice: RoleModels, options: Options) -> RoleModels:
 
 
 def _equals(choice: RoleModels, options: Options) -> int:
-    """How many of the ranked endpoints cost what the first does."""
+    """How many of the ranked endpoints cost what the first does, if prompts are to choose among them."""
+    if not options.share_prefixes:
+        return 1
     costs = [_cost(PriceBook(options.prices), model) for model in choice.endpoints]
     return next((place for place, cost in enumerate(costs) if cost != costs[0]), len(costs))
 

@@ -12,7 +12,7 @@ from core.serving.helpers import PRICES, search, solver, two_roles
 from rolecast import AS_WRITTEN, Goal, RolecastWarning, UsageError, use
 from rolecast._engine.domain.models import Adaptation
 from rolecast._serving import combo_file
-from rolecast.testing import Provider
+from rolecast.testing import Fault, Provider
 
 DEPLOYED = """\
 # Ask Ada before you change this.
@@ -95,7 +95,7 @@ def test_a_named_combo_ships_and_keeps_the_fallbacks(provider, results, verdict)
     Path("combo.yaml").write_text(DEPLOYED)
     assert served(provider, result.export("combo.yaml", result.best)) == "weak"
     assert served(provider, result, combo=result.best) == "weak"
-    assert read()["roles"]["solver"]["fallbacks"] == ["judge"]
+    assert read()["roles"]["solver"]["fallbacks"] == ["judge", "as written"]
 
 
 @pytest.mark.parametrize("text", [DEPLOYED, '{"version": 2, "roles": {"solver": "strong"}}'])
@@ -165,7 +165,11 @@ def test_a_proven_winner_keeps_endpoints_and_fallbacks(results, old, endpoints, 
     Path("combo.yaml").write_text(yaml.dump({"version": 2, "roles": {"solver": old}}))
     for _ in range(2):
         role = read(results["switch"].export("combo.yaml"))["roles"]["solver"]
-        assert (role["model"], role.get("endpoints"), role["fallbacks"]) == ("weak", endpoints, fallbacks)
+        assert (role["model"], role.get("endpoints"), role["fallbacks"]) == (
+            "weak",
+            endpoints,
+            [*fallbacks, "as written"],
+        )
     assert {model.name for model in combo_file.load("combo.yaml").roles["solver"].endpoints} == {"weak"}
 
 
@@ -176,13 +180,30 @@ def test_roles_that_the_winner_leaves_alone_keep_their_fallbacks(provider):
         yaml.dump({"version": 1, "roles": {"planner": backed, "other": backed, "old": "weak"}})
     )
     roles = read(result.export("combo.yaml"))["roles"]
-    assert (roles["planner"], roles["other"]) == ({"model": "written", "fallbacks": ["judge"]}, backed)
+    assert roles["planner"] == {"model": "as written", "fallbacks": ["judge"]}
+    assert roles["other"] == {"model": "strong", "fallbacks": ["judge", "as written"]}
     assert "old" not in roles and use("combo.yaml").run(two_roles(provider), "q").output == ("written", "weak")
 
-    Path("combo.yaml").write_text(text := yaml.dump({"version": 1, "roles": {"agent": backed}}))
-    with pytest.raises(UsageError, match="'agent' has endpoints or fallbacks"):
-        result.export("combo.yaml")
-    assert Path("combo.yaml").read_text() == text
+
+@pytest.mark.filterwarnings("ignore::rolecast.RolecastWarning")
+def test_what_is_exported_falls_back_to_the_agent_as_written_until_that_is_deleted(provider, results, monkeypatch):
+    monkeypatch.setattr(provider, "script", lambda request: Fault.overloaded() if request.model == "weak" else "own")
+    proposal = {"version": 3, **read(results["likely"].export("proposed.yaml"))["proposal"]}
+    for source in (results["switch"], results["switch"].export("combo.yaml"), proposal):
+        run = use(source).run(solver(provider), "q")
+        assert (run.output, run.fallbacks) == ("own", {"solver": "as written"})
+    data = read(results["switch"].export("combo.yaml"))
+    assert data["roles"]["solver"].pop("fallbacks") == ["as written"]
+    Path("combo.yaml").write_text(yaml.dump(data))
+    assert "fallbacks" not in read(results["switch"].export("combo.yaml"))["roles"]["solver"]
+    assert "fallbacks" not in read(results["likely"].export("combo.yaml"))["proposal"]["roles"]["solver"]
+
+
+def test_a_proxy_has_no_fallback_to_as_written(provider):
+    roles = {"solver": [provider.model("weak"), "as written", provider.model("judge")], "planner": ["as written", "x"]}
+    config = read(use(roles).to_litellm("proxy.yaml"))
+    assert [each["litellm_params"]["model"] for each in config["model_list"]] == ["openai/weak", "openai/judge"]
+    assert config["router_settings"] == {"fallbacks": [{"solver": ["solver-fallback-1"]}]}
 
 
 def test_a_role_that_the_agent_took_from_the_file_stays_in_it(provider):

@@ -10,7 +10,7 @@ import rolecast
 from core.serving.helpers import ask, async_solver, client_of, graph_of, models_called, request, solver, two_roles
 from rolecast import Model, Price, use
 from rolecast._serving import failover
-from rolecast.testing import Fault, Reply
+from rolecast.testing import Fault, Provider, Reply
 
 
 @pytest.fixture
@@ -258,3 +258,54 @@ def test_a_graph_falls_back_to_another_provider(provider, spare, streamed, objec
             assert "weak" in str(state["answer"])
     assert models_called(provider) == ["written", "strong"] * 3 + ["written"]
     assert [(entry.model, entry.stream) for entry in spare.ledger] == [("weak", streamed)] * 4
+
+
+@pytest.mark.parametrize("make", [solver, async_solver])
+def test_calls_go_as_written_while_the_new_model_is_down(provider, spare, clock, make):
+    spare.script = lambda request: Fault.server_error()
+    deployment = use({"solver": [at(spare), "as written"]}, recheck=5)
+    assert [deployment.run(make(provider), "q").output for _ in range(4)] == ["written"] * 4
+    assert len(spare.ledger) == 3 and {entry.api_key for entry in provider.ledger} == {"own-key"}
+    spare.script, clock.now = lambda request: "new", 6
+    run = deployment.run(make(provider), "q")
+    assert (run.output, run.fallbacks) == ("new", {})
+
+
+def test_a_fallback_to_as_written_has_its_own_price_and_not_a_namesakes():
+    with Provider(lambda request: "own") as own, Provider(lambda request: Fault.server_error()) as free:
+        client, deployment = client_of(own), use({"agent": [at(free, "gpt-4o", 0), "as written"]})
+        run = deployment.run(lambda text: ask(client, text, model="gpt-4o"), "q", budget=1)
+    assert run.cost > 0 and [call.model for call in run.calls] == ["gpt-4o", "as written"]
+
+
+def test_a_role_as_written_has_fallbacks_and_outages_of_its_own(provider, spare):
+    provider.script = lambda request: Fault.server_error() if request.prompt == "plan" else "own"
+    client, backed = client_of(provider), ["as written", at(spare)]
+    with use({"planner": backed, "solver": backed}):
+        with rolecast.role("planner"):
+            assert [ask(client, "plan") for _ in range(4)] == ["strong"] * 4
+        assert solver(provider)("q") == "own" and len(provider.ledger) == 4
+
+
+def test_an_own_key_that_is_gone_does_not_hide_an_error_worth_retrying(provider, spare):
+    provider.script, spare.script = lambda request: Fault.bad_key(), lambda request: Fault.server_error()
+    with use({"solver": [at(spare), "as written"]}), pytest.raises(openai.InternalServerError):
+        solver(provider)("q")
+
+
+def test_a_budget_passes_over_an_own_model_with_no_price(provider, spare):
+    spare.script = lambda request: Fault.server_error()
+    deployment = use({"solver": [at(spare), "as written"]})
+    for _ in range(4):
+        with pytest.warns(rolecast.RolecastWarning, match="No price"), pytest.raises(openai.InternalServerError):
+            deployment.run(solver(provider), "q", budget=1)
+    assert (len(provider.ledger), len(spare.ledger)) == (0, 4)
+
+
+def test_an_agent_that_builds_its_client_is_told_to_run_as_written(provider, spare):
+    spare.script = lambda request: Fault.server_error()
+    with use({"solver": [at(spare), "as written"]}):
+        for _ in range(3):
+            assert rolecast.model_for("solver").label == "strong"
+            solver(provider)("q")
+        assert rolecast.model_for("solver") is None

@@ -67,6 +67,20 @@ def test_a_run_configs_model_is_swapped_and_its_settings_kept(provider):
     assert settings_sent(provider) == {"gpt-5": ("low", "high"), "small": (None, "high")}
 
 
+def test_a_fallback_to_as_written_keeps_its_implicit_settings_and_gets_no_cache_key(provider):
+    provider.script = lambda request: Fault.reset() if request.model == "gpt-5.1" else "fine"
+
+    async def runs():
+        await Runner.run(agent("main", "gpt-5"), "task")
+        with rolecast.use({"main": ["openai:gpt-5.1", "as written"]}):
+            for _ in range(4):  # In the third, the new model turns out to be down.
+                await Runner.run(agent("main", "gpt-5"), "task")
+
+    asyncio.run(runs())
+    own, *fallbacks = (entry.request.body for entry in provider.ledger if entry.model == "gpt-5")
+    assert "reasoning" in own and fallbacks == [own] * 4
+
+
 def test_a_fallback_gets_neither_the_first_models_format_nor_its_settings(provider):
     provider.script = lambda request: Fault.reset() if request.model == "gpt-5.1" else "fine"
     with rolecast.use({"main": ["openai:gpt-5.1", "anthropic:large"]}, recheck=0):

@@ -48,14 +48,14 @@ class ModelCall:
     """A call to one model, over all its attempts."""
 
     def __init__(self, waiter: Waiter, choice: Choice, role: str, request: Request) -> None:
-        scope, model = waiter.scope, choice.model
+        scope, candidate = waiter.scope, choice.candidate
         self.scope, self.choice = scope, choice
         self._waiter, self._run, self._supervisor = waiter, scope.run, scope.run.supervisor
-        self.role, self.model, self.request = role, model, request
-        self.label = model.label if model else request.model
+        self.role, self.model, self.request = role, choice.model, request
+        self.label = candidate.label if candidate else request.model
         self.target = f"{request.endpoint} {request.model}"
         """The endpoint and the model, which is what providers limit and cache by."""
-        self.tariff = scope.run.prices.find(model, request.model, request.provider)
+        self.tariff = scope.run.prices.find(candidate, request.model, request.provider)
         purpose = scope.run.supervisor.purpose
         self.purpose = "scoring" if scope.scoring and purpose != "selector" else purpose
         self.key: bytes | None = None
@@ -86,7 +86,7 @@ class ModelCall:
         tokens = request.input_tokens()
         ceiling = tariff.ceiling(tokens)
         if request.terms and (terms := terms_of(**request.terms)):  # The provider may grant them, or serve it as usual.
-            granted = self._run.prices.find(self.model, request.model, request.provider, terms=terms)
+            granted = self._run.prices.find(self.choice.candidate, request.model, request.provider, terms=terms)
             ceiling = max(ceiling, (granted or tariff).ceiling(tokens))
         input_cost, per_output_token = ceiling
         return Quote(

@@ -10,7 +10,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from rolecast._engine.calls.attempt import Waiter
 from rolecast._engine.calls.client_exchange import ClientExchange, call_client
@@ -246,6 +246,7 @@ def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
     _count(exchange, scope)
     route = route and route.for_prompt(functools.partial(_opening, exchange, route))
     models = route.models() if route else [None]
+    outcome: Fault[R] | None = None
     for position, model in enumerate(models, 1):
         can_fail_over = position < len(models) or scope.drafting
         report_health = functools.partial(route.report, model) if route and model else lambda healthy: None
@@ -253,17 +254,19 @@ def _choose(exchange: Exchange[R], waiter: Waiter) -> Steps[R]:
             role, model, visit.role if visit else None, can_fail_over, exchange.prompt, unmarked, report_health
         )
         try:
-            steps = _prepare(exchange, waiter, choice, model)
+            steps = _prepare(exchange, waiter, choice, choice.model)
         except (UsageError, MissingExtra) as error:
-            if position == 1:
+            if not (route and model and route.pass_over(model) and (outcome or position < len(models))):
                 scope.run.supervisor.judge(Verdict("fatal", "usage", str(error)))
                 raise
             warnings.warn(f"A fallback of role {role!r} was passed over: {error}", RolecastWarning, stacklevel=1)
             continue
-        outcome = yield from steps
-        if not isinstance(outcome, Fault) or outcome.kind == "rejected":
-            break
-    return _response(outcome)
+        latest = yield from steps
+        if not isinstance(latest, Fault) or latest.kind == "rejected":
+            return _response(latest)
+        # A fallback whose key is gone must not hide an error that the agent would retry.
+        outcome = outcome if outcome and latest.kind == "fatal" else latest
+    return _response(cast("R | Fault[R]", outcome))
 
 
 def _as_chosen(exchange: Exchange[R], waiter: Waiter, choice: Choice) -> Steps[R]:
@@ -353,6 +356,6 @@ def _response(outcome: R | Fault[R]) -> R:
 
 def _opening(exchange: Exchange[Any], route: Route) -> bytes:
     try:
-        return opening(exchange.request_for(route.current()))
+        return opening(exchange.request_for(route.swapped_to()))
     except (UsageError, MissingExtra):  # It is reported when the call itself is prepared.
         return b""

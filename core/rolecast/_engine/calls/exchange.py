@@ -268,8 +268,8 @@ class Choice:
     """
 
     role: str
-    model: Model | None
-    """None for the model that the agent asked for."""
+    candidate: Model | None
+    """What the role's route gave, which may be `AS_WRITTEN`. None if it has no route."""
     mark: str | None
     """The role that the calling code was marked with, which a pattern may have overruled."""
     can_fail_over: bool
@@ -286,3 +286,8 @@ class Choice:
     request_seen: bool = False
     fault: Fault[Any] | None = None
     """Why the client's last request failed. Its SDK hides that in an exception of its own."""
+
+    @property
+    def model(self) -> Model | None:
+        """None for the model that the agent asked for."""
+        return self.candidate if self.candidate and self.candidate._swaps else None

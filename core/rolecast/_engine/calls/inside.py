@@ -27,7 +27,7 @@ def model_for(role: str) -> Model | None:
     if scope is None:
         return None
     name, route = scope.resolve(role)
-    model = route.current() if route else None
+    model = route.swapped_to() if route else None
     composite = scope.composite(role)
     active = composite or (model if model and model._is_taught else None)
     # Outside the role, the call would go unchanged to one model, and nobody would notice.
@@ -138,7 +138,7 @@ def current_model(role: str | None = None) -> Model | None:
     """What a role, by default the current one, is swapped to."""
     scope = current_scope()
     route = scope.resolve(role or scope.role_here())[1] if scope else None
-    return route.current() if route else None
+    return route.swapped_to() if route else None
 
 
 def is_named(role: str) -> bool:
@@ -171,9 +171,10 @@ def report_unseen_call(model: str, way: str, *, chat: bool = True) -> None:
         report_stray_call(f"{model} {way}")
     elif scope.choice is None:  # Else a framework's adapter counts it.
         role, route = scope.resolve(current_role() or DEFAULT_ROLE)
-        if chat and route is not None and route.current()._is_taught:
-            refuse_untaught(role, route.current(), way)
-        unswapped = chat and bool(scope.composite(role) or (route is not None and route.current().id != model))
+        wanted = route.swapped_to() if route else None
+        if chat and wanted and wanted._is_taught:
+            refuse_untaught(role, wanted, way)
+        unswapped = chat and bool(scope.composite(role) or (wanted and wanted.id != model))
         scope.run.unseen(UnseenCall(role, model, way, chat, scope.scoring, unswapped))
         scope.run.supervisor.check_open()
 

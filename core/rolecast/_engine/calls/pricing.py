@@ -13,7 +13,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from rolecast._engine.calls.exchange import Answer, Item, Receipt, Request
-from rolecast._engine.domain.models import Composite, Model, Price
+from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model, Price
 from rolecast._engine.domain.providers import PROVIDERS
 from rolecast._engine.domain.records import Usage
 from rolecast._util.user_code import SECRET_SETTING
@@ -193,8 +193,10 @@ class PriceBook:
         price = (model.price or self._given.get(model.label)) if model else None
         if price := price or self._given.get(f"{provider}:{name}") or self._given.get(name):
             return price
+        # A fallback to `as written` must not get the price of the same model at another address.
+        place = model and (model.name if model._swaps else name, model.base_url)
         for other in self._priced:
-            if other.id == name and (model is None or (other.name, other.base_url) == (model.name, model.base_url)):
+            if other.id == name and place in (None, (other.name, other.base_url)):
                 return other.price
         return None
 
@@ -358,9 +360,10 @@ def _add_up(
     main = asked
     if asked is None or not asked.given:
         # An alias or a deployment's name may stand for any model, and the one that answered is billed.
-        main = prices.find(None, answer.model or request.model, request.provider, terms=terms)
+        model = AS_WRITTEN if asked else None  # One with a list price doesn't take a namesake's at another address.
+        main = prices.find(model, answer.model or request.model, request.provider, terms=terms)
         if main is None and asked is not None:
-            main = prices.find(None, request.model, request.provider, terms=terms)
+            main = prices.find(model, request.model, request.provider, terms=terms)
             if answer.model and not may_be_release_of(answer.model, request.model):
                 unpriced.append(f"{answer.model}, which answered")
     if main is None:

@@ -65,6 +65,14 @@ class Route:
     def current(self) -> Model:
         return self._models[0]
 
+    def swapped_to(self) -> Model | None:
+        """The current model, or None while calls go as written."""
+        return model if (model := self.current())._swaps else None
+
+    def pass_over(self, model: Model) -> bool:
+        """Hear that a call can't be put to this model, and say whether the others may serve in its place."""
+        return False
+
     def report(self, model: Model, *, healthy: bool) -> None:
         """Hear how a call to one of the models went."""
 

@@ -104,7 +104,7 @@ def _watched(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:
     """`function` as a job for another process, which tells the run of its model calls when its result comes back."""
     _runs[id(scope.run)] = scope.run
     role, route = scope.resolve(current_role() or DEFAULT_ROLE)
-    wanted = (route.current().id, route.current().label) if route else ()
+    wanted = (model.id, model.label) if route and (model := route.swapped_to()) else ()
     deliver = functools.partial(_deliver, id(scope.run), role, wanted, scope.scoring)
     return functools.partial(_run_job, deliver, function)
 

@@ -107,8 +107,8 @@ def test_as_written_is_the_same_in_another_process_and_takes_no_settings():
     for settings in ({"price": Price(1, 1)}, {"params": {"temperature": 0}}, {"label": "today"}):
         with pytest.raises(UsageError, match="takes no settings"):
             Model("as written", **settings)
-    with pytest.raises(UsageError, match="can't have endpoints or fallbacks"):
-        rolecast.use({"solver": ["weak", AS_WRITTEN]})
+    with pytest.raises(UsageError, match="can't have endpoints"):
+        rolecast.use({"solver": {"model": "weak", "endpoints": [AS_WRITTEN]}})
 
 
 def test_shared_roles_are_one_choice_for_the_selector_and_two_roles_for_the_user(provider):
