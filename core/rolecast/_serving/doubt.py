@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from rolecast._engine.domain.prompts import Message, Prompt, ToolRequest
 from rolecast._engine.domain.records import Call, Progress, Reading
 from rolecast._inputs.scoring.answers import normal
 from rolecast._util.errors import UsageError, check_keys, check_number
+from rolecast._util.patterns import found
 
 # Most formats have no mark for a tool's failure, so frameworks and tools say it in words.
 _TOOL_ERROR = re.compile(
@@ -128,12 +129,20 @@ def _fits(data: Any, schema: Any) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def _validator(text: str) -> Any:
-    from jsonschema.validators import Draft202012Validator, validator_for  # Slow to import, and only tools need it.
+    from jsonschema.validators import Draft202012Validator, extend, validator_for  # Slow to import.
     from referencing import Registry
 
     schema = json.loads(text, object_hook=_from_openapi)
     # With a registry of its own, a `$ref` to a URL is never fetched.
-    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    return extend(validator_for(schema, Draft202012Validator), {"pattern": _matches})(schema, registry=Registry())
+
+
+def _matches(validator: Any, pattern: str, value: object, schema: object) -> Iterator[Exception]:
+    """jsonschema's own check has no time limit."""
+    from jsonschema import ValidationError
+
+    if isinstance(value, str) and not found(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _from_openapi(schema: dict[str, Any]) -> dict[str, Any]:

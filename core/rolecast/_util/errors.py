@@ -138,13 +138,6 @@ def check_version(subject: object, version: object, newest: int, *, error: type[
         )
 
 
-def compile_pattern(name: str, pattern: str | re.Pattern[str]) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UsageError(f"{name} {pattern!r:.200} is not a regular expression: {error}.") from None
-
-
 def check_keys(
     keys: Iterable[Any], known: Collection[str], hint: Callable[[Any], str | None] | None = None, otherwise: str = ""
 ) -> None:

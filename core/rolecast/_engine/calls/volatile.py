@@ -14,7 +14,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rolecast._util.errors import UsageError, compile_pattern
+from rolecast._engine.calls.inside import stop_search
+from rolecast._util.errors import UsageError
+from rolecast._util.patterns import MATCH_SECONDS, checked_pattern, compiled
 from rolecast._util.plain_data import as_list
 
 PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
@@ -49,11 +51,11 @@ _YEAR = re.compile(rb"(?<![\d.])(?:19|20)\d\d(?!\d)")
 
 @dataclass(frozen=True)
 class Volatile:
-    patterns: tuple[re.Pattern[str], ...] = ()
+    patterns: tuple[str, ...] = ()
 
     @classmethod
     def given(cls, volatile: object) -> Volatile:
-        return volatile if isinstance(volatile, Volatile) else cls(tuple(map(_compiled, as_list(volatile))))
+        return volatile if isinstance(volatile, Volatile) else cls(tuple(map(_checked, as_list(volatile))))
 
     def leave_out(self, request: bytes) -> bytes:
         """Patterns see each text of the JSON as it was written, without escapes. With no match, no byte changes."""
@@ -62,7 +64,13 @@ class Volatile:
     def _from_text(self, quoted: re.Match[bytes]) -> bytes:
         left = text = _unquoted(quoted[0])
         for pattern in self.patterns:
-            left = pattern.sub(PLACEHOLDER, left)
+            try:
+                left = compiled(pattern).sub(PLACEHOLDER, left, timeout=MATCH_SECONDS)
+            except TimeoutError:
+                stop_search(
+                    f"The volatile pattern {pattern!r:.200} took over {MATCH_SECONDS} s on one text, which is the "
+                    "limit. Start it with the fixed words before what varies, and put no repeat inside another."
+                )
         return quoted[0] if left == text else json.dumps(left).encode()
 
 
@@ -77,16 +85,11 @@ def _unquoted(quoted: bytes) -> str:
         return ""
 
 
-def _compiled(pattern: object) -> re.Pattern[str]:
-    if not isinstance(pattern.pattern if isinstance(pattern, re.Pattern) else pattern, str):
-        raise UsageError(f"volatile is a list of regular expressions, such as [r'id=\\d+'], not {pattern!r:.80}.")
-    assert isinstance(pattern, (str, re.Pattern))
-    compiled = compile_pattern("The volatile pattern", pattern)
-    if compiled.search(""):
-        raise UsageError(
-            f"The volatile pattern {compiled.pattern!r} matches even an empty text. Make it match only what varies."
-        )
-    return compiled
+def _checked(given: object) -> str:
+    pattern = checked_pattern("volatile", given, r"'id=\d+'")
+    if re.search(pattern, ""):
+        raise UsageError(f"The volatile pattern {pattern!r} matches even an empty text. Match only what varies.")
+    return pattern
 
 
 def without_readings(request: bytes, since: float, is_data: Callable[[str], bool]) -> tuple[bytes, list[str]]:

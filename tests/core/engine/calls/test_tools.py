@@ -1,5 +1,6 @@
 """The tool path, on plain functions and a provider in memory. Answers and prices are simulated."""
 
+import contextlib
 import contextvars
 import json
 import pickle
@@ -246,7 +247,7 @@ def test_a_name_says_that_a_tool_only_reads_unless_it_declares_otherwise():
         ({"tools": {print: "replay"}}, "names that the model calls"),
         ({"volatile": ["("]}, "not a regular expression"),
         ({"volatile": [r"\d*"]}, "even an empty text"),
-        ({"volatile": [3]}, "a list of regular expressions"),
+        ({"volatile": [3]}, "needs a regular expression"),
     ],
 )
 def test_bad_settings_are_refused(keywords, message):
@@ -295,3 +296,14 @@ def test_patterns_see_text_without_its_escapes_and_leave_other_bytes_alone():
     first, second = (json.dumps({"a": f'x\né "{number}"\ny', "b": "\\"}).encode() for number in (1, 2))
     assert volatile.leave_out(first) == volatile.leave_out(second) != first
     assert volatile.leave_out(b'1{"a": "\\u00e9"}') == b'1{"a": "\\u00e9"}'
+
+
+@pytest.mark.parametrize("pattern", [r"(a|a)+\d", re.compile(r"(A|aa)+\d", re.IGNORECASE)])
+def test_a_volatile_pattern_that_backtracks_stops_the_search_even_if_the_agent_swallows_that(pattern):
+    def agent(question):
+        with contextlib.suppress(Exception):
+            return ask("a" * 80 + "!1")
+
+    with pytest.raises(rolecast.RolecastError, match=r"volatile pattern .* over 0\.25 s .* limit"):
+        search(agent, volatile=pattern)
+    assert not sent

@@ -28,6 +28,13 @@ AS_JSON = {
         "json_schema": {"name": "out", "schema": {"type": "object", "required": ["a"]}},
     }
 }
+PATTERNED = {
+    "response_format": {
+        "type": "json_schema",
+        "json_schema": {"name": "out", "schema": {"properties": {"a": {"pattern": "^(a|a)+$"}}}},
+    }
+}
+BACKTRACKS = json.dumps({"a": "a" * 80 + "!"})
 
 
 @pytest.mark.parametrize(
@@ -52,6 +59,8 @@ AS_JSON = {
         (ToolCall("find", '{"order": '), ToolCall("find", '{"order": '), WITH_TOOLS, "schema"),
         ("No.", "No.", {**WITH_TOOLS, "tool_choice": "required"}, "schema"),
         ('{"b": 1}', '{"b": 1}', AS_JSON, "schema"),
+        ('{"a": "aa"}', '{"a": "aa"}', PATTERNED, None),
+        (BACKTRACKS, BACKTRACKS, PATTERNED, "schema"),
         (FIND, FIND, {**WITH_TOOLS, "history": tool_step("find", '{"order":1}', "Found.")}, "repeat"),
         (FIND, FIND, {**WITH_TOOLS, "history": tool_step("find", '{"order":2}', "Found.")}, None),
     ],
