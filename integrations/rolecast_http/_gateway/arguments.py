@@ -19,7 +19,8 @@ from rolecast._adapters import PROVIDERS, did_you_mean, key_variables
 
 _PLACEHOLDER = re.compile(r"\{(?:input(?:\.(?P<field>[^{}]+))?|(?P<name>gateway|token|folder|here))\}")
 _OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?(&[12]|/\S+)?")
-_SHELLS = ("sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh")
+_OPTION = re.compile(r"\A--\w[\w.-]*=")
+_SHORT_OPTION = re.compile(r"-\w+")
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
 _USE_STDIN = "leave {input} out of the command, and the input goes to standard input"
 _SHELL_FORM = """sh -c 'my-agent "$1" | tail -1' sh {input}"""
@@ -67,21 +68,23 @@ def split(run: object) -> list[str]:
         if name != "input" and difflib.get_close_matches(name.lower(), ["input"], cutoff=0.8):
             raise UsageError(f"The command has {{{name}}}. Did you mean {{input}}?")
     for at, word in enumerate(words):
-        if os.path.basename(word) in _SHELLS:
-            _refuse_input_as_code(words[at:])
+        if takes_input(word) and (risk := _risk_of_code(words[:at], word)):
+            raise UsageError(
+                f"{risk}, so a program could run the input as code. Give it a word of its own, as in "
+                f"'my-agent -- {{input}}', 'my-agent --prompt={{input}}' or {_SHELL_FORM}. Or {_USE_STDIN}."
+            )
     return words
 
 
-def _refuse_input_as_code(from_shell: list[str]) -> None:
-    """A shell that is given code, with `-c` in any spelling, may have the input only among that code's arguments."""
-    has_code = False
-    for before, word in itertools.pairwise(from_shell):
-        has_code = has_code or (word.startswith("-") and "c" in word.lower())
-        if has_code and takes_input(word):
-            raise UsageError(f"The shell would run the input as code. Pass it as an argument instead: {_SHELL_FORM}")
-        # An option may take the next word, as in `-o pipefail`. So only two plain words in a row surely end the code.
-        if not before.startswith(("-", "+")) and not word.startswith(("-", "+")):
-            break
+def _risk_of_code(before: list[str], word: str) -> str | None:
+    """Nothing tells a program's code from its other arguments, so the input may stand only where code doesn't."""
+    if "ssh" in map(os.path.basename, before):
+        return "ssh joins its arguments into a line for a shell"
+    if not _PLACEHOLDER.fullmatch(_OPTION.sub("", word)):
+        return f"{word!r} puts the input inside other text"
+    if word.startswith("{") and _SHORT_OPTION.fullmatch(before[-1]):
+        return f"{word} may be the value of {before[-1]}"
+    return None
 
 
 def takes_input(word: str) -> bool:

@@ -83,7 +83,7 @@ class Command:
     """A program to run as the agent, once for each trial. Its model calls go through a gateway on loopback.
 
     Args:
-        run: A list of words, or a line that is split as a shell would split it. No shell runs it. `{input}` stands for
+        run: A list of words, or a line that is split as a shell would split it. No shell runs it. A word `{input}` is
             the input, which otherwise goes to standard input.
         roles: For each role, the model or models that the program asks for, as in `{"big": "claude-opus-*"}`.
         fresh_folder: By default each trial runs in its own copy of `cwd`. A path names another folder to copy, and

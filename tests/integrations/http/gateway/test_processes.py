@@ -77,7 +77,20 @@ def test_fields_of_an_input_fill_words_and_variables(provider):
             (f"{shell} 'echo {{input}}'", "x", "as code")
             for shell in ("bash -lc", "bash -ce", "bash -c --", "bash -Ec", "env sh -c -e", "bash -co pipefail")
         ),
-        ("bash -o pipefail -c {input}", "x", "as code"),
+        *(
+            (run, {"q": "x"}, "as code")
+            for run in (
+                "bash -o pipefail -c {input}",
+                """python -c 'print("{input}")'""",
+                "python -c q={input.q}",
+                "node --eval=f({input})",
+                "node -e {input.q}",
+                "xargs sh -c 'echo {input}'",
+                "renamed-shell --run ./agent/{input}",
+                "psql '--command=select {input}'",
+                "timeout 5 /usr/bin/ssh box my-agent -- {input}",
+            )
+        ),
         ("echo 'open", "x", "can't be split"),
         ("{input}", "x", "starts with a program"),
         ("", "x", "starts with a program"),
