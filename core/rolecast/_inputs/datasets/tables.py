@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 1_000_000
+_CELL_BYTES = 8  # The least that a value takes in memory, however well it was packed.
+_BATCH_ROWS = 1000
 _FENCE = re.compile(r"```\w*(?=\n)")
 
 _MAX_DEPTH = 400
@@ -48,6 +50,8 @@ _TEXT_FORMULA = re.compile(r'\A="([^"]*)"\Z')  # How exports keep a spreadsheet 
 
 MAX_UNPACKED = 50_000_000  # openpyxl holds an object for each cell.
 MAX_CELLS = 2_000_000
+_LAST_COLUMN, _LAST_ROW = 16_384, 1_048_576
+_RANGE = re.compile(rb"""[<:](?:mergeCell|hyperlink|comment)\s[^<]*?\bref\s*=\s*["']([\w$]+:[\w$]+)""")
 _AS_CSV = "Save the sheet as 'CSV UTF-8'."
 _RESAVE = "Open it, and save it as an Excel workbook with no password."
 
@@ -110,6 +114,11 @@ def check_rows(source: object, rows: int) -> None:
         raise UsageError(f"{source} has over {MAX_ROWS:,} rows, which is the limit. Use a sample.")
 
 
+def _check_unpacked(path: Path, size: int, limit: int, advice: str = "Use a sample.") -> None:
+    if size > limit:
+        raise UsageError(f"{path} unpacks to over {limit / 1e6:g} MB, which is the limit. {advice}")
+
+
 def within_limit(source: object, rows: Iterable[T]) -> list[T]:
     """All the rows. It reads no further than the limit, since a generator may have no end."""
     taken = list(itertools.islice(rows, MAX_ROWS + 1))
@@ -155,10 +164,35 @@ def read_parquet(path: Path) -> list[dict[str, Any]]:
     with read_as(path, "Parquet", "Download or export it again. If it came through Git LFS, run `git lfs pull`."):
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         check_rows(path, file.metadata.num_rows)
-        if sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)) > MAX_BYTES:
-            raise UsageError(f"{path} unpacks to over {MAX_BYTES / 1e6:g} MB, which is the limit. Use a sample.")
         check_distinct(path, file.schema_arrow.names)
+        _check_parquet(path, content, file.metadata)
         return list(file.read(use_threads=False).to_pylist(maps_as_pydicts="strict"))
+
+
+def _check_parquet(path: Path, content: bytes, metadata: Any) -> None:
+    """The size that a file declares counts a repeated value once, so its values are also measured, still packed."""
+    import pyarrow.parquet
+
+    declared = size = 0
+    for at in range(metadata.num_row_groups):
+        columns = list(map(metadata.row_group(at).column, range(metadata.num_columns)))
+        declared += sum(max(column.total_uncompressed_size, _CELL_BYTES * column.num_values) for column in columns)
+        _check_unpacked(path, declared, MAX_BYTES)
+        packed = [column.path_in_schema for column in columns if column.has_dictionary_page]
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), metadata=metadata, read_dictionary=packed)
+        for batch in file.iter_batches(_BATCH_ROWS, row_groups=[at], use_threads=False):
+            size += sum(map(_array_size, batch.columns))
+            _check_unpacked(path, size, MAX_BYTES)
+
+
+def _array_size(array: Any) -> int:
+    import pyarrow.compute
+
+    if isinstance(array, pyarrow.DictionaryArray):
+        return int(pyarrow.compute.binary_length(array.dictionary).take(array.indices).sum().as_py() or 0)
+    if isinstance(array, pyarrow.StructArray):
+        return sum(map(_array_size, array.flatten()))
+    return _array_size(array.values) if hasattr(array, "values") else int(array.nbytes)
 
 
 class Row(NamedTuple):
@@ -281,6 +315,7 @@ def _aligned(path: Path, rows: Iterator[Row], delimiter: str) -> list[Row]:
     """The header, and then each row at its width."""
     header, body = next(rows), within_limit(path, rows)
     width = len(header.cells)
+    _check_unpacked(path, _CELL_BYTES * width * len(body), MAX_BYTES, "Leave out the columns that aren't needed.")
     # A stray delimiter pushes a row's cells into columns that are otherwise blank, and its blanks past the header.
     regular = min((_extent(row) for row in body if len(row.cells) == width), default=width)
     for row in body:
@@ -320,15 +355,16 @@ def read_sheet(path: Path, title: str | None, names: Iterable[str]) -> tuple[str
         candidates = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"]
     elif not (candidates := [sheet for name, sheet in sheets.items() if name.casefold() == title.casefold()]):
         raise UsageError(f"{path} has no sheet {title!r}.{did_you_mean(title, sheets)} It has: {_listed(sheets)}.")
-    if sum(sheet.max_row * sheet.max_column for sheet in candidates) > MAX_CELLS:
-        raise UsageError(f"{path} spans over {MAX_CELLS:,} cells, which is the limit for a workbook. {_AS_CSV}")
-    has_formulas = any(cell.data_type == "f" for sheet in candidates for row in sheet.iter_rows() for cell in row)
-    results = _open(path, content, calculated=True) if has_formulas else book
+    _check_cells(path, sum(sheet.max_row * sheet.max_column for sheet in candidates))
+    cells = [cell for sheet in candidates for row in sheet.iter_rows() for cell in row]
+    # A workbook holds a text once, however many cells have it.
+    _check_unpacked(path, sum(len(cell.value) for cell in cells if cell.data_type == "s" and cell.value), MAX_BYTES)
+    results = _open(path, content, calculated=True) if any(cell.data_type == "f" for cell in cells) else book
     known = set(map(column_key, names))
     tables = {
         sheet.title: _table(rows[_find_header(rows[:_SAMPLE_ROWS], known) :])
         for sheet in candidates
-        if (rows := within_limit(path, _sheet_rows(sheet, results[sheet.title])))
+        if (rows := within_limit(path, _sheet_rows(path, sheet, results[sheet.title])))
     }
     fitting = [name for name, table in tables.items() if table.rows and known & set(map(column_key, table.header))]
     if not tables:
@@ -347,17 +383,35 @@ def _open(path: Path, content: bytes, *, calculated: bool) -> Any:
         raise missing_extra("Reading a workbook", "excel") from None
     with read_as(path, "an .xlsx workbook", _RESAVE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # Of features that it would lose on saving.
-        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        if sum(part.file_size for part in parts if part.filename.endswith(".xml")) > MAX_UNPACKED:
-            raise UsageError(f"{path} unpacks to over {MAX_UNPACKED / 1e6:g} MB, which is the limit. {_AS_CSV}")
+        _check_archive(path, zipfile.ZipFile(io.BytesIO(content)))
         return openpyxl.load_workbook(io.BytesIO(content), data_only=calculated, keep_links=False)
 
 
-def _sheet_rows(written: Any, calculated: Any) -> Iterator[Row]:
+def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    """Before openpyxl sees it, which makes an object for each cell of a range that is merged or linked."""
+    from openpyxl.utils import range_boundaries
+
+    _check_unpacked(path, sum(part.file_size for part in archive.infolist()), MAX_BYTES, _AS_CSV)
+    parts = [part for part in archive.infolist() if not part.filename.startswith(("xl/media/", "xl/embeddings/"))]
+    _check_unpacked(path, sum(part.file_size for part in parts), MAX_UNPACKED, _AS_CSV)
+    cells = 0
+    for reference in itertools.chain.from_iterable(_RANGE.findall(archive.read(part)) for part in parts):
+        left, top, right, bottom = range_boundaries(reference.decode())
+        cells += ((right or _LAST_COLUMN) - (left or 1) + 1) * ((bottom or _LAST_ROW) - (top or 1) + 1)
+        _check_cells(path, cells)
+
+
+def _check_cells(path: Path, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"{path} spans over {MAX_CELLS:,} cells, which is the limit for a workbook. {_AS_CSV}")
+
+
+def _sheet_rows(path: Path, written: Any, calculated: Any) -> Iterator[Row]:
     texts = [list(map(_text, *cells)) for cells in zip(written.iter_rows(), calculated.iter_rows(), strict=True)]
     for merged in written.merged_cells.ranges:  # One passage beside several questions belongs to them all.
         for cells in texts[merged.min_row : merged.max_row]:
             cells[merged.min_col - 1] = texts[merged.min_row - 1][merged.min_col - 1]
+    _check_unpacked(path, sum(map(len, itertools.chain.from_iterable(texts))), MAX_BYTES)
     return (Row(line, cells) for line, cells in enumerate(texts, 1) if any(cells))
 
 

@@ -31,3 +31,22 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr(tables, "MAX_ROWS", 1)
     with pytest.raises(UsageError, match="rows, which is the limit"):
         Dataset.load("evals.parquet")
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        (["long " * 2000] * 200, {}),
+        (["long " * 2000] * 200, {"use_dictionary": False, "column_encoding": {"input": "DELTA_BYTE_ARRAY"}}),
+        (["long " * 2000] * 200, {"row_group_size": 20}),
+        ([{"passages": ["long " * 2000] * 200}], {}),
+        ([[0] * 200_000], {}),
+    ],
+    ids=["repeated", "shared prefixes", "many groups", "nested in one row", "a run of numbers"],
+)
+def test_a_small_file_is_measured_as_it_unpacks(monkeypatch, column, options):
+    pq.write_table(pa.table({"input": column, "answer": ["a"] * len(column)}), "evals.parquet", **options)
+    assert len(Dataset.load("evals.parquet")) == len(column)
+    monkeypatch.setattr(tables, "MAX_BYTES", 1_000_000)
+    with pytest.raises(UsageError, match="unpacks to over 1 MB, which is the limit"):
+        Dataset.load("evals.parquet")

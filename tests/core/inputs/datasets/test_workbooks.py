@@ -126,3 +126,35 @@ def test_limits_and_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(MissingExtra, match="'excel' extra"):
         Dataset.load("evals.xlsx")
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        b"<mergeCells><mergeCell ref='C1:XFD200'/></mergeCells>",
+        b'<mergeCells><mergeCell ref="C1:C1048576"/><mergeCell ref="D1:D1048576"/></mergeCells>',
+        b'<hyperlinks><hyperlink location="A1" ref="A3:Z900000"/></hyperlinks>',
+    ],
+)
+def test_ranges_are_measured_before_their_cells_are_made(ranges):
+    book(Evals=[HEADER, ["a", 1]]).save("plain.xlsx")
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("evals.xlsx", "w") as edited:
+        for name in plain.namelist():
+            edited.writestr(name, plain.read(name).replace(b"</sheetData>", b"</sheetData>" + ranges))
+    with pytest.raises(UsageError, match="over 2,000,000 cells"):
+        Dataset.load("evals.xlsx")
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_text_counts_in_each_row_that_has_it(monkeypatch, merged):
+    monkeypatch.setattr(tables, "MAX_BYTES", 1_000_000)
+    made = book(Evals=[HEADER, *(["long" * 5000, number] for number in range(60))])
+    if merged:
+        made["Evals"].merge_cells("A2:A61")
+    with pytest.raises(UsageError, match="unpacks to over 1 MB"):
+        read(made)
+
+
+def test_short_rows_under_a_wide_header_count_at_its_width():
+    with pytest.raises(UsageError, match="unpacks to over 500 MB"):
+        load("question,answer" + "," * 20_000 + "\n" + "a,b\n" * 4000)
