@@ -10,6 +10,7 @@ import heapq
 import itertools
 import math
 import os
+import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -34,6 +35,7 @@ from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
 from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.plain_data import as_list, nests_deeper
+from rolecast._util.text import unseen_in
 from rolecast._util.validation import validate
 
 MOST_PRIORS = 10
@@ -46,6 +48,7 @@ AGENT_OPTIONS = ("context", "configurable")
 _REQUIRED = ("dataset", "score")
 _MISPLACED = {flag.field: f" It belongs under [{key}]." for key in ("goal", "limits") for flag in SETTINGS[key].flags}
 _MAX_DEPTH = 100
+_QUOTES = "Text needs straight quotes, and a path with backslashes 'single' ones."
 
 
 def build_lineup(models: Any, contenders: Any, roles: object) -> tuple[Lineup, RolePatterns]:
@@ -245,9 +248,9 @@ def _read(path: Path) -> dict[str, Any] | None:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with backslashes 'single' ones."
-        ) from None
+        line = re.search(r"at line (\d+)", str(error))
+        advice = (line and unseen_in(text, int(line[1]))) or _QUOTES
+        raise UsageError(f"{path} is not valid TOML: {error}. {advice}") from None
     if nests_deeper(document, _MAX_DEPTH):
         raise UsageError(f"{path} is nested too deeply. The limit is {_MAX_DEPTH} levels.")
     tools = document.get("tool")

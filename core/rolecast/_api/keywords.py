@@ -405,7 +405,7 @@ class _Search(TypedDict, total=False):
         Setting(
             Flag("--prior STUDY", "an earlier study or a recording to start from", repeats=True),
             Flag("--no-prior", "start from nothing", const=[]),
-            written=Annotated[_Texts, expecting("a list of studies' names or recordings' paths")],
+            written=Annotated[_Texts, expecting("a list of studies' names or recordings' paths", refusing=("",))],
             read=_priors,
         ),
     ]
@@ -487,7 +487,7 @@ class _Running(TypedDict, total=False):
         str | re.Pattern[str] | Sequence[str | re.Pattern[str]] | None,
         Setting(
             Flag("--volatile PATTERN", "text that cache keys leave out", repeats=True),
-            written=Annotated[_Texts, expecting("a list of patterns")],
+            written=Annotated[_Texts, expecting("a list of patterns", refusing=("",))],
             check=lambda name, value: Volatile.given(value),
         ),
     ]

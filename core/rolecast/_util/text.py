@@ -4,9 +4,22 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 # Control characters move a terminal's cursor, and the marks of direction reorder what stands beside them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSEEN = re.compile(r"[\xa0\xad\u1680\u2000-\u200b\u200e\u200f\u202a-\u202f\u205f\u2060\u3000\ufeff]")
+"""What pasting from a web page or a chat leaves, and looks like a space or like nothing."""
+
+
+def unseen_in(text: str, line: int) -> str:
+    """Advice on an invisible character in the line at which a parser stopped, or the one before. Empty if none."""
+    lines = text.split("\n")
+    for number in (line, line - 1):
+        if found := UNSEEN.search("".join(lines[number - 1 : number])):
+            name = f"{unicodedata.name(found[0]).lower()} (U+{ord(found[0]):04X})"
+            return f"Line {number} has a {name} in column {found.start() + 1}. Delete it, or type a plain space."
+    return ""
 
 
 def printable(text: str) -> str:

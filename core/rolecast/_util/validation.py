@@ -56,12 +56,12 @@ def validate(kind: Any, data: object, name: str = "") -> Any:
     raise UsageError(f"{place}: {one_line(str(own or first['msg']))}.") from own
 
 
-def expecting(description: str) -> WrapValidator:
-    """Ends an `Annotated` type, such as a union, to say what it takes. It also refuses empty text and empty lists."""
+def expecting(description: str, *, refusing: tuple[object, ...] = ("", [])) -> WrapValidator:
+    """Ends an `Annotated` type, such as a union, to say what it takes. By default it also refuses empty values."""
 
     def check(value: Any, handler: Callable[[Any], Any]) -> Any:
         try:
-            if value not in ("", []):
+            if value not in refusing:
                 return handler(value)
         except ValidationError:
             pass

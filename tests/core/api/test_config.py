@@ -103,6 +103,10 @@ def test_what_the_caller_passed_is_not_loaded():
         ('selector = { name = "brute_force", depth = 3 }', "can't be built"),
         ("version = 2\nfuture = 1", "Upgrade rolecast"),
         ("seed = 1\ndataset = evals.csv", "not valid TOML.*line 2"),
+        ("seed = 1\n\xa0\xa0repeats = 2", r"Line 2 has a no-break space \(U\+00A0\) in column 1"),
+        ("[goal]\u200b\nmax_loss = 0.1", "Line 1 has a zero width space"),
+        ("budget\u202f= 5", "Line 1 has a narrow no-break space"),
+        ('models = ["a",\u3000"b"]', "ideographic space"),
     ],
 )
 def test_errors_name_the_file_and_the_fix(text, message):

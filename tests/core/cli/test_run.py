@@ -238,7 +238,8 @@ def test_a_changed_agent_starts_from_its_earlier_study(cli, project, monkeypatch
     assert "--prior old" in cli("run --study old").err
     assert "started from 'old' (24 scores)" in cli("run --study new --selector auto --prior old").out
     assert "started from" in cli("resume new").out
-    assert "started from" not in cli("resume new --no-prior").out
+    resumed = cli("resume new --no-prior")
+    assert resumed.code == 0 and "started from" not in resumed.out
     assert "No study 'gone'" in cli("check --prior gone").err
 
     replayed = cli("replay old.csv --prior old.csv --selector auto --selector brute_force --seeds 2")
