@@ -351,6 +351,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     verify = command("verify", "verify:verify", about, "COMBO_FILE [FILE:NAME]", more)
     about = "the drop in score to rule out (default: the file's max_loss)"
     verify.add_argument("--margin", type=lambda text: amount(text, share), metavar="SCORE", help=about)
+    verify.add_argument("--as-written", action="store_true", help="apply nothing, as the agent was edited by hand")
 
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result", "[STUDY]")
@@ -358,7 +359,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     _add_file(report, "report.html in the store")
     export = command("export", "store:export", "write a study's proven winner or its figures", "[STUDY] [FILE]")
     _add_file(export, "combo.yaml")
-    formats = ("rolecast", "litellm", "csv", "json", "recording")
+    formats = ("rolecast", "litellm", "edits", "csv", "json", "recording")
     export.add_argument("--format", choices=formats, help="by default, a combo file unless FILE is .csv or .json")
     export.add_argument("--combo", help="proven or not: best, closest, bargain, a contender or ROLE=MODEL,...")
 
