@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rolecast._api.keywords import SearchKeywords
 from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
+from rolecast._engine.calls.continuations import as_continued, keep_for_continuation, names_by_prompt
 from rolecast._engine.calls.exchange import (
     Answer,
     Exchange,
@@ -85,6 +86,7 @@ __all__ = [
     "Wire",
     "agent_role",
     "aperform",
+    "as_continued",
     "as_written",
     "at_least",
     "check_options",
@@ -98,8 +100,10 @@ __all__ = [
     "is_library",
     "is_marked",
     "is_named",
+    "keep_for_continuation",
     "key_variables",
     "merge_adaptations",
+    "names_by_prompt",
     "note",
     "offer_tools",
     "owns_retries",

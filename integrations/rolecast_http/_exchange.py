@@ -22,6 +22,9 @@ from rolecast._adapters import (
     Request,
     Resend,
     Stream,
+    as_continued,
+    keep_for_continuation,
+    names_by_prompt,
     owns_retries,
     redact,
 )
@@ -63,6 +66,8 @@ class WireExchange(Exchange[Any]):
         self._limit: OutputLimit
         self._request = request
         self._started = 0.0
+        # Only Responses and Interactions, whose turns are their `input`, can be continued.
+        self._kept = self.instructions() if written.route.format.turns == "input" and names_by_prompt() else None
 
     def request_for(self, model: Model | None) -> Request:
         written, library = self._written, self._sender.library
@@ -82,7 +87,7 @@ class WireExchange(Exchange[Any]):
 
     def instructions(self) -> Instructions:
         form, body = self._written.route.format, self._written.body
-        return Instructions.read(form.prompt(body), tool_names(body))
+        return as_continued(Instructions.read(form.prompt(body), tool_names(body)), body)
 
     def limit_output(self, tokens: int | None) -> None:
         self._limit.tokens = tokens
@@ -162,7 +167,7 @@ class WireExchange(Exchange[Any]):
 
     def replay(self, payload: bytes) -> Any:
         library, (body, _) = self._sender.library, _replies.unpack(self._target.route.format, payload)
-        self._adapter.keep_reasoning(body)
+        self._keep(body)
         headers = [(b"content-type", body.content_type)]
         stream = library.ByteStream(self._adapter.shown(body))
         response = library.Response(200, headers=headers, stream=stream, request=self._original)
@@ -287,8 +292,14 @@ class WireExchange(Exchange[Any]):
             return Resend(self._facts(same_body=True))
         return Resend(self._facts()) if self._adapter.learn(error) else None
 
-    def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
+    def _keep(self, body: ReplyBody) -> None:
+        """What later calls need of this one."""
         self._adapter.keep_reasoning(body)
+        if self._kept and (response_id := body.read().id):
+            keep_for_continuation(self._kept, self._written.body, response_id)
+
+    def _concluded(self, answer: Answer, body: ReplyBody) -> Answer:
+        self._keep(body)
         answer.adaptations = self._adapter.made
         answer.payload = functools.partial(_replies.pack, body, answer.adaptations)
         return answer

@@ -44,6 +44,7 @@ from rolecast._adapters import (
     Request,
     ToolRequest,
     Usage,
+    as_continued,
     is_library,
     routing_headers,
 )
@@ -348,7 +349,8 @@ class LangChainExchange(ClientExchange):
             {"role": _SPEAKERS.get(each.type, getattr(each, "role", None)), "content": each.text}
             for each in call.messages
         ]
-        return Instructions.read(messages, _preparing.read(call.llm, call.kwargs).tool_names())
+        own = Instructions.read(messages, _preparing.read(call.llm, call.kwargs).tool_names())
+        return as_continued(own, call.kwargs)
 
     def prompt(self) -> Prompt:
         llm, messages, _, kwargs = self._written

@@ -39,6 +39,8 @@ class ReplyReader(ABC):
         self.usage: Usage | None = None
         self.receipt: Receipt | None = None
         self.model: str | None = None
+        self.id: str | None = None
+        """By which a later call can continue it."""
         self.service_tier: str | None = None
         self.slots: list[TextSlot] = []
         self.repeats: list[TextSlot] = []

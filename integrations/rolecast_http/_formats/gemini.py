@@ -222,6 +222,7 @@ class InteractionsReader(GeminiReader):
         super().read({"usageMetadata": metadata | {"serviceTier": get(interaction, "service_tier")}})
         if status == "failed":
             self.error = self.error or get(interaction, "errors") or {"message": "The interaction failed."}
+        self.id = name_in(interaction, "id")
         self.stop_reason, self.cut_off, self.done = status, status == "incomplete", True
 
     def reasoning_state(self) -> Any:

@@ -281,7 +281,7 @@ class ResponsesReader(ReplyReader):
     def _end(self, response: Body) -> None:
         self.model = name_in(response, "model") or self.model
         self.usage, self.receipt = _read_bill(response)
-        self.service_tier = name_in(response, "service_tier")
+        self.id, self.service_tier = name_in(response, "id"), name_in(response, "service_tier")
         self.stop_reason = name_in(response, "incomplete_details.reason") or name_in(response, "status") or ""
         self.cut_off = self.stop_reason in AT_THE_LIMIT
         for call in (calls := _calls_in(response.get("output"))):

@@ -1,11 +1,14 @@
 """`roles=`: calls named by their instructions, from the search to the combo file and production."""
 
+import json
 import re
 from collections import Counter
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
+from langchain_openai import ChatOpenAI
 
 import rolecast
 from core.engine.search.helpers import both, client, keywords, serve
@@ -153,7 +156,7 @@ def test_other_patterns_are_another_question_but_buy_no_call_again(provider):
     ("roles", "message"),
     [
         (["planner"], "Roles are named by patterns"),
-        ({"planner": "(You"}, "For role 'planner', the pattern '\\(You' is not a regular expression"),
+        ({"planner": "(You"}, "Role 'planner' has the pattern '\\(You', which is not a regular expression"),
         ({"planner": ""}, "Role 'planner' needs a regular expression"),
         ({"planner": ["a", "b"]}, r"'one\|another'"),
         ({"planner": re.compile(b"a")}, "needs a regular expression"),
@@ -171,7 +174,7 @@ def test_bad_patterns_are_refused_before_any_call(provider, roles, message, monk
 
 def test_a_bad_pattern_in_a_combo_file_names_the_file():
     Path("combo.yaml").write_text("version: 2\nroles: {}\npatterns:\n  planner: '[You'\n")
-    with pytest.raises(UsageError, match=r"combo\.yaml.*role 'planner'.*not a regular expression"):
+    with pytest.raises(UsageError, match=r"combo\.yaml.*Role 'planner'.*not a regular expression"):
         rolecast.use("combo.yaml")
 
 
@@ -184,3 +187,56 @@ def test_a_pattern_that_would_backtrack_for_years_is_no_match_and_is_logged_once
     patterns = RolePatterns.given({"slow": {"user": r"^(a|aa)+$"}, "next": {"user": "^a"}})
     assert [patterns.role_of(Instructions(user="a" * 200 + "!")) for _ in range(2)] == ["next"] * 2
     assert caplog.text.count("counts as no match") == 1
+
+
+@pytest.mark.parametrize("way", ["whole", "streamed", "instructions", "reminded", "langchain"])
+def test_a_call_that_continues_a_response_keeps_its_role_also_from_the_cache_and_in_production(provider, way):
+    def respond(**options):
+        if way == "langchain":
+            llm = ChatOpenAI(model="base", base_url=provider.base_url, api_key="k", use_responses_api=True)
+            return llm.invoke(options.pop("input"), **options).response_metadata["id"]
+        reply = client(provider.base_url).responses.create(model="base", stream=way == "streamed", **options)
+        return list(reply)[-1].response.id if way == "streamed" else reply.id
+
+    def begin(system, question):
+        if way == "instructions":
+            return respond(instructions=system, input=question)
+        return respond(input=[{"role": "developer", "content": system}, {"role": "user", "content": question}])
+
+    def agent(question):
+        plan, solution = begin("You plan.", question), begin("You solve.", question)
+        more = [{"role": "developer", "content": "Be brief."}] if way == "reminded" else "Go on."
+        plan = respond(input=more, previous_response_id=respond(input=more, previous_response_id=plan))
+        respond(input=more, previous_response_id=solution)
+        respond(input=[{"role": "developer", "content": "You solve."}], previous_response_id=plan)
+        return "yes"
+
+    weak, strong = both(provider)
+    roles = ["planner", "solver", "planner", "planner", "solver", "solver"]
+    for study in ("bought", "cached"):
+        result = search(provider, agent, models={"planner": [weak], "solver": [strong]}, study=study)
+        assert [call.role for call in result.trials[0].calls] == roles
+    assert result.spent == 0
+    with rolecast.use({"planner": weak, "solver": strong}, roles=ROLES):
+        assert asked(provider, lambda: agent("q")) == ["weak" if role == "planner" else "strong" for role in roles]
+
+
+@pytest.mark.parametrize(
+    ("path", "system", "first", "then"),
+    [
+        ("v1/responses", "instructions", {"conversation": "conv_1"}, {"conversation": {"id": "conv_1"}}),
+        ("v1beta/interactions", "system_instruction", {}, {"previous_interaction_id": "first"}),
+    ],
+)
+def test_other_histories_on_the_provider_keep_the_role_until_new_instructions_come(path, system, first, then):
+    models = []
+
+    def reply(request):
+        models.append(json.loads(request.content)["model"])
+        return httpx.Response(200, json={"id": "next" if models[1:] else "first", "output": [], "steps": []})
+
+    http = httpx.Client(transport=httpx.MockTransport(reply))
+    with rolecast.use({"planner": "weak"}, roles={"planner": "You plan"}):
+        for options in ({system: "You plan.", **first}, then, {system: "You greet.", **then}):
+            http.post(f"http://127.0.0.1/{path}", json={"model": "base", "input": "q", **options})
+    assert models == ["weak", "weak", "base"]
