@@ -101,7 +101,7 @@ async def _call_tool(
     **options: Any,
 ) -> Any:
     run = functools.partial(call_tool, name, arguments, *more, **options)
-    return await arun_tool(_OfWorkbench(Tool(name, type(workbench).call_tool), arguments or {}, run))
+    return await arun_tool(_OfWorkbench(Tool(name, type(workbench).call_tool), arguments or {}, run, owner=workbench))
 
 
 def _executing_as_a_tool(execute: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,7 +126,9 @@ class _OfTool(ToolExchange):
         assert described is not None
         # A tool that declares state of its own has a fresh one in each trial.
         state = {"self": None} if tool.state_type() is not None else {}
-        exchange = cls(described, dict(args), run, {_TOKEN: token}, state)
+        exchange = cls(
+            described, dict(args), run, {_TOKEN: token}, state, owner=None if "_func" in vars(tool) else tool
+        )
         exchange.target = tool
         return exchange
 

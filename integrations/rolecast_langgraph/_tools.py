@@ -70,6 +70,12 @@ def _described(target: BaseTool) -> Tool:
     return Tool(target.name, function, target.description, read_only, contained=contained)
 
 
+def _mcp_server(target: BaseTool) -> str | None:
+    """What it says of itself. One that runs in this process has no address."""
+    mcp = (target.metadata or {}).get("mcp")
+    return repr(mcp.get("server")) if isinstance(mcp, Mapping) else None
+
+
 def _is_contained(function: Any, module: str | None) -> bool:
     if function is StructuredTool._run:  # It has no body: `create_agent` offers it to get a structured answer.
         return True
@@ -158,6 +164,7 @@ class _Exchange(ToolExchange):
             state.pop("runtime", None)
         run = functools.partial(method, *values, **named)
         exchange = cls(_described(target), arguments, run, {"config": config, **injected}, state, call_id)
+        exchange.owner = target if exchange.tool.function is type(target)._run else _mcp_server(target)
         exchange.has_artifact = target.response_format == "content_and_artifact"
         return exchange
 

@@ -120,6 +120,7 @@ class _Exchange(ToolExchange):
         state = dict.fromkeys(injected) if context.context is not None else {}
         exchange = cls(described, arguments, lambda: real(context, text), injected, state, call_id)
         exchange.may_be_mcp = described.function is tool.on_invoke_tool
+        exchange.owner = real if exchange.may_be_mcp else None
         return exchange
 
     async def call_server(self, call_tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

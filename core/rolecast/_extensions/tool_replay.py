@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import hashlib
 import inspect
 import io
@@ -20,7 +21,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from rolecast._engine.calls.broker import Busy, CachedCall, KeptResult, ResultAsk
@@ -31,7 +32,7 @@ from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.records import Call, ToolUse, Usage
 from rolecast._engine.domain.tools import Tool
 from rolecast._util.calling import Sender, Steps, adrive, drive, result_of, send, sleep, this_thread, until_done
-from rolecast._util.user_code import code_in
+from rolecast._util.user_code import bound_values, code_in, digest_of_bound, is_users_code
 
 Answers: TypeAlias = dict[tuple[bytes, int], tuple[object, float]]
 """By a request's digest and occurrence, its saved response and the seconds that it took."""
@@ -71,6 +72,8 @@ class ToolExchange:
     """Those of them that the result may depend on, or that the tool may change: as data, or else as None."""
     call_id: str | None = None
     """A replayed result that held the first call's id gets this one."""
+    owner: object = None
+    """The object or server that serves the call, if the tool's function isn't bound to it."""
 
     def from_stand_in(self, value: Any) -> Any:
         """What a stand-in returned, in the form that the real tool returns."""
@@ -144,7 +147,7 @@ class Fetches:
 class Entry:
     tool: Tool
     digest: str | None
-    """Of its name and arguments. None if they can't be written down."""
+    """Of its name and arguments, and what tells it from its namesakes. None if they can't be written down."""
     delegates: bool = False
     """It ran an agent or steered the framework. Its own arguments are then free text, which no two combos share."""
 
@@ -156,6 +159,27 @@ class History:
         self._writes: list[Entry] = []
         self._first: dict[str | None, int] = {}
         """For each call, how many writes had begun when it was first made."""
+        self._namesakes: dict[str, dict[tuple[int, ...], object]] = {}
+        """The tools that look alike, by the ids of their objects, which are held so that no id is used again."""
+
+    def entry_for(self, exchange: ToolExchange, role: str | None) -> Entry:
+        """Tools of one name, from one factory or two servers, differ in what they are bound to.
+
+        That can't all be read, so they also differ by role, and then by the order in which the trial first calls them.
+        """
+        tool = exchange.tool
+        bound = bound_values(each for each in (tool.function, exchange.owner) if each is not None)
+        own = [each for each in bound if type(each) is FunctionType and is_users_code(each)]
+        values = [each for each in bound if type(each) not in (FunctionType, MethodType, functools.partial)]
+        marks: list[object] = [role, *map(digest_of_bound, own + values)] if values or own[1:] else []
+        # A trial may build its tool again for each step, with new functions and texts but the same objects.
+        objects = [each for each in values if not issubclass(type(each), (str, int, float))]
+        objects += [each.__globals__ for each in own]
+        namesakes = self._namesakes.setdefault(repr([tool.name, tool.description, _code(tool), marks]), {})
+        namesakes.setdefault(ids := tuple(map(id, objects)), objects)
+        if place := list(namesakes).index(ids):
+            marks.append(place)
+        return Entry(tool, _digest([tool.name, dict(exchange.arguments), *marks]))
 
     def key(self, entry: Entry, exchange: ToolExchange, datapoint: str, *, named: bool) -> bytes | None:
         """Where the result of a call that is about to begin is kept.
@@ -181,10 +205,6 @@ class History:
             self._writes.append(entry)
 
 
-def entry_for(exchange: ToolExchange) -> Entry:
-    return Entry(exchange.tool, _digest([exchange.tool.name, dict(exchange.arguments)]))
-
-
 def _digest(value: object) -> str | None:
     try:
         return hashlib.sha256(json.dumps(value, sort_keys=True, default=_data).encode()).hexdigest()
@@ -207,7 +227,7 @@ def _data(value: Any) -> object:
 
 
 def _code(tool: Tool) -> list[object]:
-    """The function's own body. What it refers to may be a counter or a client, which differ from run to run."""
+    """The function's own body."""
     function: Any = tool.function
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not isinstance(function, FunctionType):

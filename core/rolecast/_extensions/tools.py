@@ -18,7 +18,7 @@ from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope, ent
 from rolecast._engine.domain.integration import Agent, Integration
 from rolecast._engine.domain.records import ToolUse, Verdict
 from rolecast._engine.domain.tools import MARK, Tool, ToolModes
-from rolecast._extensions.tool_replay import Fetches, History, Replay, RunningTool, ToolExchange, entry_for, ran_live
+from rolecast._extensions.tool_replay import Fetches, History, Replay, RunningTool, ToolExchange, ran_live
 from rolecast._util import calling
 from rolecast._util.calling import Step, Steps, adrive, drive, is_async
 from rolecast._util.errors import Unavailable, UsageError
@@ -178,9 +178,9 @@ class _ToolPath:
         use = ToolUse(
             self._name, arguments, None, _UNFINISHED, self._role, source, 0.0, parent.name if parent else None, effect
         )
-        entry, key = entry_for(exchange) if tools.modes.replays else None, None
         with tools.lock:
             history: History = self._scope.run.locals.setdefault(History, History())
+            entry, key = history.entry_for(exchange, current_role()) if tools.modes.replays else None, None
             if entry and self._may_replay():
                 key = history.key(entry, exchange, tools.datapoint, named=self._name in tools.modes.named)
                 if key is None:
@@ -293,7 +293,8 @@ def _exchange(
         arguments |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
     receiver = {name: arguments.pop(name) for name in list(arguments)[:1] if name in _RECEIVERS}
     run = functools.partial(cast("Callable[..., Any]", described.function), *args, **kwargs)
-    return ToolExchange(described, arguments, run, receiver, state=dict.fromkeys(receiver))
+    owner = next(iter(receiver.values()), None)
+    return ToolExchange(described, arguments, run, receiver, state=dict.fromkeys(receiver), owner=owner)
 
 
 def checked_modes(modes: ToolModes, agent: Agent, integrations: Sequence[Integration]) -> ToolModes:

@@ -12,6 +12,7 @@ import decimal
 import dis
 import enum
 import functools
+import hashlib
 import json
 import pathlib
 import re
@@ -60,6 +61,15 @@ _URL_OR_FULL_PATH = re.compile(r"""(\b\w{1,20}://|(?<=["'])(/|[A-Z]:[/\\]))[^\s"
 _ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MOST_REMEMBERED = 1000
 _first_seen: dict[int, tuple[object, str]] = {}
+
+_CALLABLES = (FunctionType, MethodType, functools.partial)
+_NOT_SPECIAL = re.compile(r"^(?!__)")
+_NAMES_A_SOURCE = re.compile(
+    r"(^|_)(args|backend|client|collection(_name)?|command|connection|cwd|database|db|dir|engine|env|headers|host"
+    r"|index(_name)?|namespace|params|path|port|retriever|self|server(_name)?|session|transport|ur[li](_reference)?"
+    r"|vectorstore|wrapper)$"
+)
+"""The parts of a library's object, such as an MCP client or a retriever, that say where its data comes from."""
 
 
 def is_installed(path: str) -> bool:
@@ -258,6 +268,44 @@ def _held_by(value: object) -> dict[Any, object]:
     if is_users(kind.__module__) or kind is SimpleNamespace or kind.__name__.endswith(_HOLDS_SETTINGS):
         return held
     return {name: item for name, item in held.items() if _NAMES_A_MODEL.fullmatch(name)}
+
+
+def bound_values(roots: Iterable[object]) -> list[object]:
+    """The functions among `roots` and those that they wrap, with the values and objects that they are bound to."""
+    return list(walk(roots, lambda value: _bound_to(value) if type(value) in _CALLABLES else ()))
+
+
+def _bound_to(holder: Any) -> list[object]:
+    """Of a library's function or object, only the functions that it wraps and what names its source."""
+    kind = type(holder)
+    is_own = _is_users_partial(holder, []) if kind is functools.partial else is_users_code(holder)
+    held = list(vars(holder).items()) if kind.__dictoffset__ else []
+    if kind is FunctionType:
+        counters = set(_assigned_by(holder))
+        held = [(name, value) for name, value in Variables(holder).closure.items() if name not in counters]
+    elif is_own or kind in _CALLABLES:
+        held = [*held_by(holder), ("", getattr(holder, "__pydantic_private__", None))]
+    wanted = _NOT_SPECIAL if is_own or kind is MethodType else _NAMES_A_SOURCE
+    return [value for name, value in held if value is not None and (type(value) in _CALLABLES or wanted.search(name))]
+
+
+def digest_of_bound(value: Any, depth: int = _MAX_DEPTH) -> str:
+    """Stands for a value and all that it is bound to, as first seen, since a log or a count goes on changing."""
+    if seen := _slot(id(value)):
+        return str(seen[1])
+    if issubclass(type(value), (str, int, float, list, tuple, dict, set, frozenset, *_BY_REPR)):
+        parts = [settings_of(value)]
+    else:
+        parts = [digest_of_bound(part, depth - 1) for part in _bound_to(value) if depth]
+        parts += _compiled(value) if type(value) is FunctionType and is_users_code(value) else ()
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    _slot(id(value)).extend((value, digest))  # Holding the value keeps its id taken.
+    return digest
+
+
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _slot(address: int) -> list[object]:
+    return []
 
 
 def describe_code(

@@ -69,6 +69,43 @@ class TestTools(ToolSuite):
     def text(self, output):
         return output.raw
 
+    @pytest.mark.parametrize("as_class", [False, True])
+    def test_tools_of_one_name_have_their_own_replayed_results(self, as_class):
+        class Search(BaseTool):
+            name: str = "search"
+            description: str = "Search."
+            topic: str
+
+            def _run(self, query: str) -> str:
+                return self.topic
+
+        def search_over(topic):
+            def search(query: str) -> str:
+                """Search."""
+                return topic
+
+            return Search(topic=topic) if as_class else tool(search)
+
+        def agent(question):
+            LLM("base", provider="openai", base_url=provider.base_url, api_key="key").call(question)
+            return [search_over(topic).run(query="policy") for topic in ("leave", "laptops")]
+
+        with Provider(lambda request: "ok", prices=dict.fromkeys(["base", "small"], rolecast.Price(1, 1))) as provider:
+            result = rolecast.optimize(
+                agent,
+                dataset=[("q", "a")],
+                models={"agent": ["small"]},
+                score=lambda expected, output: 1,
+                tools={"search": "replay"},
+                repeats=2,
+                concurrency=1,
+                baseline=False,
+                prices=provider.prices,
+                store=None,
+            )
+        assert [trial.output for trial in result.trials] == [["leave", "laptops"]] * 2
+        assert [use.source for use in result.trials[1].tool_calls] == ["replay"] * 2
+
 
 class TestCrewAI(FrameworkSuite):
     distribution = "crewai"
