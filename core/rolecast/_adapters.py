@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rolecast._api.keywords import SearchKeywords
 from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
-from rolecast._engine.calls.continuations import as_continued, keep_for_continuation, names_by_prompt
+from rolecast._engine.calls.continuations import as_continued, keep_for_continuation, worth_keeping
 from rolecast._engine.calls.exchange import (
     Answer,
     Exchange,
@@ -103,7 +103,6 @@ __all__ = [
     "keep_for_continuation",
     "key_variables",
     "merge_adaptations",
-    "names_by_prompt",
     "note",
     "offer_tools",
     "owns_retries",
@@ -124,4 +123,5 @@ __all__ = [
     "trial_local",
     "uses_only",
     "walk",
+    "worth_keeping",
 ]

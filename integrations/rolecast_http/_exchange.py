@@ -24,9 +24,9 @@ from rolecast._adapters import (
     Stream,
     as_continued,
     keep_for_continuation,
-    names_by_prompt,
     owns_retries,
     redact,
+    worth_keeping,
 )
 from rolecast.plugin import Tool, in_trial
 from rolecast_http import _adapting, _replies, _requests, _routes
@@ -67,7 +67,7 @@ class WireExchange(Exchange[Any]):
         self._request = request
         self._started = 0.0
         # Only Responses and Interactions, whose turns are their `input`, can be continued.
-        self._kept = self.instructions() if written.route.format.turns == "input" and names_by_prompt() else None
+        self._kept = worth_keeping(self.instructions) if written.route.format.turns == "input" else None
 
     def request_for(self, model: Model | None) -> Request:
         written, library = self._written, self._sender.library

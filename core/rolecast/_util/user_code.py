@@ -18,6 +18,7 @@ import pathlib
 import re
 import sys
 import sysconfig
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from itertools import chain, repeat
@@ -291,7 +292,7 @@ def _bound_to(holder: Any) -> list[object]:
 
 def digest_of_bound(value: Any, depth: int = _MAX_DEPTH) -> str:
     """Stands for a value and all that it is bound to, as first seen, since a log or a count goes on changing."""
-    if seen := _slot(id(value)):
+    if (seen := _slot(id(value))) and seen[0]() is value:
         return str(seen[1])
     if issubclass(type(value), (str, int, float, list, tuple, dict, set, frozenset, *_BY_REPR)):
         parts = [settings_of(value)]
@@ -299,12 +300,13 @@ def digest_of_bound(value: Any, depth: int = _MAX_DEPTH) -> str:
         parts = [digest_of_bound(part, depth - 1) for part in _bound_to(value) if depth]
         parts += _compiled(value) if type(value) is FunctionType and is_users_code(value) else ()
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-    _slot(id(value)).extend((value, digest))  # Holding the value keeps its id taken.
+    # Weakly where it can be, since each trial may build an index of its own.
+    _slot(id(value))[:] = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value, digest
     return digest
 
 
 @functools.lru_cache(maxsize=_MOST_REMEMBERED)
-def _slot(address: int) -> list[object]:
+def _slot(address: int) -> list[Any]:
     return []
 
 

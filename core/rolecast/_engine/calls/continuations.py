@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rolecast._engine.calls.scope import current_scope
-from rolecast._engine.domain.prompts import Instructions
+from rolecast._engine.domain.prompts import CHARACTERS_READ, Instructions
 
 _CONTINUES = ("previous_response_id", "previous_interaction_id", "conversation")
 _NEW_INSTRUCTIONS = ("instructions", "system_instruction")
@@ -16,10 +16,14 @@ _earlier: OrderedDict[str | None, Instructions] = OrderedDict()
 """By the id of a response or a conversation, oldest first."""
 
 
-def names_by_prompt() -> bool:
-    """Whether patterns name the roles of calls made here, or are being looked for. If not, nothing need be kept."""
+def worth_keeping(read: Callable[[], Instructions]) -> Instructions | None:
+    """What a continuation needs of a call's instructions. Nothing, unless patterns name roles or are being sought."""
     scope = current_scope()
-    return scope is not None and (bool(scope.patterns) or scope.run.supervisor.unmarked is not None)
+    if scope is None or not scope.patterns:
+        return read() if scope and scope.run.supervisor.unmarked is not None else None
+    whole = read()
+    brief = whole._replace(system=whole.system[:CHARACTERS_READ], user=whole.user[:CHARACTERS_READ])
+    return brief if brief == whole or scope.patterns.role_of(brief) == scope.patterns.role_of(whole) else whole
 
 
 def as_continued(own: Instructions, options: Mapping[str, Any]) -> Instructions:

@@ -204,7 +204,7 @@ def test_a_call_that_continues_a_response_keeps_its_role_also_from_the_cache_and
         return respond(input=[{"role": "developer", "content": system}, {"role": "user", "content": question}])
 
     def agent(question):
-        plan, solution = begin("You plan.", question), begin("You solve.", question)
+        plan, solution = begin("You plan.", question), begin("Some notes. " * 200 + "You solve.", question)
         more = [{"role": "developer", "content": "Be brief."}] if way == "reminded" else "Go on."
         plan = respond(input=more, previous_response_id=respond(input=more, previous_response_id=plan))
         respond(input=more, previous_response_id=solution)
