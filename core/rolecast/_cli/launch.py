@@ -16,7 +16,6 @@ from rolecast._engine.domain.integration import Agent
 from rolecast._engine.domain.selector import roles_in
 from rolecast._engine.domain.tools import OTHERS
 from rolecast._engine.search.executor import NotAnAgent, Target
-from rolecast._inputs.datasets.columns import fields_in
 from rolecast._inputs.datasets.dataset import Dataset
 from rolecast._serving.combo_file import candidate_from_data, escalation_table
 from rolecast._util import langgraph_json
@@ -159,12 +158,13 @@ class Launch(dict[str, Written]):
         keywords = {key: self.read(key) for key in self if key in KEYWORDS}
         path, input, expected = keywords["dataset"], self.read("input"), self.read("expected")
         keywords["dataset"] = Dataset.load(path, input=input, expected=expected)
-        # One --input may mean a value or a dict with one key, and the agent tells which.
-        if isinstance(input, str) and not fields_in(input) and not keywords.get("conversation"):
+        # One column may mean a value or a dict with one key, and the agent tells which.
+        reading = keywords["dataset"]._reading
+        if reading and not reading.inputs.as_dict and not keywords.get("conversation"):
             try:
                 agent.check_input(keywords["dataset"][0].input)
             except UsageError:
-                keywords["dataset"] = Dataset.load(path, input=[input], expected=expected)
+                keywords["dataset"] = Dataset.load(path, input=reading.inputs.names, expected=expected)
         if reading := keywords["dataset"]._reading:
             output.say(f"{path.name}: {count(len(keywords['dataset']), 'datapoint')}; {reading}.")
         return keywords

@@ -10,7 +10,6 @@ import re
 import reprlib
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
 
@@ -18,9 +17,10 @@ from rolecast._engine.calls.inside import harness
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.domain.integration import Agent, Decision, User
+from rolecast._engine.domain.messages import as_chat, as_reply, is_chat, read_messages, speaker_of
 from rolecast._engine.domain.models import Model, as_model, model_to_data
 from rolecast._engine.domain.records import Verdict
-from rolecast._inputs.scoring.answers import Ambiguous, Ending, Transcript, final_answer
+from rolecast._inputs.scoring.answers import Ambiguous, Ending, Transcript, final_answer, without_reasoning
 from rolecast._util import calling
 from rolecast._util.errors import (
     RolecastError,
@@ -31,10 +31,9 @@ from rolecast._util.errors import (
     did_you_mean,
     located,
 )
-from rolecast._util.plain_data import as_data, as_whole_data
+from rolecast._util.plain_data import as_data, as_whole_data, from_json, to_text
 
 _FIELDS = ("turns", "goal", "max_turns")
-_USERS = ("user", "human")
 
 END = "[END]"
 _SYSTEM = f"""You play a person who is chatting with an assistant. This is what you want, and all that you know:
@@ -95,29 +94,21 @@ def read_script(input: Any, *, text_is_goal: bool) -> Script:
 def _from_cell(value: Any) -> Any:
     """A spreadsheet holds a list as JSON text, and nothing as a blank."""
     if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+        return from_json(value)
     return None if isinstance(value, str) and not value.strip() else value
 
 
 def _users_turns(turns: Sequence[Any]) -> list[Any]:
-    """Of a recorded chat, only what the user said."""
-    said = []
+    """Of a recorded chat, only what the user said. In a script, a turn may also be any data."""
+    is_recorded = "assistant" in map(speaker_of, turns)
+    said: list[Any] = []
     for turn in turns:
-        speaker, content = _speaker_and_content(turn)
-        if speaker is None:
+        if is_recorded or speaker_of(turn):
+            own = [message for message in read_messages([turn], between="\n") if message.role == "user"]
+            said += [as_chat([message]) if message.content else message.text for message in own]
+        else:
             said.append(turn)
-        elif speaker in _USERS:
-            said.append(content if isinstance(content, str) else [{"role": "user", "content": content}])
     return said
-
-
-def _speaker_and_content(turn: Any) -> tuple[Any, Any]:
-    fields = turn if isinstance(turn, Mapping) else getattr(turn, "__dict__", {})
-    if "role" in fields and fields.keys() & {"content", "tool_calls"}:
-        return fields["role"], fields.get("content")
-    is_langchains = "content" in fields and fields.get("type") in ("human", "ai", "system", "tool")
-    return (fields["type"], fields["content"]) if is_langchains else (None, None)
 
 
 def next_turn(model: Model, goal: str, messages: Sequence[Mapping[str, Any]]) -> str:
@@ -186,7 +177,7 @@ class PlayedUser:
         if self._turns_left < 0:
             self.ended = "max_turns"
             return None
-        turn = await _in_harness(self._simulate, self._goal, copy.deepcopy(self.messages))
+        turn = _spoken(await _in_harness(self._simulate, self._goal, copy.deepcopy(self.messages)))
         if turn is None or (isinstance(turn, str) and END in turn):
             self.ended = "user"
             # Last words such as "Yes, book it" still reach the agent.
@@ -197,20 +188,23 @@ class PlayedUser:
         return self._say(turn)
 
     def _say(self, turn: Any) -> Any:
-        self.messages.append({"role": "user", "content": _as_text(as_whole_data(turn))})
+        self.messages.append({"role": "user", "content": to_text(as_whole_data(turn))})
         return turn
 
 
 def text_of(output: Any, otherwise: str | None = None) -> str:
     """What the user sees of an output: its answer or, where nothing says which part that is, all of it."""
     try:
-        return _as_text(final_answer(output))
+        return to_text(final_answer(output))
     except Ambiguous:
-        return _as_text(as_whole_data(output)) if otherwise is None else otherwise
+        return to_text(as_whole_data(output)) if otherwise is None else otherwise
 
 
-def _as_text(data: Any) -> str:
-    return "" if data is None else data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+def _spoken(turn: Any) -> Any:
+    """A simulated user's reasoning holds what it means to keep back, and may mention the word that ends the chat."""
+    if speaker_of(turn) == "assistant":  # A model's reply, which a function passed on.
+        turn = as_reply(read_messages([turn])).text
+    return said.strip() if isinstance(turn, str) and (said := without_reasoning(turn)) != turn else turn
 
 
 async def _in_harness(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -319,17 +313,13 @@ async def _converse_by_history(agent: Callable[[Any], Any], turn: Any, user: Use
             history = list(output)
         elif isinstance(output, list) and all(isinstance(piece, str) for piece in output):  # It streamed its reply.
             output = "".join(output)
-        if len(history) == len(heard) or text_of(history) != text_of(output) or _role(history[-1]) == "tool":
+        if len(history) == len(heard) or text_of(history) != text_of(output) or speaker_of(history[-1]) == "tool":
             history.append({"role": "assistant", "content": text_of(output)})
         turn = await user.reply(output)
     return output
 
 
 def _as_messages(turn: Any) -> list[Any]:
-    if isinstance(turn, list) and turn and all(map(_role, turn)):
-        return turn
+    if is_chat(turn):
+        return list(turn)
     return [{"role": "user", "content": turn if isinstance(turn, (str, list)) else json.dumps(as_data(turn))}]
-
-
-def _role(message: Any) -> Any:
-    return message.get("role") if isinstance(message, Mapping) else getattr(message, "role", None)

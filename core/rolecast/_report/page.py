@@ -19,6 +19,7 @@ from markupsafe import Markup, escape
 from rolecast._analysis.measurements import Measurements, model_effects
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
+from rolecast._engine.domain.messages import read_messages, speaker_of
 from rolecast._report import differences, wording
 from rolecast._report.opening import Contrast
 from rolecast._report.view import View
@@ -314,8 +315,8 @@ def quote(value: object, room: int, indent: int | None = 1) -> str:
 def gist(value: object) -> object:
     """The part of an input that tells it from the others: without a wrapper, and of messages the last one's text."""
     match value:
-        case {"messages": [*_, {"content": text} | ["user" | "human", text]], **others} if not others:
-            return text
+        case {"messages": [*_, last], **others} if not others and speaker_of(last):
+            return (message := read_messages([last])[-1]).content or message.text
         case dict() if len(value) == 1:
             return next(iter(value.values()))
     return value

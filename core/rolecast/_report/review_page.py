@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import json
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from rolecast._inputs.scoring.answers import Ambiguous, answer_of
 from rolecast._report.opening import Opening
 from rolecast._report.page import asset, script_hash, templates
 from rolecast._report.wording import Wording
+from rolecast._util.plain_data import to_text
 
 # A word, or one character of a script that has no spaces, with the space that follows.
 _TOKEN = re.compile(r"(?:[^\W\u2e80-\U0003ffff]+|\S)\s*|\s+")
@@ -91,19 +91,15 @@ def _texts(trial: Trial) -> dict[str, str]:
     with suppress(Ambiguous):
         answer = answer_of(whole)
     calls = (
-        "\n  ".join([use.name, *(f"{name}: {_text(value)}" for name, value in use.arguments.items())])
+        "\n  ".join([use.name, *(f"{name}: {to_text(value, indent=1)}" for name, value in use.arguments.items())])
         for use in trial.tool_calls
     )
     return {
-        "Output": _text(answer),
+        "Output": to_text(answer, indent=1),
         "Error": outcome.get("error", ""),
         "Tool calls": "\n".join(calls),
-        "Whole output": "" if whole == answer else _text(whole),
+        "Whole output": "" if whole == answer else to_text(whole, indent=1),
     }
-
-
-def _text(data: Any) -> str:
-    return "" if data is None else data if isinstance(data, str) else json.dumps(data, indent=1, ensure_ascii=False)
 
 
 def marked(first: str, second: str) -> tuple[list[Piece], list[Piece]]:

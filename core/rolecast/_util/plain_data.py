@@ -8,6 +8,7 @@ import decimal
 import enum
 import fractions
 import itertools
+import json
 import math
 import pathlib
 import re
@@ -15,6 +16,7 @@ import types
 import uuid
 from collections import deque
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 # An earlier group wins over a later one. Two filled keys of one group are ambiguous.
@@ -48,6 +50,26 @@ _CUT = "…"
 def as_list(value: Any) -> list[Any]:
     """For what may be given as one item, as several or as None."""
     return [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def fields_of(value: Any) -> Mapping[str, Any]:
+    """An SDK's object counts as its fields."""
+    return value if type(value) is dict or isinstance(value, Mapping) else getattr(value, "__dict__", {})
+
+
+def from_json(value: Any) -> Any:
+    """The object or list that a text holds. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def to_text(data: Any, **layout: Any) -> str:
+    """Text as it is, None as no text, and the rest as JSON."""
+    if data is None or isinstance(data, str):
+        return data or ""
+    return json.dumps(data, ensure_ascii=False, default=str, **layout)
 
 
 def nests_deeper(data: object, limit: int) -> bool:

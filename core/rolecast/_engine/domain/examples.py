@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from rolecast._engine.domain.prompts import Message, Prompt, ToolRequest
+from rolecast._util.plain_data import from_json, to_text
 
 LONGEST_EXAMPLE = 8000
 """In characters of JSON. A few longer ones would cost more than a cheap model saves."""
@@ -105,14 +106,10 @@ def _steps(requests: Sequence[ToolRequest], results: Sequence[str]) -> list[Tool
     if len(requests) != len(results):
         return []
     steps = []
-    for (name, arguments), result in zip(requests, results, strict=True):
-        try:
-            data = json.loads(arguments or "{}") if isinstance(arguments, str) else json.loads(json.dumps(arguments))
-        except (ValueError, TypeError):
+    for request, result in zip(requests, results, strict=True):
+        if not isinstance(data := from_json(to_text(request.arguments or {})), dict):
             return []
-        if not isinstance(data, dict):
-            return []
-        steps.append(ToolStep(name=name, arguments=data, result=result or _DONE))
+        steps.append(ToolStep(name=request.name, arguments=data, result=result or _DONE))
     return steps
 
 

@@ -13,7 +13,6 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,7 +31,7 @@ from rolecast._engine.domain.prompts import Message, Prompt
 from rolecast._engine.domain.records import Call, Excerpt, ToolUse, Trial, Verdict
 from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report, Workload, with_endpoints
 from rolecast._util.errors import CallRefused, UsageError
-from rolecast._util.plain_data import as_data
+from rolecast._util.plain_data import as_data, from_json
 from rolecast._util.text import shorten
 
 if TYPE_CHECKING:
@@ -233,12 +232,7 @@ def _last_asked(messages: Sequence[Message]) -> str:
 
 def _requests(reply: Message) -> list[tuple[str, Any]]:
     """Arguments as data where they parse, so that their layout doesn't count."""
-    requests = []
-    for name, arguments in reply.tool_calls:
-        with suppress(ValueError, TypeError, RecursionError):
-            arguments = json.loads(arguments)
-        requests.append((str(name), as_data(arguments)))
-    return requests
+    return [(str(call.name), as_data(from_json(call.arguments))) for call in reply.tool_calls]
 
 
 def _as_text(arguments: Any) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import dataclasses
 import difflib
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +12,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from rolecast._engine.domain.messages import as_chat, as_reply, is_chat, read_messages, speaker_of
 from rolecast._inputs.datasets.tables import UNCALCULATED, Source, check_distinct, column_key, warn
 from rolecast._util.errors import UsageError, did_you_mean
+from rolecast._util.plain_data import fields_of, from_json, to_text
 
 _FIELD = re.compile(r"""\{([^{}"'\n]+)\}""")
 
@@ -116,9 +117,7 @@ def fill(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, (list, dict)):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
+    return to_text(value) if isinstance(value, list | dict | None) else str(value)
 
 
 @dataclass(frozen=True)
@@ -219,7 +218,9 @@ def _conversation(columns: Sequence[Any]) -> Pick | None:
 
 
 def _only_other(source: Source, columns: Sequence[Any], rows: Rows, labels: Pick | None, rest: list[Any]) -> Pick:
-    """Beside the answers, one column is the input if it has words, or if there is nothing else but ids."""
+    """One column is the input if it has chats. Beside the answers, also if it has words, or the others are ids."""
+    if len(chats := [name for name in rest if is_chat(rows[0].get(name))]) == 1:  # As ShareGPT's `conversations`.
+        return Pick.of(*chats)
     if labels and len(rest) == 1:
         has_words = any(character.isalpha() for row in rows for character in str(row.get(rest[0]) or ""))
         if has_words or all(name == rest[0] or _is_id(name) for name in _without(columns, labels)):
@@ -376,9 +377,9 @@ def split_rows(source: Source, input: InputColumns, expected: ExpectedColumns) -
     for index, value in enumerate(inputs):
         if _is_blank(value):
             raise UsageError(f"{source.place(index)}: the input is missing. Fill it in, or remove the row.")
-    if labels is None and expected is None and all(map(_ends_with_reply, inputs)):  # Chat fine-tuning's format.
-        choice = choice and dataclasses.replace(choice, labels=choice.inputs)
-        return Split([chat[:-1] for chat in inputs], [chat[-1]["content"] for chat in inputs], choice)
+    if labels is None and expected is None and all(map(_ends_with_reply, inputs)):  # A fine-tuning file.
+        questions, replies = zip(*map(_apart_from_reply, inputs), strict=True)
+        return Split(list(questions), list(replies), choice and dataclasses.replace(choice, labels=choice.inputs))
     labels = labels and _complete(source, labels, named=bool(expected))
     if choice and choice.labels and labels is None:
         choice = Choice(choice.inputs, None, [*choice.labels.columns, *choice.left_out])
@@ -395,7 +396,7 @@ def _as_record(row: Any, has_names: bool) -> Any:
     if dataclasses.is_dataclass(row):
         fields = {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
     else:
-        fields = getattr(row, "__dict__", {})
+        fields = fields_of(row)
     is_example = "inputs" in fields or sum(map(is_usual, fields)) > 1
     return fields if fields and (has_names or is_example) else row
 
@@ -403,7 +404,7 @@ def _as_record(row: Any, has_names: bool) -> Any:
 def _shape(source: Source, index: int, row: Any) -> str:
     if isinstance(row, Mapping):
         return "a dict"
-    if not isinstance(row, (list, tuple)) or (row and all(map(_is_message, row)) and isinstance(row, list)):
+    if not isinstance(row, (list, tuple)) or is_chat(row):
         return "a bare input"
     if len(row) != 2:
         raise UsageError(
@@ -413,15 +414,22 @@ def _shape(source: Source, index: int, row: Any) -> str:
     return "a pair"
 
 
-def _is_message(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return "content" in value and ("role" in value or "type" in value)
-    return hasattr(value, "content") or (isinstance(value, tuple) and value[:1] in (("system",), ("user",), ("human",)))
-
-
 def _ends_with_reply(chat: Any) -> bool:
-    last = chat[-1] if isinstance(chat, list) and len(chat) > 1 else None
-    return isinstance(last, Mapping) and last.get("role") == "assistant" and bool(last.get("content"))
+    if not isinstance(chat, list) or not chat or speaker_of(chat[-1]) != "assistant":
+        return False
+    reply = as_reply(read_messages(chat[-1:]))
+    return bool(reply.text or reply.tool_calls or reply.content) and set(map(speaker_of, chat)) != {"assistant"}
+
+
+def _apart_from_reply(chat: list[Any]) -> tuple[list[Any], Any]:
+    """A reply may take several items, such as reasoning and then calls. One that calls tools stays a message."""
+    start = len(chat)
+    while speaker_of(chat[start - 1]) == "assistant":
+        start -= 1
+    reply = read_messages(chat[start:])[-1]
+    if any(call.name for call in reply.tool_calls):
+        return chat[:start], as_chat([reply])[0]
+    return chat[:start], fields_of(chat[-1]).get("content") or reply.text
 
 
 def _from_records(source: Source, rows: list[Any], input: InputColumns, expected: ExpectedColumns) -> Split:
@@ -524,8 +532,8 @@ def read_labels(source: Source, column: str, labels: list[Any]) -> list[Any]:
 def _as_list(cell: Any) -> list[Any]:
     """Empty for a cell that isn't one."""
     if isinstance(cell, str) and cell.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return list(json.loads(cell))
+        if isinstance(items := from_json(cell), list):
+            return items
         with suppress(ValueError, SyntaxError):
             return list(map(ast.literal_eval, _QUOTED.findall(cell))) if _LIST.fullmatch(cell) else []
     return []

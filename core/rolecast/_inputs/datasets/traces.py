@@ -1,4 +1,4 @@
-"""Exports of LangSmith, Langfuse and OpenTelemetry, read as one row for each run of the agent."""
+"""Exports of LangSmith, Langfuse, OpenTelemetry and Jaeger, read as one row for each run of the agent."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from rolecast._engine.domain.messages import is_chat, read_messages, runnable, speaker_of
 from rolecast._inputs.datasets.tables import Source, column_key, warn
 from rolecast._util.errors import UsageError
+from rolecast._util.plain_data import as_list, fields_of
 from rolecast._util.text import count
 
 Row: TypeAlias = Mapping[str, Any]
 Kind: TypeAlias = Literal["step", "model", "tool"]
 
-_INSTRUCTIONS = ("system", "developer")
 # A LangChain message as `str` gives it: content='Hello' additional_kwargs={} …
 _PRINTED_MESSAGE = re.compile(r"""content=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") additional_kwargs=""")
 
+_UNFINISHED = ("pending", "interrupted", "cancelled")
 _LANGFUSE_KINDS: dict[str, Kind] = {"GENERATION": "model", "SPAN": "step", "AGENT": "step", "CHAIN": "step"}
 
 _RESOURCES = ("resourceSpans", "batches")  # Tempo writes the second.
@@ -73,6 +75,8 @@ class Span:
     failed: bool = False
     error: str = ""
     unfinished: bool = False
+    trace: object = None
+    """Tells where it belongs if its parent is missing."""
     remote_parent: bool = False
     """Its parent is in another service, which the export may leave out."""
 
@@ -112,8 +116,8 @@ def unwrapped(value: Any) -> Any:
         case {"messages": [str() as printed]} if found := _PRINTED_MESSAGE.match(printed):  # OpenInference's way.
             with suppress(SyntaxError, ValueError):
                 return {**value, "messages": [{"role": "user", "content": ast.literal_eval(found[1])}]}
-        case [_, *_] if all(map(_has_parts, value)):
-            return _text_if_alone(list(map(_message, value)))
+        case [{"parts": _}, *_] if is_chat(value):
+            return _text_if_alone(runnable(value))
     return value
 
 
@@ -124,28 +128,14 @@ def users_part(prompt: Any) -> Any:
         prompt = unwrapped(prompt.get("messages") or prompt.get("contents") or prompt.get("input"))
     if not isinstance(prompt, list):
         return prompt
-    messages = [
-        item for item in prompt if isinstance(item, Mapping) and item.get("role", "system") not in _INSTRUCTIONS
-    ]
-    return _text_if_alone(messages)
+    return _text_if_alone([item for item in prompt if speaker_of(item) not in (None, "system")])
 
 
-def _has_parts(message: Any) -> bool:
-    parts = message.get("parts") if isinstance(message, Mapping) and "role" in message else None
-    return isinstance(parts, list) and all(isinstance(part, Mapping) for part in parts)
-
-
-def _message(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    """One with more than text in it stays as it is."""
-    texts = [part.get("content") if part.get("type") == "text" else part.get("text") for part in message["parts"]]
-    if not all(isinstance(text, str) for text in texts):
-        return message
-    role = message["role"]
-    return {"role": "assistant" if role == "model" else role, "content": "\n".join(texts)}
-
-
-def _text_if_alone(messages: list[Mapping[str, Any]]) -> Any:
-    return messages[0]["content"] if len(messages) == 1 and isinstance(messages[0].get("content"), str) else messages
+def _text_if_alone(messages: list[Any]) -> Any:
+    match messages:
+        case [{"content": str(text), **others}] if not others.get("tool_calls"):
+            return text
+    return messages
 
 
 def _is_langfuse(row: Row) -> bool:
@@ -173,7 +163,7 @@ def _langfuse_spans(row: Row) -> Iterator[Span]:
         input, output = decoded(trace.get("input")), decoded(trace.get("output"))
         failed = _fields(trace).get("level") == "ERROR" or (bool(tops) and max(tops, key=lambda top: top.start).failed)
         name, error = str(trace.get("name") or ""), " ".join(top.error for top in tops)
-        yield Span(trace["id"], None, name, input, output, trace, failed=failed, error=error)
+        yield Span(trace["id"], None, name, input, output, trace, failed=failed, error=error, trace=trace["id"])
     yield from observations
 
 
@@ -193,6 +183,7 @@ def _observation(row: Row, trace: object) -> Span:
         failed=fields.get("level") == "ERROR",
         error=str(fields.get("statusmessage") or ""),
         unfinished=not fields.get("endtime", True),
+        trace=fields["traceid"],
     )
 
 
@@ -211,10 +202,17 @@ LANGFUSE = Format("Langfuse", _is_langfuse, _langfuse_spans, tidy=unwrapped)
 
 
 def _is_run(row: Row) -> bool:
-    return "dotted_order" in row or ("run_type" in row and ("trace_id" in row or "parent_run_id" in row))
+    if "run_type" in row and ("trace_id" in row or "parent_run_id" in row):
+        return True
+    # `runs.query()` gives only the fields that were selected, and its statuses are in capitals.
+    has_status = "inputs" in row and row.get("status") in ("SUCCESS", "ERROR", *map(str.upper, _UNFINISHED))
+    return has_status or "dotted_order" in row or "is_root" in row or "parent_run_ids" in row
 
 
 def _langsmith_spans(run: Row) -> Iterator[Span]:
+    status, error = str(run.get("status")).lower(), str(run.get("error") or run.get("error_preview") or "")
+    # In a run from `runs.query()`, a field that wasn't selected is None too.
+    has_no_end = not run.get("end_time", True) and "is_root" not in run
     yield Span(
         id=run.get("id") or run.get("run_id") or object(),
         parent=_parent(run),
@@ -223,9 +221,9 @@ def _langsmith_spans(run: Row) -> Iterator[Span]:
         output=decoded(run.get("outputs")),
         fields=run,
         kind="tool",  # A run always records its inputs, so none stands in for its parent's.
-        failed=bool(run.get("error")) or run.get("status") == "error",
-        error=str(run.get("error") or ""),
-        unfinished=run.get("status") in ("pending", "interrupted") or not run.get("end_time", True),
+        failed=bool(error) or status == "error",
+        error=error,
+        unfinished=status in _UNFINISHED or has_no_end,
     )
 
 
@@ -233,9 +231,11 @@ def _parent(run: Row) -> object:
     """An export may have any one of the fields that tell."""
     if "parent_run_id" in run:
         return run["parent_run_id"] or None
+    if run.get("parent_run_ids") or run.get("is_root") in (False, "false", "False"):
+        return "a run"  # Which one doesn't matter, as nothing is taken from a child.
     if order := run.get("dotted_order"):
         return order.rpartition(".")[0].rpartition("Z")[2] or None
-    return None if run.get("trace_id") == run.get("id", run.get("run_id")) else run.get("trace_id")
+    return None if (run.get("id") or run.get("run_id")) in (None, run.get("trace_id")) else run.get("trace_id")
 
 
 LANGSMITH = Format("LangSmith", _is_run, _langsmith_spans, columns=("inputs", "outputs"))
@@ -249,11 +249,10 @@ def _is_otlp(row: Row) -> bool:
 def _otlp_spans(row: Row) -> Iterator[Span]:
     for resource in _listed(row, _RESOURCES):
         for scope in _listed(resource, _SCOPES):
-            yield from map(_span, scope.get("spans", ()))
+            yield from (_span(span, _mapping(span.get("attributes", ()))) for span in scope.get("spans", ()))
 
 
-def _span(span: Row) -> Span:
-    attributes = _mapping(span.get("attributes", ()))
+def _span(span: Row, attributes: Row) -> Span:
     input, output = _content(attributes)
     kinds = {str(decoded(attributes.get(name))).lower() for name in _KIND_ATTRIBUTES}
     return Span(
@@ -267,6 +266,7 @@ def _span(span: Row) -> Span:
         start=int(span.get("startTimeUnixNano", 0)),
         failed=span.get("status", {}).get("code") in (2, "STATUS_CODE_ERROR"),
         error=str(span.get("status", {}).get("message") or ""),
+        trace=span["traceId"],
         remote_parent=bool(int(span.get("flags", 0)) & _REMOTE_PARENT),
     )
 
@@ -311,14 +311,35 @@ def _listed(row: Row, names: tuple[str, ...]) -> list[Any]:
 OTLP = Format("OTLP", _is_otlp, _otlp_spans, tidy=unwrapped)
 
 
+def _is_jaeger(row: Row) -> bool:
+    trace, *_ = _listed(row, ("data",)) or [row]
+    return fields_of(trace).keys() >= {"traceID", "spans"}
+
+
+def _jaeger_spans(row: Row) -> Iterator[Span]:
+    """A row is a trace, or a download of some. Their spans are OpenTelemetry's under other names."""
+    for span in (span for trace in _listed(row, ("data",)) or [row] for span in trace["spans"]):
+        tags = {tag["key"]: tag.get("value") for tag in span.get("tags") or ()}
+        parents = [each["spanID"] for each in span.get("references") or () if each["traceID"] == span["traceID"]]
+        failed = str(tags.get("error", False)).lower() != "false"
+        message = tags.get("otel.status_description") or tags.get("error.message")
+        otlp = {
+            "traceId": span["traceID"],
+            "spanId": span["spanID"],
+            "parentSpanId": next(iter(parents), None),
+            "name": span.get("operationName"),
+            "startTimeUnixNano": span.get("startTime", 0) * 1000,
+            "status": {"code": 2, "message": message} if failed else {},
+        }
+        yield _span(otlp, tags)
+
+
+JAEGER = Format("Jaeger", _is_jaeger, _jaeger_spans, tidy=unwrapped)
+
+
 def format_of(row: object) -> Format | None:
     fields = fields_of(row)
-    return next((known for known in (LANGSMITH, LANGFUSE, OTLP) if known.recognises(fields)), None)
-
-
-def fields_of(row: object) -> Row:
-    """An SDK's objects count as their fields."""
-    return row if isinstance(row, Mapping) else getattr(row, "__dict__", {})
+    return next((known for known in (LANGSMITH, LANGFUSE, OTLP, JAEGER) if known.recognises(fields)), None)
 
 
 def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> Source:
@@ -326,13 +347,16 @@ def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> S
     if not source.rows or (format := format_of(source.rows[0])) is None:
         return source
     spans, places = _read(source, format)
-    children = defaultdict(list)
-    for span in spans.values():
-        if span.parent is not None:
-            children[span.parent].append(span)
     roots = [
         span for span in spans.values() if span.parent is None or (span.remote_parent and span.parent not in spans)
     ]
+    root_of_trace = {root.trace: root.id for root in roots if root.trace}
+    children = defaultdict(list)
+    for span in spans.values():
+        if span.parent is not None:
+            # If its parent was dropped or filtered out, it is still somewhere under its trace's root.
+            is_orphan = span.parent not in spans and not span.remote_parent
+            children[root_of_trace.get(span.trace, span.parent) if is_orphan else span.parent].append(span)
     needs_input = not inputs or any(_column(name) == format.columns[0] for name in inputs)
     runs, skipped, borrowed = [], Counter[str](), 0
     for root in roots:
@@ -391,15 +415,27 @@ def _with_inner_input(root: Span, children: Mapping[object, list[Span]]) -> Span
     first = min((span for span in outermost if span.kind != "tool"), key=lambda span: span.start, default=None)
     if first is None:
         return root
-    alone = len(outermost) == 1
+    last = max(outermost, key=lambda span: span.start)
+    has_answer = len(outermost) == 1 or _continues(first, last)
     return replace(
         root,
         input=users_part(first.input) if first.kind == "model" else first.input,
-        output=first.output if alone and is_empty(root.output) else root.output,
+        output=last.output if has_answer and is_empty(root.output) else root.output,
         fields={**first.fields, **root.fields},
-        failed=root.failed or max(outermost, key=lambda span: span.start).failed,
-        error=root.error or max(outermost, key=lambda span: span.start).error,
+        failed=root.failed or last.failed,
+        error=root.error or last.error,
     )
+
+
+def _continues(first: Span, last: Span) -> bool:
+    """Whether `last` is a later model call in the same conversation, and not a guardrail's or another agent's."""
+    if not (first.kind == last.kind == "model" and isinstance(first.input, list) and isinstance(last.input, list)):
+        return False
+    before, after = (
+        [message for message in read_messages(span.input, strict=False) if message.role != "system"]
+        for span in (first, last)
+    )
+    return len(after) > len(before) and after[: len(before)] == before
 
 
 def _why_not(run: Span, needs_input: bool) -> str | None:
@@ -425,10 +461,18 @@ def _row(run: Span, format: Format, names: Sequence[str], has_outputs: bool) -> 
     entered = {_column(name) for name in names if "." in name}
     named = {*map(_column, names), *map(column_key, names)}
     row = {name: value for name, value in run.fields.items() if column_key(name) in named}
-    for column, value in zip(format.columns, (run.input, run.output), strict=True):
+    input = run.input if format.columns[0] in entered else _as_sent(run.input)
+    for column, value in zip(format.columns, (input, run.output), strict=True):
         if column == format.columns[0] or has_outputs or column in named:
             row[column] = value if column in entered else format.tidy(value)
     return row
+
+
+def _as_sent(input: Any) -> Any:
+    """OpenInference wraps each of LangChain's messages in a form that no graph takes."""
+    messages = as_list(input.get("messages")) if isinstance(input, dict) else []
+    is_wrapped = is_chat(messages) and any("data" in fields_of(message) for message in messages)
+    return input | {"messages": runnable(messages)} if is_wrapped else input
 
 
 def _column(name: str) -> str:
@@ -453,5 +497,5 @@ def _remarks(runs: Sequence[Span], left_out: Sequence[str], borrowed: int) -> li
 def _advice(format: Format, left_out: Sequence[str], skipped: Mapping[str, int]) -> str:
     found = f": this export of {format.name} has only {', '.join(left_out)}." if left_out else "."
     if _NO_INPUT in skipped:
-        return f"{found} Have the tracer record inputs, and include them in the export."
-    return f"{found} Export the root runs of traces that succeeded."
+        return f"{found} Have the tracer record inputs, and export them with every span of each trace."
+    return f"{found} Export the root runs of traces that succeeded, which are the spans with no parent."

@@ -5,17 +5,21 @@ The search is done on an output's JSON form, so a stored output gives the same a
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from rolecast._engine.domain.integration import doubtful
+from rolecast._engine.domain.messages import Message, as_reply, is_chat, is_message, read_messages
 from rolecast._util.errors import UsageError, did_you_mean
-from rolecast._util.plain_data import ANSWER_KEYS, OPAQUE, as_whole_data
+from rolecast._util.plain_data import ANSWER_KEYS, OPAQUE, as_whole_data, fields_of, from_json
 
 _THOUGHTS = r"(?:\w+:)?(?:think|thinking|thought|thoughts|reasoning|reflection|scratchpad)"
 _OPENS = rf"<{_THOUGHTS}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
@@ -42,9 +46,9 @@ _AROUND = "\"'`* «»「」『』"
 
 _NOT_FOUND: Any = object()
 INPUT_KEYS = frozenset({"input", "question", "query", "prompt", "task", "messages"})
-_ASKERS = ("user", "human", "system", "developer")
-_MESSAGE_TYPES = ("ai", "human", "system", "tool", "function", "chat", "message", "AIMessageChunk")
+_BLOCK_TYPES = ("text", "output_text", "thinking", "reasoning", "tool_use")
 _STOP_WORD = re.compile(r"Text '(.+)' mentioned")  # AutoGen's TextMentionTermination.
+_DATE_OR_TIME = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)($|[Tt ])|\d\d:\d\d(?![-+.,\d])")
 _JSON_START = re.compile(r"[{\[]")
 
 Ending: TypeAlias = Literal["script", "user", "agent", "max_turns"]
@@ -129,7 +133,12 @@ def plain_answer(answer: Any) -> Any:
     return answer
 
 
-def ambiguous(data: dict[str, Any]) -> Ambiguous:
+def ambiguous(data: Any) -> Ambiguous:
+    messages = data.get("messages") if isinstance(data, dict) else data
+    try:
+        read_messages(messages if isinstance(messages, list) else ())
+    except UsageError as unknown:
+        return Ambiguous(f"{unknown} Or name the answer with key=, or write a function score(expected, output).")
     keys = list(data)[:20]
     return Ambiguous(
         f"Can't tell which of {', '.join(map(repr, keys))} holds the answer. Name it with key=, as in "
@@ -163,9 +172,11 @@ def json_in(text: str) -> Any:
 
 def _find(data: Any) -> Any:
     if isinstance(data, list):
-        if data and _is_message(data[-1]):
+        # A list of pairs is more likely a table, unless all of it is a chat.
+        if data and is_message(data[-1]) and (isinstance(data[-1], dict) or is_chat(data)):
             return _last_reply(data)
-        return _text_of(data) if data and all(_is_block(item) for item in data) else data
+        are_blocks = data and all(isinstance(item, dict) and item.get("type") in _BLOCK_TYPES for item in data)
+        return _said({"content": data}) if are_blocks else data
     if not isinstance(data, dict):
         return data
     if not data:
@@ -191,8 +202,8 @@ def _from_result(data: dict[str, Any]) -> Any:
         return data["structured_response"]
     if "parsed" in data and "raw" in data:  # LangChain's with_structured_output(include_raw=True)
         return data["parsed"]
-    if _is_message(data.get("chat_message")):
-        return _content(data["chat_message"])
+    if is_message(data.get("chat_message")):
+        return _said(data["chat_message"])
     if isinstance(data.get("stdout"), str):
         return data["stdout"].strip()
     if "interrupts" in data and "value" in data:  # LangGraph's GraphOutput
@@ -201,17 +212,17 @@ def _from_result(data: dict[str, Any]) -> Any:
 
 
 def _from_response(data: dict[str, Any]) -> Any:
-    if _is_message(data):
-        return _content(data)
+    if is_message(data):
+        return _said(data)
     for name, field in (("choices", "message"), ("choices", "text"), ("candidates", "content")):
         first = data[name][0] if isinstance(data.get(name), list) and data[name] else None
         if isinstance(first, dict) and field in first and not any(key in data for key in ("answer", "question")):
             return data.get("parsed") or _find(first[field])
     if data.get("object") == "response" and isinstance(data.get("output"), list):
-        return "".join(_text_of(item.get("content")) for item in data["output"] if _is_message(item))
+        return _said(*data["output"])
     for holder in (data, data.get("output")):  # Ollama, and Bedrock's Converse
-        if isinstance(holder, dict) and _is_message(holder.get("message")) and "answer" not in data:
-            return _content(holder["message"])
+        if isinstance(holder, dict) and is_message(holder.get("message")) and "answer" not in data:
+            return _said(holder["message"])
     return _NOT_FOUND
 
 
@@ -223,70 +234,48 @@ def _from_state(data: dict[str, Any]) -> Any:
         if filled:
             return unwrapped(filled[0]) if all(value == filled[0] for value in filled) else _NOT_FOUND
     messages = data.get("messages")
-    if isinstance(messages, list) and (reply := _last_reply(messages, data.get("stop_reason"))) is not None:
+    reply = _last_reply(messages, data.get("stop_reason")) if isinstance(messages, list) else None
+    if reply not in (None, _NOT_FOUND) or any(named):
         return reply
-    if any(named):
-        return None
     rest = [name for name in data if name.lower() not in INPUT_KEYS and not name.startswith("__")]
     if len(rest) > 1:
         rest = [name for name in rest if name not in ("stop_reason", "answer_start")]
     if len(rest) > 1:
         return _NOT_FOUND
-    return unwrapped(data[rest[0]]) if rest else None
+    return unwrapped(data[rest[0]]) if rest else reply
 
 
-def _is_message(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    if "parts" in value or "content" not in value:
-        return value.get("role") in ("model", "assistant")
-    kind = value.get("type")
-    is_autogen = "source" in value and isinstance(kind, str) and kind.endswith(("Message", "Event", "]"))
-    return is_autogen or kind in _MESSAGE_TYPES or value.get("role") in (*_ASKERS, "assistant", "ai", "tool")
-
-
-def _is_block(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("type") in ("text", "output_text", "thinking", "reasoning", "tool_use")
-
-
-def _last_reply(messages: list[Any], stop_reason: Any = None) -> Any:
+def _last_reply(items: list[Any], stop_reason: Any = None) -> Any:
     """The last thing said since the user last spoke, less the word that ended a team's run."""
     stop_word = _STOP_WORD.search(stop_reason) if isinstance(stop_reason, str) else None
-    for message in reversed(messages):
-        if isinstance(message, list) and len(message) == 2:
-            message = {"role": message[0], "content": message[1]}
-        elif isinstance(message, str):
-            message = {"content": message}
-        if not isinstance(message, dict) or str(message.get("type")).endswith(("Event", "StopMessage")):
+    for item in reversed(items):
+        if isinstance(item, dict) and str(item.get("type")).endswith(("Event", "StopMessage")):
             continue
-        if any(message.get(field) in _ASKERS for field in ("role", "type", "source")):
+        if not (messages := read_messages([item], "assistant", strict=False)):
+            return _NOT_FOUND
+        if messages[-1].role in ("user", "system"):
             return None
-        content = _content(message)
+        content = _content(item, messages[-1])
         if stop_word and isinstance(content, str) and stop_word[1] in content:
             content = content.replace(stop_word[1], "").strip()
             if not any(map(str.isalnum, content)):
                 continue
-        if content not in (None, ""):
+        if content != "":
             return content
     return None
 
 
-def _content(message: dict[str, Any]) -> Any:
-    if message.get("parsed") is not None:
-        return message["parsed"]
-    content = message.get("content", message.get("parts"))
-    return _text_of(content) if content is None or isinstance(content, list) else content
+def _said(*items: Any) -> Any:
+    """The answer in one reply of a model's. Where it only calls tools, the calls are the answer."""
+    reply = as_reply(read_messages(items, "assistant", strict=False))
+    calls = [{"name": call.name, "arguments": from_json(call.arguments)} for call in reply.tool_calls]
+    return calls if (content := _content(items[0] if items else {}, reply)) == "" and calls else content
 
 
-def _text_of(blocks: Any) -> str:
-    if isinstance(blocks, str):
-        return blocks
-    return "".join(
-        block if isinstance(block, str) else str(block.get("text") or "")
-        for block in blocks or ()
-        if isinstance(block, str)
-        or (isinstance(block, dict) and not block.get("thought") and block.get("type") in (None, "text", "output_text"))
-    )
+def _content(item: Any, message: Message) -> Any:
+    if (parsed := fields_of(item).get("parsed")) is not None:
+        return parsed
+    return message.text if isinstance(message.content, list | None) else message.content
 
 
 def _under_key(data: Any, key: str) -> Any:
@@ -340,6 +329,9 @@ def plain_pair(expected: object, output: object, key: str | None, *, whole: bool
     """The answers that count as right, and the one given. With `whole`, two dicts may be compared as they are."""
     label, data = as_whole_data(expected), as_whole_data(output)
     right = plain_answer(reference(label, key))
+    # A trace has a model's structured answer as the text that it wrote.
+    if isinstance(right, str) and isinstance(record := from_json(right), dict) and isinstance(_find(data), dict):
+        label, right = record, plain_answer(reference(record, key))
     if key is None and isinstance(label, dict) and len(label) == 1 and _has(data, name := next(iter(label))):
         key = name  # The label {"city": …} says which field it is about.
     # A dict that holds the question too is a state, whose working notes would never agree.
@@ -360,20 +352,28 @@ def _has(data: Any, key: str) -> bool:
         return False
 
 
-def same(right: Any, given: Any, *, case_sensitive: bool = False) -> bool:
+def same(right: Any, given: Any, *, case_sensitive: bool = False, any_zone: bool = False) -> bool:
+    """With `any_zone`, one instant is the same in every time zone."""
+    alike = functools.partial(same, case_sensitive=case_sensitive, any_zone=any_zone)
     if isinstance(right, dict) and isinstance(given, dict):
-        return right.keys() == given.keys() and all(
-            same(right[name], given[name], case_sensitive=case_sensitive) for name in right
-        )
+        return right.keys() == given.keys() and all(alike(right[name], given[name]) for name in right)
     if isinstance(right, list) and isinstance(given, list):
-        return len(right) == len(given) and all(
-            same(*pair, case_sensitive=case_sensitive) for pair in zip(right, given, strict=True)
-        )
+        return len(right) == len(given) and all(map(alike, right, given))
     texts = [normal(value, case_sensitive=case_sensitive) for value in (right, given)]
     # 3.5 is "3.50", but between two texts, "007" is not "7".
     if any(type(value) in (int, float) for value in (right, given)) and all(map(_is_numeral, texts)):
         return Decimal(texts[0]) == Decimal(texts[1])
+    if (one := _moment(texts[0])) and (other := _moment(texts[1])):
+        return one == other and (any_zone or one.utcoffset() == other.utcoffset())
     return texts[0] == texts[1]
+
+
+def _moment(text: str) -> datetime | None:
+    """A date, a time of day or both, in any of ISO 8601's spellings: Python writes "10:00Z" as "10:00:00+00:00"."""
+    if found := _DATE_OR_TIME.match(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(("" if found["date"] else "0002-01-01T") + text.upper())
+    return None
 
 
 def _is_numeral(text: str) -> bool:

@@ -48,7 +48,7 @@ def check_labels(scorer: Builtin, datapoints: Sequence[Datapoint]) -> None:
                 raise _unreadable(name, f"no field {field!r}" if field else "no JSON object", datapoints[0])
     elif name == "tool_calls":
         for point in datapoints:
-            expected_calls(point.expected, key)
+            expected_calls(point.expected, key, scorer.options.get("arguments", True))
     elif name != "exact":
         answered = [point for point in datapoints if not expects_a_block(point.expected)]
         labels = [(right, point) for point in answered for right in plain_pair(point.expected, "", key)[0]]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-import json
 import pkgutil
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 from rolecast._engine.domain.integration import SCORING, doubtful
+from rolecast._engine.domain.messages import ToolRequest, as_reply, is_chat, is_message, read_messages, tool_request
 from rolecast._engine.domain.records import ToolUse
 from rolecast._inputs.scoring.answers import (
     normal,
@@ -31,10 +32,13 @@ from rolecast._inputs.scoring.phrases import (
 )
 from rolecast._inputs.scoring.quantities import Tolerance, quantity_in
 from rolecast._util.errors import UsageError, check_number, did_you_mean
-from rolecast._util.plain_data import as_whole_data
+from rolecast._util.plain_data import as_whole_data, from_json
 
 _LIST_KEYS = ("tool_calls", "actions", "calls")
-_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "parameters", "input")
+_NAME_KEYS = ("name", "tool", "tool_name")
+_ARGUMENT_KEY = re.compile(r"(.*_|kw|tool)?(arg|argument|param|parameter|input)s?", re.IGNORECASE)
+# What else a label may say of a call. Any other key might hold arguments, which mustn't go unchecked.
+_ABOUT_A_CALL = ("id", "call_id", "type", "index", "status", "description", "reasoning", "output", "result")
 
 __all__ = ["contains", "exact", "json_fields", "judge", "multiple_choice", "numeric", "token_f1", "tool_calls"]
 
@@ -96,20 +100,19 @@ def _restore(name: str, options: dict[str, Any]) -> Any:
     return pkgutil.resolve_name(name)(**options)
 
 
-class Expected(NamedTuple):
-    name: str
-    arguments: dict[str, Any]
-
-
-def expected_calls(label: Any, key: str | None) -> list[Expected]:
-    """From names, or calls as OpenAI, Anthropic and LangChain write them, perhaps as JSON text or inside a message."""
-    data = _parsed(as_whole_data(label))
+def expected_calls(label: Any, key: str | None, arguments: bool = True) -> list[ToolRequest]:
+    """From names, calls or a message that makes calls, perhaps as JSON text."""
+    data = from_json(as_whole_data(label))
     for name in (key,) if key else _LIST_KEYS:
-        if isinstance(data, dict) and name in data:
-            data = _parsed(data[name])
-    if isinstance(data, str):
+        if isinstance(data, dict) and name in data and not (name == "tool_calls" and is_message(data)):
+            data = from_json(data[name])
+    if isinstance(data, str) and not data.lstrip().startswith(("[", "{")):
         data = [name.strip() for name in data.split(",") if name.strip()]
-    return [_expected_call(item, label) for item in (data if isinstance(data, list) else [data] if data else [])]
+    items = data if isinstance(data, list) else [data] if data else []
+    if is_chat(items):
+        calls = as_reply(read_messages(items)).tool_calls
+        items = [{"name": call.name, "arguments": call.arguments} for call in calls]
+    return [_expected_call(item, label, arguments) for item in items]
 
 
 def as_label(uses: Sequence[ToolUse], only: Sequence[str] | None) -> list[dict[str, Any]]:
@@ -121,7 +124,7 @@ def as_label(uses: Sequence[ToolUse], only: Sequence[str] | None) -> list[dict[s
 
 
 def made_as_expected(
-    wanted: list[Expected], uses: Sequence[ToolUse], only: Sequence[str] | None, *, arguments: bool, ordered: bool
+    wanted: list[ToolRequest], uses: Sequence[ToolUse], only: Sequence[str] | None, *, arguments: bool, ordered: bool
 ) -> bool:
     from scipy.optimize import linear_sum_assignment
 
@@ -153,29 +156,30 @@ def made_as_expected(
 
 
 def _holds(given: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    return all(name in given and same(value, given[name]) for name, value in wanted.items())
+    return all(name in given and same(value, given[name], any_zone=True) for name, value in wanted.items())
 
 
-def _expected_call(item: Any, label: object) -> Expected:
-    if isinstance(item, dict) and isinstance(item.get("function"), dict):
-        item = item["function"]
-    name = item.get("name", item.get("tool")) if isinstance(item, dict) else item
-    arguments = next((_parsed(item[key]) for key in _ARGUMENT_KEYS if isinstance(item, dict) and key in item), None)
-    if not isinstance(name, str) or len(name.split()) != 1 or not isinstance(arguments or {}, dict):
+def _expected_call(item: Any, label: object, needs_arguments: bool) -> ToolRequest:
+    fields = item if isinstance(item, dict) else {"name": item}
+    if (call := tool_request(fields)).name and not fields.keys() & _NAME_KEYS:  # It is wrapped, as under "function".
+        fields = next(value for value in fields.values() if isinstance(value, dict) and value.get("name") == call.name)
+    name = next(filter(None, map(fields.get, _NAME_KEYS)), None)
+    if not isinstance(name, str) or not re.fullmatch(r"[^\s\[{]+", name.strip()):
         raise UsageError(
             f"The scorer tool_calls finds no tool call in the expected answer {reprlib.repr(label)}. Write tools' "
             """names, or calls like [{"name": "refund", "arguments": {"order": 7}}], or [] for none."""
         )
-    return Expected(name, arguments or {})
-
-
-def _parsed(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return [[value]]  # Which is refused as no call.
-    return value
+    others = {key: from_json(value) for key, value in fields.items() if key not in (*_NAME_KEYS, *_ABOUT_A_CALL)}
+    others = {key: value for key, value in others.items() if value not in (None, "", [], {})}
+    found = [value for key, value in others.items() if _ARGUMENT_KEY.fullmatch(key)]
+    if len(found) == 1 and isinstance(found[0], dict):
+        return ToolRequest(name, found[0])
+    if others and needs_arguments:
+        raise UsageError(
+            f"The scorer tool_calls can't tell the arguments in the expected call {item!r:.300}. Put them in one "
+            'object under "arguments", or compare names alone with arguments=False.'
+        )
+    return ToolRequest(name, {})
 
 
 @Builtin
@@ -313,7 +317,7 @@ def tool_calls(
     """1 if the trial made every expected tool call, and no other that may write. Calls that failed don't count.
 
     Args:
-        expected: A tool's name, a list of names, or a list of calls as OpenAI, Anthropic or LangChain write them, also
+        expected: A tool's name, a list of names, a list of calls or a message that makes them, also
             as JSON text. `[]` expects no write. Only the arguments that it lists are compared, as `exact` compares.
         output: The trial's tool calls.
         key: The field of `expected` that holds the calls.
@@ -321,4 +325,5 @@ def tool_calls(
         arguments: If it is false, names alone are compared, which suits tools that take free text.
         ordered: Whether the calls must come in the expected order.
     """
-    return float(made_as_expected(expected_calls(expected, key), output, only, arguments=arguments, ordered=ordered))
+    wanted = expected_calls(expected, key, arguments)
+    return float(made_as_expected(wanted, output, only, arguments=arguments, ordered=ordered))
