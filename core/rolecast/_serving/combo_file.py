@@ -33,9 +33,12 @@ from rolecast._engine.domain.selector import by_role
 from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.plain_data import as_list
+from rolecast._util.text import UNSEEN, unseen_in
 from rolecast._util.validation import Table, validate
 
 _MOST_VALUES = 500_000
+# Where YAML's layout needs a plain space or nothing, as in an indent or after a colon, it takes any other for text.
+_UNSEEN_IN_LAYOUT = re.compile(rf"(^-?|:){UNSEEN.pattern}|{UNSEEN.pattern}(#|$)")
 
 KEYS = ("drafts", "to", "always", "same", "when", "label")
 
@@ -68,7 +71,8 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> Any:
         # Unless it is escaped, Unicode's "next line" is read back as a space.
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style='"' if "\x85" in data else None)
+        style = '"' if "\x85" in data or UNSEEN.search(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
@@ -89,9 +93,9 @@ def parse(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         # Not the error's own text, which quotes the line, and with it any key that was pasted there.
         line = f"Line {error.problem_mark.line + 1}" if error.problem_mark else "It"
-        raise UsageError(
-            f"{line} is not valid YAML: {error.problem}. Check its quotes, and indent with spaces, not tabs."
-        ) from None
+        advice = unseen_in(text, error.problem_mark.line + 1) if error.problem_mark else None
+        advice = advice or "Check its quotes, and indent with spaces, not tabs."
+        raise UsageError(f"{line} is not valid YAML: {error.problem}. {advice}") from None
     except yaml.YAMLError:
         raise UsageError("It holds control characters. Save it as plain UTF-8 text.") from None
     except RecursionError:
@@ -110,6 +114,11 @@ def _check(root: yaml.Node) -> None:
         count += 1
         if count + len(pending) > _MOST_VALUES:
             raise UsageError(f"Its aliases expand to over {_MOST_VALUES:,} values. Write the values out.")
+        if isinstance(node, yaml.ScalarNode) and not node.style and _UNSEEN_IN_LAYOUT.search(node.value):
+            raise UsageError(
+                f"Line {node.start_mark.line + 1} has an invisible character, such as a no-break space, in "
+                f"{shown(node.value)}. Delete it, or type a plain space."
+            )
         if isinstance(node, yaml.SequenceNode):
             pending += node.value
         elif isinstance(node, yaml.MappingNode):
