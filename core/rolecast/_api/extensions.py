@@ -14,6 +14,7 @@ from rolecast._extensions.proving import Proving
 from rolecast._extensions.reference_answers import ReferenceAnswers
 from rolecast._extensions.samples import Samples
 from rolecast._extensions.shutdowns import Shutdowns
+from rolecast._extensions.sites import Sites
 from rolecast._extensions.teaching import Teaching
 from rolecast._extensions.tools import checked_modes
 
@@ -34,6 +35,7 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Shutdowns,
     ReferenceAnswers,
     Samples,
+    Sites,
     Health,
     PromptLedger,
     Proving,

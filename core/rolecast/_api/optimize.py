@@ -151,8 +151,10 @@ def _prepare(
     return wire_search(origin, origin.load(), resolve_settings(keywords))
 
 
-def wire_search(target: Target, agent: Agent, settings: Settings, kind: Callable[..., Search] | None = None) -> Search:
-    """`kind` makes a subclass of `Search` from the same arguments."""
+def wire_search(
+    target: Target, agent: Agent, settings: Settings, kind: Callable[..., Search] | None = None, extra: Any = ()
+) -> Search:
+    """`kind` makes a subclass of `Search` from the same arguments. `extra` makes further extensions."""
     # Integrations import this module through `rolecast.plugin`, and serving needs none of these.
     from rolecast._api.extensions import EXTENSIONS
     from rolecast._engine.search.search import Search
@@ -161,7 +163,9 @@ def wire_search(target: Target, agent: Agent, settings: Settings, kind: Callable
     from rolecast._tracing import Spans
 
     target, agent = target.in_conversation(agent, settings.conversation)
-    return (kind or Search)(target, agent, settings, Spans(), Progress(settings.progress), read_call, EXTENSIONS)
+    return (kind or Search)(
+        target, agent, settings, Spans(), Progress(settings.progress), read_call, (*EXTENSIONS, *extra)
+    )
 
 
 def run_search(prepared: Search) -> Result:

@@ -262,6 +262,15 @@ class Result:
 
         return export(self._analysis, path, combo, format)
 
+    def edits(self, combo: ComboResult | str | None = None) -> str:
+        """The change to make by hand, as text: each role's lines of code, its new model and its settings.
+
+        It raises if `best` isn't proven, unless the search had no baseline or you name a `combo` as for `export`.
+        """
+        from rolecast._serving.export import edits
+
+        return edits(self._analysis, combo)
+
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the report: one HTML file that works offline, which only you may read and git leaves out.
 

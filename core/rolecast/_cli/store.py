@@ -90,6 +90,12 @@ def report(options: Namespace, output: Output) -> Exit:
 def export(options: Namespace, output: Output) -> Exit:
     result, file = _study_and_file(options)
     form = options.format or {".csv": "csv", ".json": "json"}.get(Path(file or "").suffix.lower(), "rolecast")
+    if form == "edits":
+        if file:
+            raise UsageError("The edits are printed, so leave out the file.")
+        text = result.edits(_combo(result, options.combo))
+        output.give({"study": result.study, "edits": text}, text)
+        return Exit.OK
     default, kind = _FILES[form]
     path = destination(file or default, kind)
     if form in ("rolecast", "litellm"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import secrets
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -18,16 +19,20 @@ from rolecast._analysis.verification import Finding, Recorded, Verifier
 from rolecast._api.config import fixed_combo, read_setting, resolve_settings
 from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import Result, Store, analysis_of
+from rolecast._cli.edited import EditCheck
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
 from rolecast._cli.parser import given_settings
 from rolecast._cli.store import find_store
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.selector import Goal
+from rolecast._engine.search.search import Search
 from rolecast._engine.search.settings import Lineup, Settings
+from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import shuffled
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
+from rolecast._serving.edits import NEEDS_RUNTIME, beyond_edits
 from rolecast._serving.export import Evidence, answered_by, details, read_evidence
 from rolecast._util.errors import RolecastError, UsageError, located
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
@@ -147,14 +152,15 @@ def verify(options: Namespace, output: Output) -> Exit:
         goal = read_setting("goal", file.study.get("goal") or {}, Path.cwd())  # It refuses a misspelt max_loss.
     launch = _launch(file, goal, options)
     target, agent = launch.load_agent()
-    settings = _settings(file, launch.keywords(agent, output), options.file)
+    settings = _settings(file, launch.keywords(agent, output), options.file, as_written=options.as_written)
+    checks = [_edit_check(file, settings, options)] if options.as_written else []
 
     order = [point.id for point in shuffled(settings.dataset, settings.seed)]
     recorded = evidence.recorded(order)
     span = recorded.scale.span
     margin = _margin(goal, evidence, span) if options.margin is None else _Margin(options.margin, "--margin")
     settings.selector = verifier = Verifier(recorded, order, margin.score)
-    result = run_search(wire_search(target, agent, settings))
+    result = run_search(wire_search(target, agent, settings, extra=checks))
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt
 
@@ -171,6 +177,23 @@ def verify(options: Namespace, output: Output) -> Exit:
         found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
     output.give(found, *shown(found, span))
     return _EXITS[finding.verdict]
+
+
+def _edit_check(file: ComboFile, settings: Settings, options: Namespace) -> Callable[[Search], EditCheck]:
+    """It gives `settings` the file's prices and, with no labels, only the inputs that have an answer."""
+    models = (choice.endpoints[0] for choice in file.roles.values())
+    settings.prices = {model.id: model.price for model in models if model.price} | dict(settings.prices)
+    answers = {}
+    if not settings.labelled:  # The agent that gave the expected answers is gone, but its study has them.
+        with located(f"{options.file} has no labels, so its study must supply the unedited agent's answers"):
+            study = Store(find_store(options))._study(str(file.study.get("name")))
+        stored = read_snapshot(study)
+        ids = {point.id for point in settings.dataset} & {point.id for point in (*stored.datapoints, *stored.holdout)}
+        answers = {id: answer for id in ids if (answer := study.reference(id))}
+        settings.dataset = [point for point in settings.dataset if point.id in answers or point.expected is not None]
+        if not settings.dataset:
+            raise UsageError("The study has no answer of the unedited agent for these inputs. Use its own dataset.")
+    return functools.partial(EditCheck, file, answers)
 
 
 def _margin(goal: Goal, evidence: Evidence, span: float) -> _Margin:
@@ -224,15 +247,17 @@ def _launch(file: ComboFile, goal: Goal, options: Namespace) -> Launch:
     return launch
 
 
-def _settings(file: ComboFile, keywords: dict[str, Any], path: str) -> Settings:
+def _settings(file: ComboFile, keywords: dict[str, Any], path: str, *, as_written: bool) -> Settings:
     contenders = keywords.pop("contenders", {})
+    if as_written and (file.cascade or any(beyond_edits(choice.endpoints[0]) for choice in file.roles.values())):
+        raise UsageError(f"{NEEDS_RUNTIME}, and verify it without --as-written. `export --format edits` says why.")
     if file.cascade is not None and file.cascade not in contenders:
         raise UsageError(
             f"{path} only names the cascade {file.cascade!r}. "
             f"Say where it is: --contender {file.cascade}=app.py:cascade"
         )
     with located(path):
-        combo = fixed_combo(file, {}) if file.cascade is None else contenders[file.cascade]
+        combo = {} if as_written else fixed_combo(file, {}) if file.cascade is None else contenders[file.cascade]
     # A fixed order would show each run the same few datapoints, and they may be those on which the winner was lucky.
     fresh = {"seed": secrets.randbelow(10**6), "baseline": False, "cache": False, "store": None}
     settings = resolve_settings({**fresh, **keywords, "models": [AS_WRITTEN], "roles": file.patterns}, use_config=False)

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import math
 import os
+import shlex
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 
-from rolecast._analysis.records import ComboResult
+from rolecast._analysis.records import ComboResult, title
 from rolecast._analysis.study import Analysis
 from rolecast._analysis.verification import Recorded
 from rolecast._engine.calls.pricing import PriceBook
@@ -29,6 +30,7 @@ from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._engine.store.study import OWN_POOL
 from rolecast._serving import combo_file, litellm
 from rolecast._serving.combo_file import INHERITED, as_table, endpoint_table, read_roles, role_table
+from rolecast._serving.edits import NEEDS_RUNTIME, describe
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
 from rolecast._util.plain_data import as_list
@@ -175,7 +177,7 @@ def export(
     analysis: Analysis, path: str | os.PathLike[str], combo: ComboResult | str | None = None, format: str = "rolecast"
 ) -> Path:
     if format not in ("rolecast", "litellm"):
-        raise UsageError(f"There is no format {format!r}. Choose 'rolecast' or 'litellm'.")
+        raise UsageError(f"There is no format {format!r}. Choose 'rolecast' or 'litellm', or print(result.edits()).")
     chosen = choose_combo(analysis, combo)
     if format == "litellm":
         return _export_litellm(analysis, path, chosen, named=combo is not None)
@@ -284,6 +286,19 @@ def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: Co
     if cascade := entry.get("cascade"):
         raise UsageError(f"{cascade!r} is a cascade, which a proxy can't run. Pass one of result.frontier as combo=.")
     return litellm.write_choices(path, read_roles(entry["roles"]), only_as_measured=not named)
+
+
+def edits(analysis: Analysis, combo: ComboResult | str | None) -> str:
+    chosen = choose_combo(analysis, combo)
+    if combo is None and analysis.baseline and not _is_proven(analysis, chosen):
+        raise UsageError(_unproven(analysis, "there is nothing to edit yet"))
+    _warn_if_unsupported(analysis, chosen, stacklevel=4)
+    entry = entry_data(analysis, chosen)
+    if "cascade" in entry:
+        return f"{NEEDS_RUNTIME}. {entry['cascade']!r} is a cascade, which checks each run and may run it again."
+    models = {role: choice.endpoints[0] for role, choice in read_roles(entry["roles"]).items()}
+    named = [] if combo is None else ["--combo", "best" if chosen is analysis.best else title(chosen)]
+    return describe(analysis.snapshot, models, shlex.join([analysis.snapshot.name, *named]))
 
 
 def _unproven(analysis: Analysis, outcome: str) -> str:

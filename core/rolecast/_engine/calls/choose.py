@@ -22,6 +22,7 @@ from rolecast._engine.calls.permission import refusal, tools_in_memory, tools_na
 from rolecast._engine.calls.prompt_text import opening
 from rolecast._engine.calls.run import Meter, Run, Timing
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, Visit, current_scope
+from rolecast._engine.calls.sites import note_call
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import CHARACTERS_READ, Caller, Instructions, Message
 from rolecast._engine.domain.records import Call, Verdict
@@ -304,7 +305,9 @@ def _count(exchange: Exchange[Any], scope: Scope) -> None:
 def _prepare(exchange: Exchange[R], waiter: Waiter, choice: Choice, model: Model | None) -> Steps[R | Fault[R]]:
     """The steps that send the call to a model. A swap that can't be made raises here, before any of them."""
     if isinstance(exchange, ClientExchange):
-        return call_client(exchange, waiter, choice, model)
+        steps = call_client(exchange, waiter, choice, model)
+        note_call(exchange, waiter.scope, choice)
+        return steps
     if model is not None and model.instance is not None:
         raise UsageError(
             f"Role {choice.role!r} calls an SDK directly, so it can't use the model object {model.label}. "
@@ -312,7 +315,9 @@ def _prepare(exchange: Exchange[R], waiter: Waiter, choice: Choice, model: Model
         )
     if model is not None and model.examples:
         _choose_examples(exchange, waiter.scope, choice, model)
-    steps = Payment(exchange, waiter, choice, exchange.request_for(model)).prepare()
+    request = exchange.request_for(model)
+    note_call(exchange, waiter.scope, choice, request)
+    steps = Payment(exchange, waiter, choice, request).prepare()
     return steps if waiter.task is None or not waiter.scope.run.supervisor.is_trial else _shielded(steps, waiter)
 
 

@@ -24,6 +24,7 @@ from rolecast._engine.domain.models import Model, Strategy
 from rolecast._engine.domain.prompts import NO_PATTERNS, Caller, Instructions, RolePatterns
 from rolecast._engine.domain.records import Call, Datapoint, Phase, Reading, Trial, Verdict
 from rolecast._engine.domain.selector import Limits
+from rolecast._engine.domain.sites import SiteFact
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._util.errors import UsageError
 from rolecast._util.importing import import_object, load_plugin
@@ -279,6 +280,7 @@ class Report:
     sent: Sequence[SentPrompt] = ()
     """Each answered call of the agent."""
     callers: Sequence[Caller] = ()
+    sites: Sequence[SiteFact] = ()
     reworded: Sequence[str] = ()
     """The tools that wrote, if the trial lost only for how it worded their arguments."""
     examples: Sequence[Example] = ()

@@ -20,6 +20,7 @@ from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
 from rolecast._engine.calls.run import OpenAttempt, true_latency
 from rolecast._engine.calls.scope import SCOPE, Route, Scope, enter_trial
+from rolecast._engine.calls.sites import facts_in
 from rolecast._engine.calls.threads import SHARED_THREAD, Attribution, CallerWatch, abandon_threads
 from rolecast._engine.domain.integration import NO_GRADE, SCORING, NoGrade, Scoring, check_score
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict, same_writes, writes_of
@@ -188,6 +189,7 @@ class _RunningTrial:
             if self._activity:
                 self._activity.end_trial(trial, supervisor.verdict)
         report = supervisor.report(trial)
+        report.sites = list(facts_in(self._run))
         report.error, report.reworded = self._scorer_error, self._reworded
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()

@@ -14,6 +14,7 @@ from rolecast._engine.domain.models import Adaptation, merge_adaptations
 from rolecast._engine.domain.prompts import PatternsData
 from rolecast._engine.domain.records import BASELINE, Datapoint, Doubt, Judgment, Phase, Status, Trial
 from rolecast._engine.domain.selector import Combo, Goal, Space
+from rolecast._engine.domain.sites import SiteFact
 from rolecast._engine.store.study import TRIAL_COLUMNS, StopReason, Study, decoding, trial_from_row
 
 _PAGE = 500
@@ -83,6 +84,8 @@ class StudySnapshot:
     """By model, the base URL at which it called them."""
     callers: Sequence[Mapping[str, Any]] = ()
     """What tells the agent's calls from those of another agent with the same roles: each `KnownCaller` as JSON data."""
+    sites: Sequence[SiteFact] = ()
+    """Where and how its calls are made. Empty for a study of an earlier release."""
     spending: Mapping[str, float] = field(default_factory=dict)
     """Dollars billed by purpose: "search", "baseline", "holdout", "reference", "scoring", "selector",
     "proposal", "examples". They sum to `spent`, and include trials that were cut off."""
@@ -323,6 +326,7 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         baseline_models=outcome.baseline_models,
         baseline_endpoints=outcome.baseline_endpoints,
         callers=outcome.callers,
+        sites=list(map(SiteFact._make, outcome.sites)),
         spending=study.spending() if spending is None else spending,
         unconfirmed=study.unconfirmed(),
         saved=trials.saved,

@@ -250,6 +250,8 @@ class Findings:
     """The last `winner` named, and the `basis` that it was named on."""
     callers: list[dict[str, Any]] = field(default_factory=list)
     """What tells the agent's calls from those of another agent with the same roles: each `Caller` as JSON data."""
+    sites: list[Sequence[str]] = field(default_factory=list)
+    """Each `SiteFact`."""
     samples: list[Sample] = field(default_factory=list)
     proposed: bool = False
     """No models were given, so its candidates were proposed."""

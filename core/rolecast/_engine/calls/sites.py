@@ -1,0 +1,108 @@
+"""What a trial notes of where and how its calls are made, so that a combo can be applied by editing the agent."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import itertools
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from rolecast._engine.calls.client_exchange import ClientExchange
+from rolecast._engine.calls.exchange import Choice, Exchange, Request
+from rolecast._engine.calls.run import Run
+from rolecast._engine.calls.scope import Scope
+from rolecast._engine.domain.models import Model
+from rolecast._engine.domain.sites import SiteFact
+from rolecast._util.user_code import held_by, is_installed, walk
+
+_RUNNERS = ("langgraph.", "langchain.agents.", "agents.", "autogen_agentchat.", "crewai.")
+"""The modules that run agents. A line that reaches a model through them doesn't make the call itself."""
+_PROJECT_MARKS = ("rolecast.toml", "pyproject.toml", ".git")
+
+
+def facts_in(run: Run) -> set[SiteFact]:
+    facts: set[SiteFact] = run.locals.setdefault(SiteFact, set())
+    return facts
+
+
+def note_call(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Request | None = None) -> None:
+    """Hear of a framework's call once it has a client, and of a `request` once it has an endpoint."""
+    if scope.run.is_trial and scope.swapping and exchange.swappable:
+        with suppress(Exception):  # What can't be read mustn't cost the agent its answer.
+            facts_in(scope.run).update(_facts(exchange, scope, choice, request))
+
+
+def _facts(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Request | None) -> Iterator[SiteFact]:
+    role, label, written = choice.role, choice.model.label if choice.model else "", exchange.written_model()
+    if request is not None:
+        yield SiteFact(role, "endpoint", request.endpoint, label)
+        yield SiteFact(role, "settings", request.settings, label)
+    if isinstance(exchange, ClientExchange):
+        client = exchange.chosen.client
+        yield SiteFact(role, "client", type(client).__name__, label)
+        if not label:
+            written = written or Model(client).name  # The framework's default.
+            # The trial holds the client, so that no other gets its id.
+            _, roles = scope.run.locals.setdefault((SiteFact, id(client)), (client, set()))
+            roles.add(role)
+            yield from (SiteFact(one, "shares", other) for one, other in itertools.permutations(roles.copy(), 2))
+    if scope.choice is None:  # Else it is a client's own request, whose call has been noted.
+        if written:
+            yield SiteFact(role, "model", written)
+        yield from _users_line(role)
+
+
+def _users_line(role: str) -> Iterator[SiteFact]:
+    """The last one on the way to the call, if there is any."""
+    inside_a_framework = False
+    for frame in _frames():
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("rolecast._engine.search."):  # Beyond lies the code that began the search.
+            return
+        if file := users_file(frame.f_code.co_filename, os.getcwd()):
+            yield SiteFact(role, "run" if inside_a_framework else "call", f"{file}:{frame.f_lineno}")
+            return
+        inside_a_framework = inside_a_framework or module.startswith(_RUNNERS)
+
+
+def _frames() -> Iterator[FrameType]:
+    """Innermost first. Frameworks start tasks of their own, so those that await this one follow."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "asyncio.events":
+            break
+        yield frame
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    for waiting in itertools.islice(walk([task], _awaiting), 1, None):
+        coroutine = waiting.get_coro() if isinstance(waiting, asyncio.Task) else None
+        chain = walk([coroutine], lambda each: [getattr(each, "cr_await", None)])
+        yield from reversed([each.cr_frame for each in chain if getattr(each, "cr_frame", None)])
+
+
+def _awaiting(future: object) -> Iterator[object]:
+    """A task is woken by its own method, and `gather` and `wait_for` by functions that hold another future."""
+    for callback, _ in getattr(future, "_callbacks", None) or ():
+        held = [getattr(callback, "__self__", None), *(value for _, value in held_by(callback))]
+        yield from (value for value in held if issubclass(type(value), asyncio.Future))
+
+
+@functools.lru_cache(maxsize=8192)
+def users_file(path: str, cwd: str) -> str | None:
+    """Its path from the project's root. None for a library's file, or for generated code."""
+    if path.startswith("<") or is_installed(path):
+        return None
+    with suppress(ValueError):  # It is on another drive.
+        path = os.path.relpath(path, project_root(cwd))
+    return Path(path).as_posix()
+
+
+@functools.lru_cache(maxsize=8)
+def project_root(cwd: str) -> Path:
+    folders = (Path(cwd), *Path(cwd).parents)
+    return next((each for each in folders for mark in _PROJECT_MARKS if os.path.exists(each / mark)), folders[0])
