@@ -38,7 +38,7 @@ test: $(DEV)/.installed $(NODE_AGENT)/node_modules/.installed
 
 # Their pins conflict, so each folder of tests/frameworks has an environment of its own.
 test-frameworks:
-	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-frameworks-openai2 test-frameworks-openai3
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-frameworks-openai2 test-frameworks-openai3 test-frameworks-langgraph_dev
 
 test-frameworks-%: $(FRAMEWORKS)/uv/.installed
 	@test -d $(FRAMEWORKS)/$* || $(PYTHON) -m venv --without-pip $(FRAMEWORKS)/$*

@@ -80,6 +80,7 @@ nav:
       - searching/ray.md
   - Serving:
       - serving/deploy.md
+      - serving/rollout.md
       - serving/escalate.md
       - serving/cascades.md
       - serving/router.md

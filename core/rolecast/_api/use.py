@@ -33,6 +33,7 @@ def use(
     prices: Mapping[str, Price] | None = None,
     recheck: float = RECHECK,
     feedback: Feedback | None = None,
+    rollout: float | None = None,
     sample: str | os.PathLike[str] | None = None,
     sample_size: int = 200,
     reload_every: float | None = None,
@@ -51,6 +52,9 @@ def use(
         prices: A `Price`, by name, for each model that has none of its own and no list price.
         recheck: The seconds between tries of an endpoint that is down.
         feedback: A `Feedback` that keeps each run, so that its outcome can be recorded.
+        rollout: The share of traffic on which to begin trying the file's proposal, up to 0.5. It widens, and is adopted
+            or withdrawn, as `feedback` shows. With no proposal, the combo itself is tried against the agent as
+            written.
         sample: A file in which to keep a sample of the runs' inputs, as a dataset. With it, `source` may be left out,
             and the agent runs as written.
         sample_size: How many inputs that file holds, up to 2,000.
@@ -77,7 +81,9 @@ def use(
         from rolecast._serving.sample import Sample
 
         listeners.append(Sample(sample, sample_size))
-    read = functools.partial(_read, combo=combo, options=options, feedback=feedback, listeners=listeners)
+    read = functools.partial(
+        _read, combo=combo, options=options, feedback=feedback, rollout=rollout, listeners=listeners
+    )
     deployment = Deployment(read(source), functools.partial(read, path) if path else None)
     if watcher:
         watcher.start(deployment.reload)
@@ -91,26 +97,40 @@ def _watcher(path: str | None, every: float) -> FileWatcher:
 
 
 def _read(
-    source: object, combo: Any, options: Options, feedback: Feedback | None, listeners: Sequence[Listener]
+    source: object, combo: Any, options: Options, feedback: Any, rollout: float | None, listeners: Sequence[Listener]
 ) -> Revision:
     router = _as_router(source)
     if combo is not None and (router or isinstance(source, (Strategy, str, os.PathLike, Mapping))):
         raise UsageError("combo= picks one of a result's combos. Pass the result, or leave combo out.")
+    if rollout is not None and combo is None and isinstance(source, Result):
+        combo = _worth_trying(source)
     file, objects = (router._saved.as_combo_file(), router._live) if router else _read_source(source, combo)
     _check_labels(file, options.models)
-    options = options._replace(models={**objects, **options.models}, patterns=options.patterns.then(file.patterns))
+    given = options._replace(models={**objects, **options.models})
+    options = given._replace(patterns=given.patterns.then(file.patterns))
     policy: Policy
     if router:
         entries = router._saved.entries()[: None if router.report.helps else 1]
         policy = Routing([policy_for(entry, options) for entry in entries], router._pick)
     else:
         policy = policy_for(file, options)
-    if feedback is not None:
-        from rolecast._serving.feedback import RunLogger
+    if feedback is not None or rollout is not None:
+        from rolecast._serving.feedback import RunLogger, Served
 
-        logger = RunLogger(feedback, policy, file, options)
+        served = [Served(file, policy)]
+        if rollout is not None and (proposal := file.proposal):
+            own = given._replace(patterns=given.patterns.then(proposal.patterns))
+            served.append(Served(proposal, policy_for(proposal, own)))
+        elif rollout is not None:
+            served.insert(0, Served(written := file.as_written(), policy_for(written, options)))
+        logger = RunLogger(feedback, served, file, options, rollout)
         policy, listeners = logger.policy, [logger, *listeners]
     return Revision(policy, listeners, file, options)
+
+
+def _worth_trying(result: Result) -> ComboResult | None:
+    """What an exported file would serve or propose."""
+    return None if analysis_of(result).advice.ground in ("blind", "unchanged") else result.best
 
 
 def _as_router(source: object) -> Router | None:

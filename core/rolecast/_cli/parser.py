@@ -312,9 +312,9 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         added.set_defaults(handler=handler)
         added.add_argument("--json", action="store_true", help="print the result as JSON")
         added.add_argument("--traceback", action="store_true", help="show where an error came from")
-        if name not in ("init", "replay"):
+        if name not in ("init", "replay", "rollout"):
             added.add_argument("--config", metavar="FILE", help="a config file (default: the nearest)")
-        if name not in ("init", "replay", "run", "check"):
+        if name not in ("init", "replay", "rollout", "run", "check"):
             added.add_argument("--store", metavar="FOLDER", help="where studies are kept (default: .rolecast)")
         if usage.startswith("[STUDY]"):
             added.add_argument("study", nargs="?", metavar="STUDY", help=_LATEST)
@@ -352,6 +352,17 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     about = "the drop in score to rule out (default: the file's max_loss)"
     verify.add_argument("--margin", type=lambda text: amount(text, share), metavar="SCORE", help=about)
     verify.add_argument("--as-written", action="store_true", help="apply nothing, as the agent was edited by hand")
+
+    rollout = command("rollout", "rollout:rollout", "show or overrule a rollout on live traffic", "[LOG]")
+    about = "the file that Feedback was given (default: feedback.sqlite)"
+    rollout.add_argument("log", nargs="?", default="feedback.sqlite", metavar="LOG", help=about)
+    overrule = rollout.add_mutually_exclusive_group()
+    for flag, state, about in (
+        ("--adopt", "adopted", "give the proposal all traffic, proven or not"),
+        ("--withdraw", "withdrawn", "give it none"),
+        ("--restart", "open", "begin afresh, at the first share"),
+    ):
+        overrule.add_argument(flag, dest="state", action="store_const", const=state, help=about)
 
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result", "[STUDY]")

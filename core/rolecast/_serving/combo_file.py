@@ -29,6 +29,7 @@ from rolecast._engine.domain.models import (
     price_from_data,
 )
 from rolecast._engine.domain.prompts import NO_PATTERNS, KnownCaller, RolePatterns
+from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import by_role
 from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.files import FileKind, decode, read_bytes
@@ -439,9 +440,15 @@ class ComboFile(ComboEntry):
     measured: Annotated[list[InstanceOf[KnownCaller]], BeforeValidator(_read_measured)] = Field(default=[])
     """What tells the agent from others in its process."""
     proposal: Annotated[ComboFile | None, BeforeValidator(_read_proposal)] = None
-    """A best guess that isn't proven, and so isn't served. It has the sections of a whole file."""
+    """A best guess that isn't proven, and so is served only in a rollout. It has the sections of a whole file."""
     examples: Annotated[list[Any] | None, BeforeValidator(_read_examples)] = None
     """The pool for the models that have `examples`."""
+
+    def as_written(self) -> ComboFile:
+        """The file that its study would give for the baseline."""
+        evidence = self.baseline.get("evidence") if isinstance(self.baseline, dict) else None
+        changes: dict[str, Any] = {"roles": {}, "cascade": None, "name": BASELINE, "examples": None}
+        return self.model_copy(update=changes | {"evidence": evidence if isinstance(evidence, dict) else {}})
 
     def model_post_init(self, _: Any) -> None:
         if self.examples is None:

@@ -28,15 +28,17 @@ from rolecast._engine.domain.integration import Agent
 from rolecast._engine.search.executor import adapt
 from rolecast._serving.cascade import Cascade, CascadePolicy
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.policy import Options, Policy, ServedCombo
+from rolecast._serving.policy import Options, Pick, Policy, ServedCombo
 from rolecast._serving.runs import MeasuredAgent, RoleWatch, RunMeter, RunResult, nested
 from rolecast._util import calling
 from rolecast._util.errors import RolecastWarning, UsageError, check_number
 
+Key = str | int | uuid.UUID | None
+
 _AGENTS_KEPT = 16
 _NEEDS_A_RUN = (
-    "This deployment has no one fixed combo: it must see each input, or run the agent itself. "
-    "Call deployment.run(agent, input) or arun."
+    "This deployment has no one fixed combo: it must see each run, or run the agent itself. "
+    "Call deployment.run(agent, input) or arun. A rollout or a router also takes `with deployment.start(input):`."
 )
 
 _SPANS = _tracing.Spans()
@@ -54,7 +56,7 @@ class Listener(Protocol):
     """Why it is useless with `with deployment:` or `install()`, if it is."""
 
     def began(
-        self, run: RunResult, picked: Policy, input: Any, tag: str | None
+        self, run: RunResult, picked: Pick, input: Any, tag: str | None
     ) -> Callable[[BaseException | None], None]:
         """Called before the agent can change its input. What it returns is called at the end, with any error."""
 
@@ -259,6 +261,7 @@ class Deployment:
         budget: float | None = None,
         id: str | None = None,
         tag: str | None = None,
+        key: Key = None,
         **options: Any,
     ) -> RunResult:
         """Run an agent on one input. Its exception, if it raises, reaches the caller.
@@ -270,13 +273,15 @@ class Deployment:
             budget: The run's cap, in dollars. A call that doesn't fit isn't sent, and raises `CallRefused`.
             id: The run's id, a fresh one by default.
             tag: Groups runs for `Feedback`.
+            key: Names a user or a conversation, which a rollout keeps on one side. By default it is the `thread_id` in
+                a graph's `config`, or else `id`.
             **options: The framework's own, such as a graph's `config`.
         """
         revision = self._revision
         function = revision.runnable(agent, options).run
-        picked = revision.policy.pick(input)
-        with self._running(revision, picked, input, budget, id, tag) as result:
-            result.output = calling.wait_for(calling.call(picked.wrap(function), input))
+        block = RunBlock(revision, input, budget, id, tag, _key(key, id, options), self._answers)
+        with block as result:
+            result.output = calling.wait_for(calling.call(block.picked.policy.wrap(function), input))
         return result
 
     async def arun(
@@ -287,34 +292,39 @@ class Deployment:
         budget: float | None = None,
         id: str | None = None,
         tag: str | None = None,
+        key: Key = None,
         **options: Any,
     ) -> RunResult:
         """`run` on the running event loop. A sync agent goes to a thread."""
         revision = self._revision
         ready = revision.runnable(agent, options)
         function = ready.arun or ready.run
-        picked = revision.policy.pick(input)
-        with self._running(revision, picked, input, budget, id, tag) as result:
+        block = RunBlock(revision, input, budget, id, tag, _key(key, id, options), self._answers)
+        with block as result:
             if ready.arun and (scope := own_scope()) and not scope.run.is_trial:
                 scope.run.supervisor.threads = calling.threads()  # For a graph's sync nodes.
-            result.output = await calling.acall(picked.wrap(function), input)
+            result.output = await calling.acall(block.picked.policy.wrap(function), input)
         return result
 
-    @contextmanager
     def start(
-        self, input: Any = None, *, budget: float | None = None, id: str | None = None, tag: str | None = None
-    ) -> Iterator[RunResult]:
+        self,
+        input: Any = None,
+        *,
+        budget: float | None = None,
+        id: str | None = None,
+        tag: str | None = None,
+        key: Key = None,
+    ) -> RunBlock:
         """A run as a `with` block, for an agent that you call yourself, as to stream its answer.
 
         The arguments are as for `run`. If the agent raises, the run is still there to show what it cost.
+        With `async with`, the feedback log and the sample are written on a thread, and never from the event loop.
         """
         revision = self._revision
-        picked = revision.policy.pick(input)
-        if picked.runs_the_agent:
+        if revision.policy.runs_the_agent:
             raise UsageError(_NEEDS_A_RUN)
         self._serves_start = True
-        with self._running(revision, picked, input, budget, id, tag) as result:
-            yield result
+        return RunBlock(revision, input, budget, id, tag, _key(key, id, {}), self._answers)
 
     def to_litellm(self, path: str | os.PathLike[str]) -> Path:
         """Write a LiteLLM proxy config to `path`, with an alias for each role, and its endpoints and fallbacks."""
@@ -324,47 +334,6 @@ class Deployment:
 
     def __repr__(self) -> str:
         return f"Deployment({self.combo or self._revision.policy.default!r})"
-
-    @contextmanager
-    def _running(
-        self, revision: Revision, picked: Policy, input: Any, budget: float | None, id: str | None, tag: str | None
-    ) -> Iterator[RunResult]:
-        if not isinstance(id, str | None) or id == "":
-            raise UsageError(f"A run's id must be text, not {id!r}.")
-        if not isinstance(tag, str | None):
-            raise UsageError(f"A run's tag must be text, such as 'billing'; not {tag!r}.")
-        served = picked if isinstance(picked, ServedCombo) else _AS_WRITTEN
-        result = RunResult(id or uuid.uuid4().hex, {})
-        broker, outer = self._broker(revision, budget), own_scope()
-        meter = RunMeter(result, served, broker)
-        run = revision.new_run(
-            result.id, {"rolecast.combo": picked.name, "rolecast.run": result.id}, meter, broker=broker
-        )
-        if outer is not None and not _is_block(outer):
-            run, meter.nested_cap = nested(run, outer.run), budget
-        listeners = () if run.is_trial else revision.listeners
-        endings = [_tell(listener.began, result, picked, input, tag) for listener in listeners]
-        started, failure = time.monotonic(), None
-        catch_up()
-        try:
-            with _tracing.run_span(run.attributes), running(served.scope(run, outer, sticky=True)):
-                yield result
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            result.latency = time.monotonic() - started
-            meter.account_for_unseen(revision.watch)
-            for ended in filter(None, endings):
-                _tell(ended, failure)
-        revision.watch.review()
-
-    def _broker(self, revision: Revision, budget: float | None) -> LocalBroker | None:
-        if budget is None:
-            return None
-        check_number("A run's budget", budget, least=0)
-        revision.check_prices()
-        return LocalBroker(float(budget), seen=self._answers)
 
     def _switch_to(self, revision: Revision) -> None:
         """Unless it would fail in one of the ways in which this deployment is being used."""
@@ -377,6 +346,104 @@ class Deployment:
             place = process_scopes.index(_installed[self])
             process_scopes[place] = _installed[self] = revision.process_scope()
         self._revision = revision
+
+
+class RunBlock:
+    """One run. Entering it gives its `RunResult`."""
+
+    picked: Pick
+
+    def __init__(
+        self,
+        revision: Revision,
+        input: Any,
+        budget: float | None,
+        id: str | None,
+        tag: str | None,
+        key: str | None,
+        answers: RecentAnswers,
+    ) -> None:
+        if not isinstance(tag, str | None):
+            raise UsageError(f"A run's tag must be text, such as 'billing'; not {tag!r}.")
+        self._broker = None
+        if budget is not None:
+            check_number("A run's budget", budget, least=0)
+            revision.check_prices()
+            self._broker = LocalBroker(float(budget), seen=answers)
+        self._revision, self._input, self._budget, self._tag, self._key = revision, input, budget, tag, key
+        self._result = RunResult(id or uuid.uuid4().hex, {})
+
+    def __enter__(self) -> RunResult:
+        outer = own_scope()
+        self._begin(outer)
+        self._block = self._running(outer)
+        return self._block.__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: Any) -> None:
+        try:
+            self._block.__exit__(kind, error, traceback)
+        finally:
+            self._end(error)
+
+    async def __aenter__(self) -> RunResult:
+        outer = own_scope()
+        await self._off_the_loop(self._begin, outer)
+        self._block = self._running(outer)
+        return self._block.__enter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: Any) -> None:
+        try:
+            self._block.__exit__(kind, error, traceback)
+        finally:
+            await self._off_the_loop(self._end, error)
+
+    async def _off_the_loop(self, step: Callable[[Any], None], argument: object) -> None:
+        if self._revision.listeners:
+            await calling.acall(step, argument)
+        else:
+            step(argument)
+
+    def _begin(self, outer: Scope | None) -> None:
+        self.picked = picked = self._revision.policy.assign(self._input, self._key)
+        self._result.side = picked.side
+        listeners = () if outer and outer.run.is_trial else self._revision.listeners
+        self._endings = [_tell(listener.began, self._result, picked, self._input, self._tag) for listener in listeners]
+
+    def _end(self, error: BaseException | None) -> None:
+        for ended in filter(None, self._endings):
+            _tell(ended, error)
+
+    @contextmanager
+    def _running(self, outer: Scope | None) -> Iterator[RunResult]:
+        revision, result, policy = self._revision, self._result, self.picked.policy
+        served = policy if isinstance(policy, ServedCombo) else _AS_WRITTEN
+        meter = RunMeter(result, served, self._broker)
+        attributes = {"rolecast.combo": policy.name, "rolecast.run": result.id}
+        if result.side:
+            attributes["rolecast.side"] = result.side
+        run = revision.new_run(result.id, attributes, meter, broker=self._broker)
+        if outer is not None and not _is_block(outer):
+            run, meter.nested_cap = nested(run, outer.run), self._budget
+        started = time.monotonic()
+        catch_up()
+        try:
+            with _tracing.run_span(run.attributes), running(served.scope(run, outer, sticky=True)):
+                yield result
+        finally:
+            result.latency = time.monotonic() - started
+            meter.account_for_unseen(revision.watch)
+        revision.watch.review()
+
+
+def _key(key: object, id: object, options: Mapping[str, Any]) -> str | None:
+    if not isinstance(id, str | None) or id == "":
+        raise UsageError(f"A run's id must be text, not {id!r}.")
+    # Another object's text may hold its address, which differs between processes.
+    if not isinstance(key, Key) or key == "":
+        raise UsageError(f"A run's key is text, a whole number or a UUID, such as a user's id; not {key!r:.200}.")
+    if key is None and isinstance(config := options.get("config"), Mapping):
+        key = (config.get("configurable") or {}).get("thread_id")
+    return id if key is None else str(key)
 
 
 def _is_block(scope: Scope) -> bool:

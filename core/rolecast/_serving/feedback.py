@@ -1,4 +1,4 @@
-"""`rolecast.Feedback`, the listener that logs each run, and the policy that explores."""
+"""`rolecast.Feedback`, and the listener that logs each run."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import json
 import logging
 import math
 import os
+import random
 import re
 import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -21,21 +21,21 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rolecast._engine.calls.inside import in_trial
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.selector import Goal, Means
 from rolecast._serving.combo_file import ComboEntry, ComboFile
+from rolecast._serving.comparison import WIDEST, Comparison, State, Terms, passes_limits
 from rolecast._serving.deployment import policy_for
-from rolecast._serving.feedback_log import OVERALL, Alert, Log
-from rolecast._serving.policy import Options, Policy
+from rolecast._serving.feedback_log import OVERALL, Alert, Log, News
+from rolecast._serving.policy import Options, Pick, Policy
+from rolecast._serving.rollout import Exploring, Rollout, Trying, terms
 from rolecast._serving.runs import RunResult
-from rolecast._util.errors import RolecastWarning, StoreError, Unavailable, UsageError, check_count
+from rolecast._util.errors import RolecastWarning, Unavailable, UsageError, check_count
 from rolecast._util.files import FileKind, write_file
 from rolecast._util.plain_data import OPAQUE
-from rolecast._util.text import count, one_line
+from rolecast._util.text import count
 
 _log = logging.getLogger("rolecast")
-_MOST_EXPLORED = 0.5
 _CORRECTIONS = FileKind(
     "a file of corrections",
     (".jsonl", ".ndjson"),
@@ -43,12 +43,12 @@ _CORRECTIONS = FileKind(
     atomic=True,
     private=True,
 )
+_FORGETFUL = (
+    "This rollout has no log file, so each process decides by itself and a restart forgets it. "
+    "In production, name one: Feedback('feedback.sqlite')."
+)
 _KNOWN = 1e9
 """How many outcomes a stated rate counts for."""
-_FEWEST = 30
-_CERTAINTY = 0.999
-"""High, because the question is asked again at every exploring run."""
-_DRAWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Feedback:
     Args:
         log: A file that processes share and that outlives a restart. By default each process has a temporary log.
         explore: The share of runs that go to the frontier's other combos, up to 0.5.
-        goal: What exploring judges by; the study's by default. The baseline doesn't run in production, so what the
-            deployed combo left of `max_loss` in the study serves as a `tolerance`.
+        goal: What a rollout and exploring judge by; the study's by default. Exploring doesn't run the baseline, so
+            what the deployed combo left of `max_loss` in the study serves as its `tolerance`.
         reference: The success to expect. `"study"` is the study's score together with earlier runs. `"live"` is earlier
             runs alone, for when production is rated differently. A rate is taken as exact.
         on_drift: Called with each alert, in the process that enters the outcome which raised it.
@@ -81,7 +81,7 @@ class Feedback:
             will weigh too much.
         keep: How many of the latest runs can still get an outcome.
         keep_inputs: If it is false, no input is kept, and corrections can't be exported.
-        seed: Seeds exploring's draws.
+        seed: Seeds the draws that give a side to runs without a key.
     """
 
     def __init__(
@@ -99,8 +99,8 @@ class Feedback:
     ) -> None:
         if not isinstance(log, str | os.PathLike | None) or (log is not None and Path(log).expanduser().is_dir()):
             raise UsageError(f"log must be a file's path, as in 'feedback.sqlite'; not {log!r}.")
-        if not _is_share(explore) or explore > _MOST_EXPLORED:
-            raise UsageError(f"explore is a share of runs from 0 to {_MOST_EXPLORED}, as in 0.05; not {explore!r}.")
+        if not _is_share(explore) or explore > WIDEST:
+            raise UsageError(f"explore is a share of runs from 0 to {WIDEST}, as in 0.05; not {explore!r}.")
         if not isinstance(goal, Goal | None):
             raise UsageError(f"goal must be a rolecast.Goal, not {goal!r}.")
         if reference not in ("study", "live") and not _is_share(reference):
@@ -112,7 +112,7 @@ class Feedback:
             check_count("seed", seed, least=0)
         self._explore, self._goal, self._reference = float(explore), goal, reference
         self._count_errors, self._keep, self._keep_inputs, self._seed = count_errors, int(keep), keep_inputs, seed
-        self._generators: dict[int, np.random.Generator] = {}
+        self._generators: dict[int, random.Random] = {}
         self._log = Log(None if log is None else Path(log).expanduser(), functools.partial(_announce, on_drift))
 
     def record(self, run_id: str, score: bool | float | None = None, *, correction: Any = None) -> list[Alert]:
@@ -151,6 +151,30 @@ class Feedback:
         columns = "combo, runs, outcomes, successes / outcomes, dollars / priced, seconds / runs"  # NULL if by 0.
         return [Standing(*row) for row in self._log.read(f"SELECT {columns} FROM combos ORDER BY rowid")]
 
+    @property
+    def rollout(self) -> Rollout | None:
+        """Where the latest rollout in the log stands, if there is one."""
+        comparison = self._latest_rollout()
+        return Rollout.of(comparison) if comparison else None
+
+    def overrule(self, state: State) -> None:
+        """Decide the latest rollout yourself, for every process that shares the log.
+
+        Args:
+            state: `"adopted"` or `"withdrawn"`, or `"open"` to begin it afresh at its first share.
+        """
+        if state not in ("adopted", "withdrawn", "open"):
+            raise UsageError(f"A rollout's state is 'adopted', 'withdrawn' or 'open'; not {state!r:.200}.")
+        if (comparison := self._latest_rollout()) is None:
+            raise UsageError("This log has no rollout. Begin one with rolecast.use(file, rollout=0.05, feedback=...).")
+        self._log.enter("overrule", name=comparison.terms.name, state=state)
+
+    def _latest_rollout(self) -> Comparison | None:
+        self._log.catch_up()
+        with self._log.reading() as log:
+            latest = "SELECT name FROM comparisons WHERE chosen IS NULL ORDER BY opened DESC LIMIT 1"
+            return Comparison.find(log, f"name = ({latest})")
+
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write each corrected input and its latest correction to `path`, as JSON Lines for `Dataset.load`."""
         if Path(path).suffix.lower() not in _CORRECTIONS.suffixes:
@@ -173,20 +197,19 @@ class Feedback:
             warnings.warn(lacking, RolecastWarning, stacklevel=2)
         return write_file(path, "".join(lines.values()), _CORRECTIONS)
 
-    @property
-    def _random(self) -> np.random.Generator:
-        """One for each process, or a server's workers would all make the same draws."""
+    def _draw(self) -> bytes:
+        """From a generator for each process, or a server's workers would all make the same draws."""
         if (process := os.getpid()) not in self._generators:
-            self._generators[process] = np.random.default_rng(self._seed)
-        return self._generators[process]
+            self._generators[process] = random.Random(self._seed)
+        return self._generators[process].randbytes(8)
 
 
-def _announce(on_drift: Callable[[Alert], object] | None, alerts: Sequence[Alert]) -> None:
-    for alert in alerts:
-        _log.warning("%s", alert)
+def _announce(on_drift: Callable[[Alert], object] | None, news: Sequence[News]) -> None:
+    for item in news:
+        _log.warning("%s", item)
         try:
-            if on_drift:
-                on_drift(alert)
+            if on_drift and isinstance(item, Alert):
+                on_drift(item)
         except Exception:
             _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
 
@@ -204,38 +227,64 @@ def _is_usable(data: Any) -> bool:
     return bool(data.strip()) and not OPAQUE.fullmatch(data) if isinstance(data, str) else data is not None
 
 
+class Served(NamedTuple):
+    """A file, or its proposal, and the policy that serves it."""
+
+    file: ComboFile
+    policy: Policy
+
+
 class RunLogger:
-    """The listener that enters each run in the feedback log. Serve its `policy`, which explores if it was asked to."""
+    """The listener that enters each run in the feedback log. Serve its `policy`, which may try other combos."""
 
     refuses_blocks: str | None = None
 
-    def __init__(self, feedback: Feedback, policy: Policy, file: ComboFile, options: Options) -> None:
+    def __init__(
+        self, feedback: Feedback, served: Sequence[Served], file: ComboFile, options: Options, rollout: float | None
+    ) -> None:
+        """`served` has what serves today and, in a rollout, the proposal."""
         if not isinstance(feedback, Feedback):
             raise UsageError(
-                f"feedback takes a rolecast.Feedback, as in Feedback('feedback.sqlite'); not {feedback!r}."
+                "feedback takes a rolecast.Feedback, as in Feedback('feedback.sqlite'), and a rollout needs one; "
+                f"not {feedback!r}."
             )
-        self._feedback, self._chosen = feedback, _name(file, policy)
-        policies, entries = {self._chosen: policy}, dict[str, ComboEntry]({self._chosen: file})
-        for entry in file.rivals if feedback._explore else ():
-            rival = policy_for(entry, options)
-            if (name := _name(entry, rival)) not in entries:
-                policies[name], entries[name] = rival, entry
-        self.policy = Exploring(feedback, policies, entries, file) if feedback._explore else policy
-        self._names = {policy: name for name, policy in policies.items()}
-        for name, entry in entries.items():
-            rate, weight = _reference(feedback, entry, file)
+        self._feedback, self.policy = feedback, served[0].policy
+        sides: dict[str, Served] = {}
+        for side in served:
+            name = _name(*side)
+            sides[f"{name} (proposed)" if name in sides else name] = side
+        self._chosen = next(iter(sides))
+        policies = {name: side.policy for name, side in sides.items()}
+        references = {name: _reference(feedback, side.file, side.file) for name, side in sides.items()}
+        exploring = None
+        if feedback._explore:
+            goals = {
+                name: _without_max_loss(feedback._goal or _goal(side.file), side.file) for name, side in sides.items()
+            }
+            exploring = Exploring(feedback._explore, goals, [])
+            for entry in _rivals(file):
+                policy = policy_for(entry, options)
+                studied = Means(0.0, _figure(entry, "cost"), _figure(entry, "latency") or 0.0)
+                if (name := _name(entry, policy)) not in policies and not passes_limits(goals[self._chosen], studied):
+                    policies[name], references[name] = policy, _reference(feedback, entry, file)
+                    exploring.rivals.append(name)
+        if exploring or rollout is not None:
+            tried = None if rollout is None else _terms(feedback, sides, rollout)
+            self.policy = Trying(policies, feedback._log, feedback._draw, tried, exploring)
+        for name, (rate, weight) in references.items():
             feedback._log.enter("reference", combo=name, rate=rate, weight=weight)
 
     def began(
-        self, run: RunResult, picked: Policy, input: Any, tag: str | None
+        self, run: RunResult, picked: Pick, input: Any, tag: str | None
     ) -> Callable[[BaseException | None], None]:
-        feedback, combo = self._feedback, self._names.get(picked, self._chosen)  # A router's combos count as one.
+        feedback, combo = self._feedback, picked.name or self._chosen  # A router's combos count as one.
         keys = {"id": storable(run.id), "token": uuid.uuid4().hex, "combo": combo}
         feedback._log.enter(
             "start",
             **keys,
             tag=storable(tag or OVERALL),
-            exploring=picked in self._names and picked is not self.policy.default,
+            exploring=picked.exploring,
+            assignment=picked.assignment,
             input=json.dumps(as_stored(input)) if feedback._keep_inputs else None,
             keep=feedback._keep,
         )
@@ -250,63 +299,46 @@ class RunLogger:
                 served_by=storable(f"{combo} (fell back to {fallbacks})") if fallbacks else combo,
                 bill=(run.cost, run.latency) if counts else None,
                 failed=counts and error is not None and bool(feedback._count_errors),
+                raised=error is not None,
             )
 
         return ended
 
 
-class Exploring(Policy):
-    """Gives most runs to the leader, at first the file's own combo, and a share to its rivals."""
+def _terms(feedback: Feedback, sides: Mapping[str, Served], share: float) -> Terms:
+    (today, _), (proposal, (file, policy)) = sides.items()
+    if not (policy.roles or policy.runs_the_agent):
+        raise UsageError(
+            "There is nothing to roll out: this serves the agent as written, and has no proposal. "
+            "Name a combo to try, as in `rolecast export --combo best`, or leave rollout out."
+        )
+    if not _is_share(share) or not 0 < share <= WIDEST:
+        raise UsageError(
+            f"rollout is the first share of traffic, above 0 and up to {WIDEST}, as in 0.05; not {share!r}."
+        )
+    if feedback._goal is None and "goal" not in file.study:
+        raise UsageError(
+            "A rollout must know how much loss is acceptable. Pass Feedback(..., goal=Goal(max_loss=0.02))."
+        )
+    if feedback._log.path is None:
+        warnings.warn(_FORGETFUL, RolecastWarning, stacklevel=5)
+    identity = [_identity(side.file) for side in sides.values()]
+    return terms(today, proposal, feedback._goal or _goal(file), float(share), identity)
 
-    def __init__(
-        self, feedback: Feedback, policies: Mapping[str, Policy], entries: Mapping[str, ComboEntry], file: ComboFile
-    ) -> None:
-        if len(policies) == 1:
-            raise UsageError(
-                "explore needs rivals: a result with several combos on its frontier, or a combo file with "
-                "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
-            )
-        super().__init__(list(policies.values()))
-        self._feedback, self._policies = feedback, policies
-        self._chosen = self._leader = next(iter(policies))
-        self._goal = _without_max_loss(feedback._goal or _goal(file), file)
-        self._studied = {
-            name: Means(0.0, _figure(entry, "cost"), _figure(entry, "latency") or 0.0)
-            for name, entry in entries.items()
-        }
-        with suppress(StoreError):  # Each run looks again.
-            self._follow_leader()
 
-    @property
-    def default(self) -> Policy:
-        return self._policies[self._leader]
+def _identity(file: ComboFile) -> list[Any]:
+    """What makes a combo another one, which its labels needn't show. Prices, endpoints and fallbacks don't."""
+    models = [model for _, choice in sorted(file.roles.items()) for model in choice.endpoints[0]._members]
+    return [file.examples, *((model.name, model.params, model.instructions) for model in models)]
 
-    def pick(self, input: Any) -> Policy:
-        if in_trial():  # A search measures the file's own combo.
-            return self._policies[self._chosen]
-        if not self._feedback._log.is_behind:
-            with suppress(StoreError):  # Entering the run will say what is wrong.
-                self._follow_leader()
-                if self._feedback._random.random() < self._feedback._explore:
-                    return self._policies[self._rival()]
-        return self.default
 
-    def _follow_leader(self) -> None:
-        """Another process may have moved the traffic."""
-        rows = self._feedback._log.query("SELECT leader FROM leaders WHERE chosen = ?", (self._chosen,))
-        self._leader = rows[0][0] if rows and rows[0][0] in self._policies else self._chosen
-
-    def _rival(self) -> str:
-        """The combo to try. On the way, one that has earned it becomes the leader."""
-        log, random, leader = self._feedback._log, self._feedback._random, self._leader
-        known = {name: Arm(*figures) for name, *figures in log.query(_ARMS)}
-        arms = {name: known.get(name, Arm()) for name in self._policies}
-        if better := _successor(leader, arms, self._goal, random):
-            log.query("INSERT OR REPLACE INTO leaders VALUES (?, ?)", (self._chosen, better))
-            self._leader = better
-            _log.warning("Traffic moves from %s to %s.", *(_described(name, arms[name]) for name in (leader, better)))
-        del arms[better or leader]
-        return _next_rival(arms, self._studied, self._goal, random) or self._leader
+def _rivals(file: ComboFile) -> list[ComboEntry]:
+    if not file.rivals:
+        raise UsageError(
+            "explore needs rivals: a result with several combos on its frontier, or a combo file with "
+            "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
+        )
+    return file.rivals
 
 
 def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[float, float]:
@@ -323,10 +355,6 @@ def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[
 
 def _name(entry: ComboEntry, policy: Policy) -> str:
     return storable(entry.name or entry.cascade or policy.name)
-
-
-def _described(name: str, arm: Arm) -> str:
-    return f"{one_line(name)} ({arm.total / arm.outcomes:.0%} of {arm.outcomes:,} outcomes)"
 
 
 def _figure(entry: ComboEntry, name: str) -> float | None:
@@ -348,7 +376,7 @@ def _goal(file: ComboFile) -> Goal:
         raise UsageError(f"The combo file's `study: goal` is not a goal. Correct it. Or: {fix}") from None
     in_scores = (goal.cost_weight, goal.latency_weight, goal.tolerance, goal.min_score, goal.max_loss)
     if not _has_unit_scores(file) and any(in_scores):
-        raise UsageError(f"The study's goal is for scores that aren't from 0 to 1, so it can't guide exploring. {fix}")
+        raise UsageError(f"The study's goal is for scores that aren't from 0 to 1, so it can't judge live runs. {fix}")
     return goal
 
 
@@ -360,68 +388,3 @@ def _without_max_loss(goal: Goal, file: ComboFile) -> Goal:
     change = gap.get("score") if isinstance(gap, dict) else None
     used = -change if isinstance(change, (int, float)) and change < 0 else 0.0
     return dataclasses.replace(goal, max_loss=None, tolerance=max(0.0, goal.max_loss - used))
-
-
-_ARMS = """SELECT combo, count, total, runs,
-    dollars / priced, (dollars_squared - dollars * dollars / priced) / priced / (priced - 1),
-    seconds / runs, (seconds_squared - seconds * seconds / runs) / runs / (runs - 1) FROM combos"""
-"""Each combo's name and `Arm`. SQLite gives NULL for a division by 0."""
-
-
-class Arm(NamedTuple):
-    """What production has shown of one combo. Each variance is that of the mean before it."""
-
-    outcomes: int = 0
-    total: float = 0.0
-    runs: int = 0
-    cost: float | None = None
-    cost_variance: float | None = None
-    latency: float | None = None
-    latency_variance: float | None = None
-
-    @property
-    def means(self) -> Means:
-        return Means((self.total + 1) / (self.outcomes + 2), self.cost, self.latency or 0.0)
-
-    def draw_score(self, random: np.random.Generator, size: int | None = None) -> Any:
-        return random.beta(1 + self.total, 1 + self.outcomes - self.total, size)
-
-
-def _next_rival(
-    rivals: Mapping[str, Arm], studied: Mapping[str, Means], goal: Goal, random: np.random.Generator
-) -> str | None:
-    """Thompson sampling: the goal's choice if each rival's success were one draw from what is believed of it."""
-    draws = {}
-    for name, arm in rivals.items():
-        # One dear run mustn't rule a rival out for ever, so the study's figures stand until there are enough.
-        known = arm.means if arm.runs >= _FEWEST else studied[name]
-        draws[name] = Means(arm.draw_score(random), known.cost, known.latency)
-    chosen = goal.choose(draws)
-    # If no draw reaches the least score, the highest is the most worth a try.
-    return Goal(max_cost=goal.max_cost, max_latency=goal.max_latency).choose(draws) if chosen is None else chosen
-
-
-def _successor(leader: str, arms: Mapping[str, Arm], goal: Goal, random: np.random.Generator) -> str | None:
-    """The goal's choice among the combos with enough outcomes, if it is all but sure to be better than the leader."""
-    measured = {name: arm.means for name, arm in arms.items() if arm.outcomes >= _FEWEST}
-    best = goal.choose(measured)
-    if best is None or best == leader or leader not in measured:
-        return None
-    (ours, our_cost, we_fit), (theirs, their_cost, they_fit) = (
-        _draw(arms[name], goal, random) for name in (best, leader)
-    )
-    priced = arms[best].cost is not None and arms[leader].cost is not None
-    preferred = ours - theirs > np.where(priced & (our_cost < their_cost), -goal.tolerance, goal.tolerance)
-    return best if np.mean(we_fit & (preferred | ~they_fit)) >= _CERTAINTY else None
-
-
-def _draw(arm: Arm, goal: Goal, random: np.random.Generator) -> tuple[Any, Any, Any]:
-    """Plausible utilities and costs, and whether each meets the goal's limits."""
-    score = arm.draw_score(random, _DRAWS)
-    cost = random.normal(arm.cost or 0.0, math.sqrt(max(arm.cost_variance or 0.0, 0.0)), _DRAWS)
-    latency = random.normal(arm.latency or 0.0, math.sqrt(max(arm.latency_variance or 0.0, 0.0)), _DRAWS)
-    fits = score >= (goal.min_score or 0.0)
-    for drawn, limit in ((cost, goal.max_cost), (latency, goal.max_latency)):
-        if limit is not None:
-            fits &= drawn <= limit * (1 + 1e-6)
-    return score - goal.cost_weight * cost - goal.latency_weight * latency, cost, fits

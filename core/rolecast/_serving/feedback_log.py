@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rolecast._serving.comparison import OVERRULED, TABLES, Comparison, Place, State, Terms, forget_keys
 from rolecast._util.errors import StoreError, UsageError
 from rolecast._util.files import keep_out_of_git
 from rolecast._util.sqlite import SqliteFile
@@ -52,7 +53,6 @@ _VERSION_1 = (
     """CREATE TABLE streams (
         combo TEXT, tag TEXT, since INTEGER DEFAULT 0, count REAL DEFAULT 0, total REAL DEFAULT 0,
         reference_count REAL DEFAULT 0, reference_rate REAL DEFAULT 0, PRIMARY KEY (combo, tag))""",
-    # What combos are compared by, likewise.
     """CREATE TABLE combos (
         combo TEXT PRIMARY KEY, since INTEGER DEFAULT 0, count INTEGER DEFAULT 0, total REAL DEFAULT 0,
         runs INTEGER DEFAULT 0, seconds REAL DEFAULT 0, seconds_squared REAL DEFAULT 0,
@@ -73,6 +73,7 @@ _VERSION_3 = (
     # Files of the queue that have been entered, and may not be deleted yet.
     "CREATE TABLE entered (name TEXT PRIMARY KEY)",
 )
+_VERSION_4 = TABLES
 OVERALL = ""
 """The tag of the stream that every run belongs to."""
 
@@ -124,6 +125,10 @@ class Alert:
         )
 
 
+News = Alert | str
+"""Text is what a comparison has decided."""
+
+
 class Log(SqliteFile):
     """The feedback log. Writing to it never waits for long, and loses nothing.
 
@@ -136,9 +141,9 @@ class Log(SqliteFile):
     kind = "feedback log"
     elsewhere = "name another file"
     application_id = 0x52434642
-    migrations = (_VERSION_1, _VERSION_2, _VERSION_3)
+    migrations = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
 
-    def __init__(self, path: Path | None, announce: Callable[[Sequence[Alert]], None]) -> None:
+    def __init__(self, path: Path | None, announce: Callable[[Sequence[News]], None]) -> None:
         super().__init__(path)
         self.busy_seconds = _BUSY_SECONDS  # type: ignore[misc]  # Only the first opening may wait, as for a migration.
         self.query(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
@@ -157,24 +162,24 @@ class Log(SqliteFile):
         try:
             if not (self.is_behind or self._waiting()):
                 with self.transaction() as log:
-                    alerts = _ENTRIES[kind](log, **fields) or []
-                self._announce(alerts)
-                return alerts
+                    news = _ENTRIES[kind](log, **fields) or []
+                self._announce(news)
+                return [each for each in news if isinstance(each, Alert)]
         except StoreError:
             if self.path is None:
                 raise
         self._enqueue(kind, fields)
         if not self.is_behind:
-            self._retrying = thread = threading.Thread(target=self._catch_up, args=(10,), daemon=True)
+            self._retrying = thread = threading.Thread(target=self.catch_up, args=(10,), daemon=True)
             contextvars.Context().run(thread.start)  # Outside any run that the caller is in.
         return []
 
     def read(self, sql: str) -> list[Any]:
         """A query that takes in the queue too, if the log can be written within two seconds."""
-        self._catch_up(2)
+        self.catch_up()
         return self.query(sql)
 
-    def _catch_up(self, patience: float) -> None:
+    def catch_up(self, patience: float = 2) -> None:
         """Empty the queue, unless the log refuses for `patience` seconds on end. The next entry then tries again."""
         deadline = time.monotonic() + patience
         while self._waiting():
@@ -189,7 +194,7 @@ class Log(SqliteFile):
 
     def _enter_batch(self) -> None:
         """A file is deleted only after the commit, so its name is noted, or another process could enter it again."""
-        alerts: list[Alert] = []
+        news: list[News] = []
         with self.transaction() as log:
             waiting = self._waiting()
             entered = {name for (name,) in log.execute("SELECT name FROM entered")}
@@ -198,14 +203,14 @@ class Log(SqliteFile):
                 if log.execute("INSERT OR IGNORE INTO entered VALUES (?)", (name,)).rowcount:
                     try:
                         kind, fields = json.loads((self._queue / name).read_bytes())
-                        alerts += _ENTRIES[kind](log, **fields) or ()
+                        news += _ENTRIES[kind](log, **fields) or ()
                     except (UsageError, ValueError, TypeError, KeyError) as error:  # An unknown run, or a damaged file.
                         _log.error("A queued entry of the feedback log was dropped. %s", error)
         self._queued = 0
         for name in waiting[:_BATCH]:
             with suppress(OSError):
                 (self._queue / name).unlink()
-        self._announce(alerts)
+        self._announce(news)
 
     def _waiting(self) -> list[str]:
         """The names of the queue's files, oldest first."""
@@ -236,17 +241,32 @@ class Log(SqliteFile):
 
 
 def _start(
-    log: Connection, id: str, token: str, combo: str, tag: str, exploring: bool, input: str | None, keep: int
+    log: Connection,
+    id: str,
+    token: str,
+    combo: str,
+    tag: str,
+    exploring: bool,
+    input: str | None,
+    keep: int,
+    assignment: tuple[Sequence[Any], int | None, int, float | None] | None = None,
 ) -> None:
     """The `token` tells apart runs that share an id, as retries may."""
-    insert = "INSERT INTO runs (id, token, combo, tag, exploring) VALUES (?, ?, ?, ?, ?)"
-    number = log.execute(insert, (id, token, combo, tag, exploring)).lastrowid or 0
+    place: Sequence[Any] = (None,) * len(Place._fields)
+    if assignment:
+        terms, key, is_proposal, share = assignment
+        comparison = Comparison.find(log, "name = ?", terms[0]) or Comparison.begin(log, Terms(*terms))
+        place = comparison.start_run(key, is_proposal, share)
+        comparison.save(log)
+    insert = f"INSERT INTO runs (id, token, combo, tag, exploring, {_PLACE}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    number = log.execute(insert, (id, token, combo, tag, exploring, *place)).lastrowid or 0
     if input is not None:
         log.execute("INSERT INTO inputs VALUES (?, ?)", (number, input))
     log.execute("INSERT OR IGNORE INTO combos (combo) VALUES (?)", (combo,))
     if number > keep:
         log.execute("DELETE FROM runs WHERE number <= ?", (number - keep,))
         log.execute("DELETE FROM inputs WHERE number <= ?", (number - keep,))
+        forget_keys(log, number, keep)
 
 
 def _end(
@@ -257,24 +277,33 @@ def _end(
     served_by: str,
     bill: tuple[float | None, float] | None,
     failed: bool,
-) -> list[Alert]:
-    (number,) = log.execute("SELECT max(number) FROM runs WHERE id = ? AND token = ?", (id, token)).fetchone()
-    if served_by != combo:
-        _move_run(log, number, served_by)
+    raised: bool = False,
+) -> list[News]:
+    """A run with no `bill` was cancelled. `failed` says that its error counts as an outcome."""
+    run, news, fell_back = _find_run(log, "id = ? AND token = ?", id, token), list[News](), served_by != combo
+    if fell_back:
+        _move_run(log, run, served_by)
     if bill:
         cost, latency = bill
         log.execute(
-            """UPDATE combos SET runs = runs + 1, seconds = seconds + :s, seconds_squared = seconds_squared + :s * :s,
-               priced = priced + :priced, dollars = dollars + :d, dollars_squared = dollars_squared + :d * :d
-               WHERE combo = :combo""",
-            {"combo": served_by, "s": latency, "priced": cost is not None, "d": cost or 0.0},
+            "UPDATE combos SET runs = runs + 1, seconds = seconds + ?, priced = priced + ?, dollars = dollars + ? "
+            "WHERE combo = ?",
+            (latency, cost is not None, cost or 0.0, served_by),
         )
-    return _add_score(log, number, 0.0) if failed and number else []
+    if run and bill and (comparison := _comparison_of(log, run)):
+        comparison.end_run(run.place, *bill, raised=raised, fell_back=fell_back)
+        comparison.add_error(log, run.number, run.place, failed=raised or fell_back)
+        if fell_back:  # Another model answered, so the outcome says nothing about this side.
+            comparison.replace_score(log, run.number, run.place, run.score, None)
+            log.execute("UPDATE runs SET comparison = NULL WHERE number = ?", (run.number,))
+        news += _settle(log, comparison, review=raised or fell_back)
+    if failed and run and (run := _find_run(log, "number = ?", run.number)):
+        news += _add_score(log, run, 0.0, recorded=False)
+    return news
 
 
-def _outcome(log: Connection, id: str, score: float, expected: str | None) -> list[Alert]:
-    (number,) = log.execute("SELECT max(number) FROM runs WHERE id = ?", (id,)).fetchone()
-    if number is None:
+def _outcome(log: Connection, id: str, score: float, expected: str | None) -> list[News]:
+    if (run := _find_run(log, "id = ?", id)) is None:
         raise UsageError(
             f"There is no run {id!r:.200}. A run is known if its deployment was given this Feedback, or "
             "one with the same log file, and it is among the latest that keep= allows."
@@ -283,9 +312,32 @@ def _outcome(log: Connection, id: str, score: float, expected: str | None) -> li
         log.execute(
             """INSERT OR REPLACE INTO corrections
                SELECT number, id, tag, input, ? FROM runs LEFT JOIN inputs USING (number) WHERE number = ?""",
-            (expected, number),
+            (expected, run.number),
         )
-    return _add_score(log, number, score)
+    return _add_score(log, run, score, recorded=True)
+
+
+def _rollout(log: Connection, terms: Sequence[Any]) -> None:
+    """A deployment serves this rollout. Its evidence stays, and so does its share unless the first one changed."""
+    given = Terms(*terms)
+    found = Comparison.find(log, "name = ?", given.name) or Comparison.begin(log, given)
+    share = found.share if found.terms.first_share == given.first_share else given.first_share
+    log.execute(
+        "UPDATE comparisons SET goal = ?, first_share = ?, share = ?, opened = ? WHERE number = ?",
+        (given.goal, given.first_share, share, time.time(), found.number),
+    )
+
+
+def _overrule(log: Connection, name: str, state: State) -> list[News]:
+    """To open a rollout again is to begin it afresh, or its evidence would decide the same at once."""
+    if (comparison := Comparison.find(log, "name = ?", name)) is None:
+        return []
+    if state == "open":
+        Comparison.begin(log, comparison.terms)
+        return [f"The rollout of {one_line(comparison.terms.proposal)} begins afresh."]
+    decision = comparison.decide(state, OVERRULED)
+    comparison.save(log)
+    return [decision]
 
 
 def _reference(log: Connection, combo: str, rate: float, weight: float) -> None:
@@ -298,43 +350,86 @@ def _reference(log: Connection, combo: str, rate: float, weight: float) -> None:
     )
 
 
-_ENTRIES: dict[str, Callable[..., list[Alert] | None]] = {
+_ENTRIES: dict[str, Callable[..., list[News] | None]] = {
     "reference": _reference,
     "start": _start,
     "end": _end,
     "outcome": _outcome,
+    "rollout": _rollout,
+    "overrule": _overrule,
 }
 """An entry may wait on disk, so these names and the functions' parameters are part of the log's format."""
 
 
-def _add_score(log: Connection, number: int, score: float) -> list[Alert]:
+class _Run(NamedTuple):
+    number: int
+    combo: str
+    tag: str
+    exploring: bool
+    score: float | None
+    place: Place
+
+
+_PLACE = ", ".join(Place._fields)
+
+
+def _find_run(log: Connection, where: str, *values: Any) -> _Run | None:
+    """The latest that fits."""
+    select = f"SELECT number, combo, tag, exploring, score, {_PLACE} FROM runs WHERE {where} ORDER BY number DESC"
+    row = log.execute(f"{select} LIMIT 1", values).fetchone()
+    return row and _Run._make((*row[:5], Place._make(row[5:])))
+
+
+def _comparison_of(log: Connection, run: _Run) -> Comparison | None:
+    return Comparison.find(log, "number = ?", run.place.comparison) if run.place.comparison else None
+
+
+def _settle(log: Connection, comparison: Comparison, *, review: bool) -> list[News]:
+    decision = comparison.review() if review else None
+    comparison.save(log)
+    if comparison.state == "adopted" and not comparison.is_rollout:
+        # The other rivals were compared with the old leader, so they begin afresh.
+        log.execute(
+            "INSERT OR REPLACE INTO leaders VALUES (?, ?)", (comparison.terms.chosen, comparison.terms.proposal)
+        )
+        log.execute("DELETE FROM comparisons WHERE chosen = ?", (comparison.terms.chosen,))
+    return [decision] if decision else []
+
+
+def _add_score(log: Connection, run: _Run, score: float, *, recorded: bool) -> list[News]:
     """A second score for a run replaces the first."""
-    select = "SELECT combo, tag, exploring, score FROM runs WHERE number = ?"
-    combo, own_tag, exploring, earlier = log.execute(select, (number,)).fetchone()
-    log.execute("UPDATE runs SET score = ? WHERE number = ?", (score, number))
-    _tally(log, number, combo, own_tag, earlier is None, score - (earlier or 0.0))
-    tags = dict.fromkeys((OVERALL, own_tag)) if score < 1 and not exploring else ()
-    return [alert for tag in tags if (alert := _check(log, combo, tag))]
+    news: list[News] = []
+    log.execute("UPDATE runs SET score = ? WHERE number = ?", (score, run.number))
+    _tally(log, run.number, run.combo, run.tag, run.score is None, score - (run.score or 0.0))
+    if comparison := _comparison_of(log, run):
+        comparison.replace_score(log, run.number, run.place, run.score, score)
+        if recorded:
+            comparison.note_delay(run.place, score)
+        news += _settle(log, comparison, review=run.place.share is not None)
+    tags = dict.fromkeys((OVERALL, run.tag)) if score < 1 and not run.exploring else ()
+    return news + [alert for tag in tags if (alert := _check(log, run.combo, tag))]
 
 
-def _move_run(log: Connection, number: int, combo: str) -> None:
+def _move_run(log: Connection, run: _Run | None, combo: str) -> None:
     """Book a run to what really served it, with any score that it has. Like an exploring run, it raises no alert."""
     log.execute("INSERT OR IGNORE INTO combos (combo) VALUES (?)", (combo,))
-    scored = "SELECT combo, tag, score FROM runs WHERE number = ? AND score IS NOT NULL"
-    for planned, tag, score in log.execute(scored, (number,)).fetchall():
-        _tally(log, number, planned, tag, -1, -score)
-        _tally(log, number, combo, tag, 1, score)
-    log.execute("UPDATE runs SET combo = ?, exploring = 1 WHERE number = ?", (combo, number))
+    if run is None:
+        return
+    if run.score is not None:
+        _tally(log, run.number, run.combo, run.tag, -1, -run.score)
+        _tally(log, run.number, combo, run.tag, 1, run.score)
+    log.execute("UPDATE runs SET combo = ?, exploring = 1 WHERE number = ?", (combo, run.number))
 
 
 def _tally(log: Connection, number: int, combo: str, own_tag: str, outcomes: int, successes: float) -> None:
     change = (outcomes, successes, combo)
     log.execute("UPDATE combos SET outcomes = outcomes + ?, successes = successes + ? WHERE combo = ?", change)
-    add = "SET count = count + ?, total = total + ? WHERE combo = ? AND since < ?"
-    log.execute(f"UPDATE combos {add}", (*change, number))
     for tag in {OVERALL, own_tag}:
         log.execute("INSERT OR IGNORE INTO streams (combo, tag) VALUES (?, ?)", (combo, tag))
-        log.execute(f"UPDATE streams {add} AND tag = ?", (*change, number, tag))
+        log.execute(
+            "UPDATE streams SET count = count + ?, total = total + ? WHERE combo = ? AND since < ? AND tag = ?",
+            (*change, number, tag),
+        )
 
 
 def _check(log: Connection, combo: str, tag: str) -> Alert | None:
@@ -356,8 +451,8 @@ def _check(log: Connection, combo: str, tag: str) -> Alert | None:
         "UPDATE streams SET since = ?, count = ?, total = ?, reference_count = 0 WHERE combo = ? AND tag = ?",
         (recent[fall.outcomes - 1][0] - 1, fall.outcomes, fall.outcomes * fall.after, combo, tag),
     )
-    if tag == OVERALL:  # The tasks may have changed for all combos, so rivals can't rest on their earlier scores.
-        log.execute("UPDATE combos SET since = (SELECT max(number) FROM runs), count = 0, total = 0")
+    if tag == OVERALL:  # The tasks may have changed for all combos, so rivals get another try.
+        log.execute("DELETE FROM comparisons WHERE chosen IS NOT NULL")
     alert = Alert(time.time(), combo, tag or None, *fall)
     log.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, ?)", astuple(alert))
     return alert

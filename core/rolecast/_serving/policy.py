@@ -1,6 +1,6 @@
 """Policies, which decide once for each run.
 
-A *policy* picks a run's combo. It is a fixed combo, a cascade, a router or exploring. Within that combo, each role's
+A *policy* picks a run's combo. It is a fixed combo, a cascade, a router or a rollout. Within that combo, each role's
 *route* picks the model for each call. *Listeners*, such as feedback and sampling, hear of runs and decide nothing.
 """
 
@@ -38,6 +38,18 @@ class Options(NamedTuple):
     share_prefixes: bool = False
 
 
+class Pick(NamedTuple):
+    """The fixed combo or the cascade for one run, and what the feedback log should know of that choice."""
+
+    policy: Policy
+    name: str | None = None
+    """What the log calls it, if the deployment has several."""
+    side: str | None = None
+    exploring: bool = False
+    assignment: tuple[Any, ...] | None = None
+    """Its comparison, its key's hash, whether it got the proposal, and the chance of that."""
+
+
 class Policy:
     """Decides which combo serves a run."""
 
@@ -65,6 +77,10 @@ class Policy:
     def pick(self, input: Any) -> Policy:
         """The fixed combo or the cascade for one run. Any thread may call it."""
         return self
+
+    def assign(self, input: Any, key: str | None) -> Pick:
+        """`pick` for a run of the user or conversation that `key` names."""
+        return Pick(self.pick(input))
 
     def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """The function to call in the agent's place."""

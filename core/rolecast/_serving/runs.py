@@ -151,6 +151,8 @@ class RunResult:
     """Each call and charge. An attempt that failed has an `error`, and `model` shows any failover."""
     fallbacks: dict[str, str] = field(default_factory=dict)
     """Role to label, for the roles in which a fallback answered a call."""
+    side: str | None = None
+    """`"today"` or `"proposal"`, in a rollout or while exploring. Spans carry it as `rolecast.side`."""
 
     @property
     def cost(self) -> float | None:

@@ -316,8 +316,12 @@ def test_spans_name_the_run_and_its_combo(provider, monkeypatch):
     tracing, spans = TracerProvider(), InMemorySpanExporter()
     tracing.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracing)
-    run = use({"solver": Model("strong", price=Price(1, 1))}).run(solver(provider), "q")
+    feedback = rolecast.Feedback("feedback.sqlite", goal=rolecast.Goal())
+    deployment = use({"solver": Model("strong", price=Price(1, 1))}, rollout=0.05, feedback=feedback)
+    feedback.overrule("adopted")
+    run = deployment.run(solver(provider), "q")
     by_name = {span.name: span for span in spans.get_finished_spans()}
     call = by_name["chat strong"]
     assert (call.attributes["rolecast.run"], call.attributes["rolecast.combo"]) == (run.id, "solver=strong")
+    assert call.attributes["rolecast.side"] == by_name["run"].attributes["rolecast.side"] == "proposal"
     assert call.parent.span_id == by_name["role solver"].context.span_id

@@ -19,10 +19,10 @@ def test_nothing_is_explored_unless_asked():
     assert set(serve(*deploy(explore=0), 100, 0.1)) == {"middle"}
 
 
-def test_the_stated_share_goes_to_rivals_and_most_of_it_to_the_better():
+def test_the_stated_share_goes_to_rivals_and_a_worse_one_is_dropped():
     deployment, feedback = deploy(explore=0.1)
     served = Counter(serve(deployment, feedback, 1500, {"weak": 0.3, "middle": 0.85, "strong": 0.8}))
-    assert served["weak"] + served["strong"] == pytest.approx(150, abs=35) and served["strong"] > 5 * served["weak"] > 0
+    assert served["weak"] + served["strong"] == pytest.approx(150, abs=35) and served["strong"] > 3 * served["weak"] > 0
     assert deployment.combo == {"solver": "middle"} and not feedback.alerts
 
 

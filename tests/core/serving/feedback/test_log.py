@@ -109,7 +109,7 @@ FORKING = """
 import os, sys, rolecast
 feedback = rolecast.Feedback(sys.argv[1] or None)
 with feedback._log.transaction() as log:
-    log.execute("INSERT INTO runs VALUES (1, 'before', '', '', 0, NULL, NULL)")
+    log.execute("INSERT INTO runs (id, combo, tag, exploring) VALUES ('before', '', '', 0)")
     log.execute("INSERT INTO combos (combo) VALUES ('')")
 if not os.fork():
     try:
