@@ -7,12 +7,11 @@ import functools
 import itertools
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, Literal
 
 from rolecast._engine.calls.client_exchange import ClientExchange
 from rolecast._engine.calls.exchange import Choice, Exchange, Request
@@ -25,6 +24,8 @@ from rolecast._util.user_code import held_by, is_installed, walk
 _RUNNERS = ("langgraph.", "langchain.agents.", "agents.", "autogen_agentchat.", "crewai.")
 """The modules that run agents. A line that reaches a model through them doesn't make the call itself."""
 _PROJECT_MARKS = ("rolecast.toml", "pyproject.toml", ".git")
+_owners: dict[str, str] = {}
+"""Whose code each file holds. Every call of a trial looks up some twenty frames here."""
 
 
 def facts_in(run: Run) -> set[SiteFact]:
@@ -40,7 +41,8 @@ def note_call(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Re
 
 
 def _facts(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Request | None) -> Iterator[SiteFact]:
-    role, label, written = choice.role, choice.model.label if choice.model else "", exchange.written_model()
+    role, model, written = choice.role, choice.model, exchange.written_model()
+    label = model.label if model else ""
     if request is not None:
         yield SiteFact(role, "endpoint", request.endpoint, label)
         yield SiteFact(role, "settings", request.settings, label)
@@ -60,24 +62,36 @@ def _facts(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Reque
 
 
 def _users_line(role: str) -> Iterator[SiteFact]:
-    """The last one on the way to the call, if there is any."""
-    inside_a_framework = False
-    for frame in _frames():
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith("rolecast._engine.search."):  # Beyond lies the code that began the search.
-            return
-        if file := users_file(frame.f_code.co_filename, os.getcwd()):
-            yield SiteFact(role, "run" if inside_a_framework else "call", f"{file}:{frame.f_lineno}")
-            return
-        inside_a_framework = inside_a_framework or module.startswith(_RUNNERS)
+    """The last one on the way to the call, if there is any. Frameworks start tasks, so those that await it count."""
+    kind: Literal["call", "run"] = "call"
+    frame: FrameType | None = sys._getframe()
+    awaiting = _awaiting_frames()
+    while frame:
+        if (path := frame.f_code.co_filename) not in _owners:
+            _owners[path] = _owner(path, str(frame.f_globals.get("__name__")))
+        match _owners[path]:
+            case "search":  # Beyond lies the code that began the search.
+                return
+            case "user":
+                yield SiteFact(role, kind, f"{users_file(path, os.getcwd())}:{frame.f_lineno}")
+                return
+            case "runner":
+                kind = "run"
+        frame = (frame.f_back if _owners[path] != "loop" else None) or next(awaiting, None)
 
 
-def _frames() -> Iterator[FrameType]:
-    """Innermost first. Frameworks start tasks of their own, so those that await this one follow."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__") == "asyncio.events":
-            break
-        yield frame
+def _owner(path: str, module: str) -> str:
+    if module.startswith("rolecast._engine.search."):
+        return "search"
+    if module == "asyncio.events":
+        return "loop"
+    if users_file(path, os.getcwd()):
+        return "user"
+    return "runner" if module.startswith(_RUNNERS) else "library"
+
+
+def _awaiting_frames() -> Iterator[FrameType]:
+    """Those of the tasks that await this one, innermost first."""
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     for waiting in itertools.islice(walk([task], _awaiting), 1, None):
         coroutine = waiting.get_coro() if isinstance(waiting, asyncio.Task) else None
