@@ -57,7 +57,7 @@ class ModelCall:
         """The endpoint and the model, which is what providers limit and cache by."""
         self.tariff = scope.run.prices.find(candidate, request.model, request.provider)
         purpose = scope.run.supervisor.purpose
-        self.purpose = "scoring" if scope.scoring and purpose != "selector" else purpose
+        self.purpose = "scoring" if scope.scoring and purpose not in ("selector", "ablation") else purpose
         self.key: bytes | None = None
         self.outgrew = 0
         """The output limit of ours that cut its last answer."""

@@ -167,7 +167,10 @@ class Payment(Generic[R]):
                 admission = yield from self._await_admission(admission, broker)
             match admission:
                 case Busy(key):  # The trial's clock runs on, as it would for its own call.
+                    run.waiting_roles.append(call.role)
                     yield from self._watch(broker.released(key))
+                    run.supervisor.check_open()
+                    run.waiting_roles.remove(call.role)  # It stays if the trial ended meanwhile.
                 case Pause(seconds):
                     yield from self._wait(sleep(seconds))
                 case Refusal(reason):

@@ -292,6 +292,8 @@ class Run:
     needs_prices: bool = False
     supervisor: Supervisor = field(default_factory=Supervisor)
     open_attempts: set[OpenAttempt] = field(default_factory=set)
+    waiting_roles: list[str] = field(default_factory=list)
+    """Those whose calls wait for the same call of another trial."""
     busy_threads: set[threading.Thread] = field(default_factory=set)
     """Threads that are running a job of this run."""
     locals: dict[Hashable, Any] = field(default_factory=dict)

@@ -215,6 +215,8 @@ class _RunningTrial:
         elif is_a_graph(step.value):
             self._judge_unless_judged(Verdict("fatal", "usage", RETURNED_A_GRAPH))
         timed_out = supervisor.verdict is not None and supervisor.verdict.cause == "time limit"
+        if timed_out:
+            self._raised_in = next(iter(self._run.waiting_roles), self._raised_in)
         await self._settle_calls(0.0 if timed_out else _LOOSE_CALL_SECONDS)
         latency = true_latency(step.started, ended, supervisor.timings)
         if (seconds := self._workload.limits.seconds) is not None and (timed_out or latency > seconds):

@@ -184,6 +184,8 @@ class Search:
             for extension in self._extensions:
                 await extension.start()
             self._stop_reason = await self.run_stages()
+            for extension in self._extensions:
+                await extension.after_search(self._stop_reason)
         except DiskFull as error:
             self._stop_reason = "disk_full"
             self._notes.append(str(error))

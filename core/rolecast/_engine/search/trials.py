@@ -27,6 +27,9 @@ class Extension:
     An extension is made from the `Search`, before any study is opened, and may raise `UsageError` then.
     """
 
+    serves_every_trial = False
+    """No trial is run or scored rightly without it, so it also hears of those that are off the record."""
+
     def before_opening(self, earlier: Study | None) -> None:
         """The study is about to be opened. `earlier` is the stored one of that name."""
 
@@ -56,6 +59,9 @@ class Extension:
     async def after_selecting(self, reason: StopReason, reserve: Reserve) -> StopReason:
         """May run stages of its own, which leave the `reserve`, and name the chooser's `leader` for the holdout."""
         return reason
+
+    async def after_search(self, reason: StopReason) -> None:
+        """Every trial that counts is in the store, the holdout's too."""
 
     def alerts(self) -> Iterable[str]:
         """Notes that are also given as warnings, since the search may not have tested what its user thinks."""
@@ -105,6 +111,17 @@ class Trials:
     async def run_aside(self, job: Job) -> Report:
         """Off the record: no extension hears of it."""
         return await self._execute(dataclasses.replace(job))
+
+    async def score_aside(self, job: Job) -> Report:
+        """Off the record, but run and scored as any trial is."""
+        needed = [extension for extension in self._extensions if extension.serves_every_trial]
+        for extension in needed:
+            if report := await extension.before_trial(job):
+                return report
+        report = await self._run_to_the_end(job)
+        for extension in needed:
+            await extension.after_trial(job, report)
+        return report
 
     async def _execute(self, job: Job) -> Report:
         job.number = next(self._numbers)
