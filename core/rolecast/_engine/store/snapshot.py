@@ -109,6 +109,7 @@ class StudySnapshot:
     against_today: bool = False
     """A judge compared each answer with today's: 0 is worse, 1 as good and 2 better."""
     judgments: Sequence[Judgment] = ()
+    ablations: Sequence[Sequence[Any]] = ()
     study: Study | None = None
     """Where new judgments go."""
     stand_ins: Sequence[str] = ()
@@ -339,6 +340,7 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         ],
         adaptations={label: each.adaptations for label, each in conduct.items() if each.adaptations},
         blind_spots=outcome.blind_spots,
+        ablations=list(outcome.ablations),
         unlabelled=design.unlabelled,
         some_labelled=some_labelled,
         scorer_asks_a_model=design.scorer_asks_a_model,

@@ -259,6 +259,8 @@ class Findings:
     """Those that joined after the selector had begun."""
     examples: dict[str, list[Any]] = field(default_factory=dict)
     """The study's pool under `OWN_POOL`, and by label those that came with a contender's file."""
+    ablations: list[Sequence[Any]] = field(default_factory=list)
+    """Each `Ablation`. They were chosen by their results, so they are kept apart from the trials."""
 
 
 class Study:
