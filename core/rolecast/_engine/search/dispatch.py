@@ -72,7 +72,6 @@ class Dispatcher:
         self._parked: dict[str, deque[Work]] = {}
         self._wake = asyncio.Event()
         self._began = self._ticked = time.monotonic()
-        self._measured = False
         self._billed_trials, self._billed, self._dearest_trial = 0, 0.0, 0.0
         self.dearest_charge = 0.0
         self.stage = "starting"
@@ -155,7 +154,7 @@ class Dispatcher:
         remaining = self._broker.remaining()
         if remaining is None:
             return None
-        if self._running and not self._measured and time.monotonic() - self._began < _FIRST_TRIAL_ALONE:
+        if self._running and not self._billed_trials and time.monotonic() - self._began < _FIRST_TRIAL_ALONE:
             return "budget"  # A `charge` isn't reserved, so see first what one trial takes.
         # Trials that the money won't finish would only waste their first calls. One alone may still try.
         mean = self._billed / max(self._billed_trials, 1)
@@ -201,7 +200,6 @@ class Dispatcher:
             report = task.result()
             ended.append((work, report))
             if trial := report.trial:
-                self._measured = True
                 self.count_bill(trial.spent)
                 charged = sum(call.spent for call in trial.calls if call.kind == "charge")
                 self.dearest_charge = max(self.dearest_charge, charged)

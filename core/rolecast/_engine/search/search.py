@@ -40,6 +40,7 @@ FIRST_RUNS = 3
 _BASELINE_STAGE = "measuring the baseline"
 _DISCOVERY_STAGE = "finding roles"
 BASELINE_SAMPLE = 20  # Runs, to price the combos by.
+_CHEAP_SHARE = BASELINE_SHARE / 10  # Runs ten times as dear as those so far would still fit in the baseline's share.
 _ENOUGH_ROLES = 30  # No late role joins so many, as an agent may make up a name in every run.
 _ROLE_APPEARED: StopReason = "interrupted"
 
@@ -361,11 +362,11 @@ class Search:
         design.models = models_data(lineup, self.prices) | design.models
 
     async def _run_baseline(self, stage: str, count: int) -> StopReason:
-        """On the first `count` datapoints. Under a budget, a few at a time: a dear baseline could take all of it."""
+        """On the first `count` datapoints. Under a budget, in steps: a dear baseline could take all of it."""
         trials, cap = self.trials, self.broker.cap
         done, count = 0, min(count, self.schedule.searched)
         while done < count:
-            step = count if cap is None else max(done // 2, 1)
+            step = count if cap is None else max(done // 2, min(2 * done, self._cheap_baseline_runs(cap)), 1)
             bill = self.broker.spending["baseline"] * (done + step) / max(done, 1)
             if done and trials.roles and trials.saw_a_whole_run and bill > BASELINE_SHARE * (cap or 0.0):
                 break
@@ -374,6 +375,13 @@ class Search:
                 return reason
             done += step
         return "finished"
+
+    def _cheap_baseline_runs(self, cap: float) -> int:
+        """How many more would take so little of the budget that none need wait for another's bill."""
+        today = self.schedule.totals.get(BASELINE)
+        if not (today and today.outlay and self.trials.branches):  # A run that failed may have ended before its cost.
+            return 0
+        return int(_CHEAP_SHARE * cap / today.mean_outlay)
 
     def _start_selector(self) -> Chooser:
         settings = self.settings

@@ -1,0 +1,51 @@
+"""A search makes trials wait only where that protects the budget. Answers and prices are simulated."""
+
+import threading
+
+import rolecast
+from core.engine.search.helpers import search, serve
+from rolecast._engine.search import dispatch
+
+
+def charging(dollars, together, seen):
+    """An agent whose runs with these numbers end only if they are all in flight at once."""
+    barrier = threading.Barrier(len(together), timeout=10)
+
+    def agent(question):
+        rolecast.model_for("agent")
+        seen.append(question)
+        if len(seen) in together:
+            barrier.wait()
+        rolecast.charge(dollars)
+        return "yes"
+
+    return agent
+
+
+def test_a_cheap_baselines_second_and_third_runs_go_side_by_side():
+    with serve() as provider:
+        result = search(provider, charging(0.001, (2, 3), []), selector="auto", baseline=True)
+    assert {trial.status for trial in result.trials} == {"ok"}
+
+
+def test_a_dear_baseline_gives_way_to_the_candidates_after_one_run():
+    runs = []
+
+    def agent(question):
+        runs.append(rolecast.model_for("agent"))
+        rolecast.charge(0.001 if runs[-1] else 0.9)
+        return "yes"
+
+    with serve() as provider:
+        search(provider, agent, selector="auto", baseline=True, budget=5, concurrency=1)
+    assert runs[0] is None and runs[1] is not None
+
+
+def test_a_continued_study_knows_what_a_trial_takes_and_starts_at_full_width(monkeypatch, tmp_path):
+    monkeypatch.setattr(dispatch, "_FIRST_TRIAL_ALONE", 1000)
+    seen = []
+    agent = charging(0.001, (3, 4), seen)
+    with serve() as provider:
+        search(provider, agent, 2, study="pace", store=tmp_path)
+        result = search(provider, agent, 4, study="pace", store=tmp_path)
+    assert [trial.status for trial in result.trials] == ["ok"] * 4
