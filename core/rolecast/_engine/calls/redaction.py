@@ -61,16 +61,15 @@ def as_stored(value: object) -> Any:
 
 def without_keys(data: Any) -> Any:
     """A copy of JSON data with each text redacted."""
-    known = _known()
+    return _without(data, _known())
 
-    def clean(data: Any) -> Any:
-        if isinstance(data, dict):
-            return {_redact(name, known): clean(item) for name, item in data.items()}
-        if isinstance(data, (list, tuple)):
-            return list(map(clean, data))
-        return _redact(data, known) if isinstance(data, str) else data
 
-    return clean(data)
+def _without(data: Any, secrets: list[str]) -> Any:
+    if isinstance(data, str):
+        return _redact(data, secrets)
+    if isinstance(data, dict):
+        return {_redact(name, secrets): _without(item, secrets) for name, item in data.items()}
+    return [_without(item, secrets) for item in data] if isinstance(data, (list, tuple)) else data
 
 
 def holds_key(payload: bytes) -> bool:

@@ -18,7 +18,7 @@ from rolecast._engine.calls.permission import Guard, guards
 from rolecast._engine.calls.prompt_text import ColdPrefixes
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
-from rolecast._engine.calls.run import OpenAttempt, true_latency
+from rolecast._engine.calls.run import Listener, OpenAttempt, true_latency
 from rolecast._engine.calls.scope import SCOPE, Route, Scope, enter_trial
 from rolecast._engine.calls.sites import facts_in
 from rolecast._engine.calls.threads import SHARED_THREAD, Attribution, CallerWatch, abandon_threads
@@ -139,7 +139,9 @@ class LocalExecutor(Executor):
         self.agents = {name: (agent, is_async(agent)) for name, agent in agents.items()}
 
     async def run(self, job: Job) -> Report:
-        self.routes |= {label: Route(model) for label, model in job.models.items() if label not in self.routes}
+        for label, model in job.models.items():
+            if label not in self.routes:
+                self.routes[label] = Route(model)
         return await _RunningTrial(self, job).run()
 
     def watch_the_loop(self) -> None:
@@ -171,6 +173,8 @@ class _RunningTrial:
         self._callers = CallerWatch(self._supervisor, executor.attribution)
         self._run.meters = (self._callers, *self._run.meters)  # First, so that it hears the calls that are refused.
         self._activity = self._run.listener.trial_began(self._run.attributes, self._workload.search_span)
+        if self._activity is None:
+            self._run.listener = Listener()  # Nobody follows the trial, so its roles and calls needn't ask again.
         self._step: UserCall | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._scorer_error: BaseException | None = None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.prompts import learnt
+from rolecast._engine.domain.prompts import Caller, learnt
 from rolecast._engine.domain.records import BASELINE, Call, Trial
 from rolecast._engine.search.dispatch import Reserve, Stage, Work
 from rolecast._engine.search.executor import Executor, Job, Report, with_endpoints
@@ -95,6 +95,7 @@ class Trials:
         self._executor, self._study, self._extensions = executor, study, extensions
         self._conduct = ConductLog(study.outcome.conduct)
         self._endpoints: dict[str, str] = {}
+        self._last_callers: Sequence[Caller] = ()
         self._numbers = itertools.count()
 
     async def run(self, job: Job) -> Report:
@@ -125,7 +126,8 @@ class Trials:
 
     async def _execute(self, job: Job) -> Report:
         job.number = next(self._numbers)
-        job.models = {label: self.added_models[label] for label in job.labels.values() if label in self.added_models}
+        if added := self.added_models:
+            job.models = {label: added[label] for label in job.labels.values() if label in added}
         return await self._executor.run(job)
 
     def count(self, trial: Trial | TrialRow, callers: Iterable[str]) -> None:
@@ -162,7 +164,8 @@ class Trials:
         self.first_failure = self.first_failure or trial.error
         if trial.status == "unavailable":
             self.first_outage = self.first_outage or trial.error
-        outcome.callers = learnt(outcome.callers, report.callers)
+        if report.callers != self._last_callers:
+            outcome.callers, self._last_callers = learnt(outcome.callers, report.callers), report.callers
         if trial.name == BASELINE and trial.status == "ok":
             self.branches.add(frozenset(callers_of(trial, report)))
         if trial.name == BASELINE:
