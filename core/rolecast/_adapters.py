@@ -38,6 +38,17 @@ from rolecast._engine.calls.inside import (
 from rolecast._engine.calls.pricing import routing_headers
 from rolecast._engine.calls.redaction import describe_error, redact, remember_key
 from rolecast._engine.calls.roles import References, agent_role
+from rolecast._engine.domain.messages import (
+    as_chat,
+    as_reply,
+    is_chat,
+    is_reasoning,
+    read_messages,
+    runnable,
+    speaker_of,
+    text_of,
+    tool_request,
+)
 from rolecast._engine.domain.models import Adaptation, key_variables, merge_adaptations
 from rolecast._engine.domain.prompts import Instructions, Message, Prompt, ToolRequest
 from rolecast._engine.domain.providers import PROVIDERS, Endpoint, Provider, Wire, provider_at
@@ -47,6 +58,7 @@ from rolecast._extensions.tools import tool_fetches
 from rolecast._util.calling import run_apart
 from rolecast._util.errors import did_you_mean
 from rolecast._util.frameworks import at_least, check_options, read_input, read_only_hint, require_versions
+from rolecast._util.plain_data import as_list, fields_of, from_json
 from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
 
 if TYPE_CHECKING:  # Only a model with examples loads their module.

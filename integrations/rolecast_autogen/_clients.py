@@ -11,10 +11,8 @@ from typing import Any, TypeVar
 
 from autogen_core import CacheStore
 from autogen_core.models import (
-    AssistantMessage,
     ChatCompletionClient,
     CreateResult,
-    FunctionExecutionResultMessage,
     LLMMessage,
     ModelFamily,
     ModelInfo,
@@ -31,18 +29,19 @@ from rolecast._adapters import (
     ChosenClient,
     ClientExchange,
     Instructions,
-    Message,
     Outcome,
     Prompt,
     Request,
-    ToolRequest,
     Usage,
     Wire,
     aperform,
+    as_reply,
     current_model,
     current_role,
+    read_messages,
     report_stray_call,
     searching,
+    speaker_of,
 )
 from rolecast.plugin import Patches, active, in_trial, missing_extra
 
@@ -234,8 +233,7 @@ class AutoGenExchange(ClientExchange):
         return Model(self._written).name
 
     def instructions(self) -> Instructions:
-        speakers = {SystemMessage: "system", UserMessage: "user"}
-        messages = [{"role": speakers.get(type(each)), "content": each.content} for each in self._written_messages]
+        messages = [{"role": speaker_of(each), "content": each.content} for each in self._written_messages]
         tools = (getattr(tool, "schema", tool)["name"] for tool in self._written_options.get("tools", ()))
         return Instructions.read(messages, tools)
 
@@ -260,14 +258,13 @@ class AutoGenExchange(ClientExchange):
         item = items[-1]
         if not isinstance(item, CreateResult):
             return None
+        reason = item.finish_reason.replace("unknown", "")  # What its clients say where the provider gave none.
         usage = Usage(item.usage.prompt_tokens or 0, item.usage.completion_tokens or 0)
         return Answer(
             usage if any(usage) else None,
             output_chars=len(str(item.content)) + len(item.thought or ""),
-            messages=lambda: item.model_dump(mode="json")["content"],
             cut_off=item.finish_reason == "length",
-            # Its clients say "unknown" where the provider gave no reason.
-            reply=lambda: _said(item.content)._replace(stop_reason=item.finish_reason.replace("unknown", "")),
+            reply=lambda: as_reply(read_messages([item], "assistant"))._replace(stop_reason=reason),
         )
 
     def for_agent(self, item: Any) -> Any:
@@ -280,7 +277,7 @@ class AutoGenExchange(ClientExchange):
         options = _as_data(self._written_options)
         schema = options.get("json_output")
         return Prompt(
-            [message for each in self._written_messages for message in _messages(each)],
+            read_messages(self._written_messages),
             {tool["name"]: tool.get("parameters") for tool in options["tools"]},
             options.get("tool_choice") if options["tools"] else None,
             {} if schema is True else schema or None,
@@ -304,20 +301,6 @@ def _as_data(given: dict[str, Any]) -> dict[str, Any]:
     if schema := getattr(options.get("json_output"), "model_json_schema", None):
         options["json_output"] = schema()
     return options
-
-
-def _messages(message: LLMMessage) -> list[Message]:
-    if isinstance(message, FunctionExecutionResultMessage):
-        return [Message("tool", result.content, failed=bool(result.is_error)) for result in message.content]
-    if isinstance(message, AssistantMessage):
-        return [_said(message.content)]
-    return [Message("system" if isinstance(message, SystemMessage) else "user", str(message.content))]
-
-
-def _said(content: Any) -> Message:
-    if isinstance(content, str):
-        return Message("assistant", content)
-    return Message("assistant", "", [ToolRequest(call.name, call.arguments) for call in content])
 
 
 @functools.cache

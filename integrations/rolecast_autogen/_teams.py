@@ -32,7 +32,7 @@ from autogen_core.tools import BaseTool, Workbench
 
 import rolecast
 from rolecast import RolecastError, UsageError
-from rolecast._adapters import References, is_library, read_input, walk
+from rolecast._adapters import References, as_chat, is_chat, is_library, read_input, read_messages, walk
 from rolecast.plugin import Patches, User, in_trial
 
 T = TypeVar("T")
@@ -301,6 +301,8 @@ def as_task(input: Any) -> str | list[BaseChatMessage]:
 
 
 def _as_messages(items: list[Any]) -> list[BaseChatMessage] | None:
+    if is_chat(items) and not all(map(_as_message, items)):
+        items = as_chat(read_messages(items))
     messages = list(filter(None, map(_as_message, items)))
     return messages if len(messages) == len(items) else None
 

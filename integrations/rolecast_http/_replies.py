@@ -69,7 +69,6 @@ class ReplyBody:
             bill.usage,
             model=bill.model,
             output_chars=0 if bill.usage else text_size(self.read().output),
-            messages=self._messages,
             service_tier=bill.service_tier,
             receipt=bill.receipt,
             cut_off=bill.cut_off,
@@ -80,12 +79,6 @@ class ReplyBody:
         """The first choice."""
         reader = self.read()
         return Message("assistant", _spoken(reader.text()), reader.calls, stop_reason=reader.stop_reason)
-
-    def _messages(self) -> Any:
-        reader = self.read()
-        if self.streamed or not reader.messages:
-            return [{"role": "assistant", "content": reader.text(all_choices=True)}]
-        return reader.messages
 
     def is_starved(self, usage: Usage | None, limit: int) -> bool:
         """Whether reasoning took some of the `limit` that was meant for this cut-off answer."""

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rolecast._adapters import Message, Prompt
+from rolecast._adapters import Prompt, read_messages
 from rolecast.plugin import Tool
-from rolecast_http._formats import Format, name_in, text_of, tool_request, tools_of
+from rolecast_http._formats import Format, name_in, tool_request, tools_of
 from rolecast_http._json import Body, dump, get, objects, pick
 
-_ROLES = {"developer": "system", "model": "assistant", "function": "tool"}
 _TOOL_LISTS = ("tools", "functions", "toolConfig.tools")
 _SCHEMAS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema", "inputSchema.json")
 _ON_THE_PROVIDER = ("conversation", "background", "mcp_servers", "container", "web_search_options", "environment")
@@ -22,12 +21,11 @@ _TOOL_CHOICES = (
     "generation_config.tool_choice",
 )
 _CHOICES = {"any": "required", "validated": "auto", "allowed_tools": "auto", "mode_unspecified": "auto"}
-# Most requests and messages have no other keys than these, and every call of a search is read.
+# Most requests have no other keys than these, and every call of a search is read.
 _PLAIN_REQUEST = frozenset(
     {"model", "messages", "input", "system", "instructions", "stream", "stream_options", "temperature"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 )
-_PLAIN_MESSAGE = frozenset({"role", "content"})
 _ANTHROPICS_CLIENT_TOOLS = ("bash", "text_editor", "computer", "memory")
 _HOSTED = "the provider runs it. Take it out of the agent for the search, or point it at a test account"
 _BUILT_IN = "it is no function tool. Take it out of the agent for the search, or give it a sandbox"
@@ -57,12 +55,7 @@ _REMOTE_FILE = re.compile(rb'"(?:file_id|file_url|fileUri|file_uri|uri)": ?"|"ty
 
 
 def prompt_of(form: Format, body: Body) -> Prompt:
-    messages = []
-    for turn in objects(form.prompt(body)):
-        if turn.keys() == _PLAIN_MESSAGE and isinstance(turn["role"], str) and isinstance(turn["content"], str):
-            messages.append(Message(_ROLES.get(turn["role"], turn["role"]), turn["content"], []))
-        else:
-            messages += _messages(turn)
+    messages = read_messages(objects(form.prompt(body)), strict=False)
     if _PLAIN_REQUEST.issuperset(body):
         return Prompt(messages, {})
     offered = _tools_in(body)
@@ -107,41 +100,6 @@ def tool_names(body: Body) -> list[str]:
         name_in(tool, "name") or name_in(tool, "type") or name_in(tool, "systemTool.name") for tool in _tools_in(body)
     )
     return list(filter(None, names))
-
-
-def _messages(turn: Body) -> list[Message]:
-    kind, role = str(turn.get("type")), turn.get("role", "user" if "parts" in turn else None)
-    if kind.endswith("_call_output"):
-        return [Message("tool", text_of(turn.get("output")))]
-    if kind.endswith("_call"):
-        return [Message("assistant", "", [tool_request(turn)])]
-    if not isinstance(role, str):
-        return []
-    content = turn.get("content") or turn.get("parts")
-    calls = objects(turn.get("tool_calls")) + objects([turn.get("function_call")])
-    messages = []
-    for part in objects(content):
-        if part.get("type") == "tool_use" or "functionCall" in part or "toolUse" in part:
-            calls += objects([part.get("toolUse", part)])
-        elif result := _result(part):
-            messages.append(result)
-    if (text := text_of(content)) or not messages:
-        messages.append(Message(_ROLES.get(role, role), text, list(map(tool_request, calls))))
-    return messages
-
-
-def _result(part: Body) -> Message | None:
-    if part.get("type") == "tool_result":
-        return Message("tool", text_of(part.get("content")), failed=bool(part.get("is_error")))
-    if "toolResult" in part:
-        blocks = objects(get(part, "toolResult.content"))
-        said = "".join(dump(block["json"]).decode() if "json" in block else text_of([block]) for block in blocks)
-        return Message("tool", said, failed=get(part, "toolResult.status") == "error")
-    if "functionResponse" in part:
-        response = get(part, "functionResponse.response")
-        said = next((text for key in ("output", "result") if isinstance(text := get(response, key), str)), "")
-        return Message("tool", said or dump(response).decode())
-    return None
 
 
 def _tools_in(body: Body) -> list[Body]:

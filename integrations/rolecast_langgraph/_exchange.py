@@ -19,8 +19,6 @@ from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
     BaseMessage,
-    SystemMessage,
-    ToolMessage,
     convert_to_openai_messages,
     message_to_dict,
     messages_from_dict,
@@ -42,11 +40,13 @@ from rolecast._adapters import (
     Outcome,
     Prompt,
     Request,
-    ToolRequest,
     Usage,
     as_continued,
+    as_reply,
     is_library,
+    read_messages,
     routing_headers,
+    speaker_of,
 )
 from rolecast_langgraph import _clients, _preparing
 from rolecast_langgraph._preparing import ChatCall, ReplyConverter, prepare
@@ -64,8 +64,6 @@ _MADE_UP_ID_LENGTH = 8
 _identities: dict[int, str] = {}
 """By the id of each model that a running search has met."""
 _lock = threading.Lock()
-
-_SPEAKERS = {"system": "system", "human": "user"}
 
 
 def stop_reasons(generation: ChatGeneration) -> set[str]:
@@ -130,18 +128,8 @@ def as_chunk(result: ChatResult) -> ChatGenerationChunk:
 def reply_of(parts: Sequence[ChatGeneration]) -> Message:
     """From a reply's first choice, or a stream's chunks."""
     first, *others = [part.message for part in parts] or [AIMessage("")]
-    reply = _message(first + others if others and isinstance(first, AIMessageChunk) else first)
+    reply = as_reply(read_messages([first + others if others and isinstance(first, AIMessageChunk) else first]))
     return reply._replace(stop_reason=min((reason for part in parts for reason in stop_reasons(part)), default=""))
-
-
-def _message(message: BaseMessage) -> Message:
-    if isinstance(message, ToolMessage):
-        return Message("tool", str(message.text), failed=message.status == "error")
-    if not isinstance(message, AIMessage):
-        return Message("system" if isinstance(message, SystemMessage) else "user", str(message.text))
-    # A chunk's `tool_calls` are parsed so leniently that half of the arguments would pass for all.
-    calls: list[Any] = getattr(message, "tool_call_chunks", None) or [*message.tool_calls, *message.invalid_tool_calls]
-    return Message("assistant", str(message.text), [ToolRequest(call["name"] or "", call["args"]) for call in calls])
 
 
 def fingerprint(llm: BaseChatModel, messages: list[BaseMessage], call: Mapping[str, Any]) -> bytes | None:
@@ -308,7 +296,6 @@ class LangChainExchange(ClientExchange):
             usage=_usage(total) or _legacy_usage(result.llm_output or {}),
             model=next((name for one in messages if (name := one.response_metadata.get("model_name"))), None),
             output_chars=sum(map(length, messages)),
-            messages=lambda: [{"role": "assistant", "content": "".join(message.text for message in messages)}],
             cut_off=any(stop_reasons(generation) & {"length", "max_tokens"} for generation in result.generations),
             reply=lambda: reply_of(items if self.streaming else result.generations[:1]),
         )
@@ -345,10 +332,7 @@ class LangChainExchange(ClientExchange):
 
     def instructions(self) -> Instructions:
         call = self._written
-        messages = [
-            {"role": _SPEAKERS.get(each.type, getattr(each, "role", None)), "content": each.text}
-            for each in call.messages
-        ]
+        messages = [{"role": speaker_of(each), "content": each.text} for each in call.messages]
         own = Instructions.read(messages, _preparing.read(call.llm, call.kwargs).tool_names())
         return as_continued(own, call.kwargs)
 
@@ -359,7 +343,7 @@ class LangChainExchange(ClientExchange):
         if schema is not None and not isinstance(schema, dict):
             schema = convert_to_json_schema(schema)
         return Prompt(
-            list(map(_message, messages)),
+            read_messages(messages),
             {function["name"]: function.get("parameters") for function in offered if function},
             "required" if options.choice == "any" else options.choice,
             (schema or {}) if options.wants_json else None,

@@ -25,13 +25,14 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StreamMode
 
 from rolecast import UsageError, plugin
-from rolecast._adapters import References, Variables, is_library, walk
+from rolecast._adapters import References, Variables, is_library, runnable, walk
 from rolecast.plugin import User
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 Way: TypeAlias = Literal["sync", "async"]
 
 _FRAMEWORK = ("langchain", "langgraph", "langsmith", "rolecast")
+_REDUCERS = ("langgraph", "deepagents")
 _FUNCTIONS = ("func", "afunc", "coroutine", "_wrap_tool_call", "_awrap_tool_call")
 _RUNNABLES = ("first", "middle", "last", "steps", "steps__", "bound", "mapper", "runnable", "fallbacks", "branches")
 _WRAPPING_HOOKS = ("wrap_model_call", "wrap_tool_call")
@@ -239,6 +240,7 @@ class GraphRun:
         state = _as_state(input, self._graph)
         if not plugin.in_trial():
             return self._graph.invoke(state, self._config, context=self._context)
+        state = _from_dataset(state, self._graph)
         for event in self._graph.stream(state, self._config, context=self._context, stream_mode=_MODES):
             self._see(event)
         return self._output()
@@ -247,6 +249,7 @@ class GraphRun:
         state = _as_state(input, self._graph)
         if not plugin.in_trial():
             return await self._graph.ainvoke(state, self._config, context=self._context)
+        state = _from_dataset(state, self._graph)
         async for event in self._graph.astream(state, self._config, context=self._context, stream_mode=_MODES):
             self._see(event)
         return self._output()
@@ -293,28 +296,45 @@ def check_input(graph: Graph, input: Any) -> None:
             f"Each trial needs its own copy of the input, and this one can't be copied: {error}. "
             "Pass clients and connections in context= instead."
         ) from error
-    _as_state(input, graph)
+    state = _from_dataset(_as_state(input, graph), graph)
+    # LangGraph drops the keys that it doesn't know, and would run on an empty state.
+    if isinstance(state, Mapping) and state and (names := _input_names(graph)) and not state.keys() & names:
+        raise _misfit(names, f"has only {', '.join(map(str, state))}")
+
+
+def _from_dataset(state: Any, graph: Graph) -> Any:
+    """LangGraph's own reducers of messages take few of the shapes that tracers and other tools write."""
+    channel = graph.channels.get("messages")
+    reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+    if isinstance(state, dict) and "messages" in state and is_library(getattr(reducer, "__module__", None), _REDUCERS):
+        return state | {"messages": runnable(state["messages"])}
+    return state
+
+
+def _input_names(graph: Graph) -> list[str]:
+    builder = getattr(graph, "builder", None)  # An `@entrypoint` has none, and takes its input whole.
+    return [name for name in builder.schemas[builder.input_schema] if name != "__root__"] if builder else []
 
 
 def _as_state(input: Any, graph: Graph) -> Any:
     """A bare value, such as a spreadsheet's cell, goes under the one key of the state that it must be meant for."""
-    builder = getattr(graph, "builder", None)  # An `@entrypoint` has none, and takes its input whole.
-    if builder is None or not isinstance(input, (str, list, int, float)):
-        return input
-    schema = builder.input_schema
-    names = [name for name in builder.schemas[schema] if name != "__root__"]
-    if not names:
+    if not isinstance(input, (str, list, int, float)) or not (names := _input_names(graph)):
         return input
     if "messages" in names:
         return {"messages": input if isinstance(input, list) else [HumanMessage(str(input))]}
+    schema = graph.builder.input_schema  # type: ignore[attr-defined]
     required = [name for name, field in getattr(schema, "model_fields", {}).items() if field.is_required()]
     required += getattr(schema, "__required_keys__", ())
     usual = [name for name in names if name.lower().removeprefix("user_") in _USUAL_INPUTS]
     for keys in (names, required, usual):
         if len(keys) == 1:
             return {keys[0]: input}
-    raise UsageError(
-        f"This graph takes a dict with any of {', '.join(names)}, and the input is a {type(input).__name__}. "
+    raise _misfit(names, f"is a {type(input).__name__}")
+
+
+def _misfit(names: list[str], fault: str) -> UsageError:
+    return UsageError(
+        f"This graph takes a dict with any of {', '.join(names)}, and the input {fault}. "
         f"Write each input like {{{names[0]!r}: ...}}, or load the columns of those names: "
         f"Dataset.load(path, input=[{names[0]!r}])."
     )

@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import cached_property
 from typing import Any
@@ -37,18 +37,19 @@ from rolecast._adapters import (
     ClientExchange,
     Endpoint,
     Instructions,
-    Message,
     Prompt,
     Request,
-    ToolRequest,
     Usage,
     Wire,
     aperform,
+    as_reply,
     current_model,
     offer_tools,
+    read_messages,
     report_stray_call,
     routing_headers,
     searching,
+    text_of,
 )
 from rolecast.plugin import Patches, active, handles_tools
 from rolecast_openai_agents import _running, _tools
@@ -135,31 +136,12 @@ def prompt_of(arguments: dict[str, Any]) -> Prompt:
     tools |= {handoff.tool_name: handoff.input_json_schema for handoff in arguments["handoffs"]}
     choice, output = arguments["model_settings"].tool_choice, arguments["output_schema"]
     return Prompt(
-        [message for item in ItemHelpers.input_to_new_input_list(arguments["input"]) if (message := _message(item))],
+        read_messages(ItemHelpers.input_to_new_input_list(arguments["input"]), strict=False),
         tools,
         choice if isinstance(choice, str) and tools else None,
         None if output is None or output.is_plain_text() else output.json_schema(),
         acts_remotely=len(functions) < len(arguments["tools"]) or bool(arguments.get("conversation_id")),
     )
-
-
-def reply_of(output: Iterable[Any]) -> Message:
-    parts = [message for item in output if (message := _message(item.model_dump(warnings=False)))]
-    calls = [call for part in parts for call in part.tool_calls]
-    return Message("assistant", "".join(part.text for part in parts), calls)
-
-
-def _message(item: Any) -> Message | None:
-    if item.get("type") == "function_call":
-        return Message("assistant", "", [ToolRequest(item["name"], item["arguments"])])
-    if item.get("type") == "function_call_output":
-        return Message("tool", _text(item["output"]))
-    role = item.get("role")
-    return Message("system" if role == "developer" else role, _text(item.get("content"))) if role else None
-
-
-def _text(content: Any) -> str:
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
 
 class AgentsExchange(ClientExchange):
@@ -231,8 +213,7 @@ class AgentsExchange(ClientExchange):
         return Answer(
             usage,
             output_chars=0 if usage else sum(map(_chars, response.output)),
-            messages=lambda: [each.model_dump(mode="json", exclude_none=True) for each in response.output],
-            reply=lambda: reply_of(response.output),
+            reply=lambda: as_reply(read_messages(response.output, strict=False)),
             cut_off=bool(usage and limit and usage.output >= limit),  # The SDK passes on no reason for stopping.
         )
 
@@ -299,7 +280,9 @@ def _tool_media_as_user(items: list[Any]) -> list[Any]:
         output = item["output"] if item.get("type") == "function_call_output" else None
         if isinstance(output, list) and (found := [part for part in output if part.get("type") != "input_text"]):
             media += [{"type": "input_text", "text": f"From the tool call {item['call_id']}:"}, *found]
-            item = item | {"output": f"{_text(output)}\nThe rest of this result is in the next user message.".lstrip()}
+            item = item | {
+                "output": f"{text_of(output)}\nThe rest of this result is in the next user message.".lstrip()
+            }
         moved.append(item)
         if media and after.get("type") != "function_call_output":
             moved.append({"role": "user", "content": media})

@@ -7,7 +7,6 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any
@@ -34,7 +33,20 @@ from agents.tool_guardrails import ToolInputGuardrail, ToolOutputGuardrail
 from agents.tracing import processors
 
 from rolecast import Unavailable, UsageError
-from rolecast._adapters import References, Variables, at_least, check_options, read_input, report_write
+from rolecast._adapters import (
+    References,
+    Variables,
+    as_chat,
+    as_list,
+    at_least,
+    check_options,
+    fields_of,
+    from_json,
+    is_chat,
+    read_input,
+    read_messages,
+    report_write,
+)
 from rolecast.plugin import Patches, User, in_trial
 
 _since = functools.partial(at_least, "openai-agents")
@@ -231,7 +243,24 @@ def as_input(input: Any) -> Any:
 
 def _as_items(items: list[Any]) -> list[Any] | None:
     are_items = all(isinstance(item, Mapping) and item.keys() & {"role", "type"} for item in items)
-    return items if are_items and any(item.keys() >= {"role", "content"} for item in items) else None
+    if are_items and any(item.keys() >= {"role", "content"} for item in items) and not any(map(_is_foreign, items)):
+        return items
+    return [item for turn in as_chat(read_messages(items)) for item in _items_of(turn)] if is_chat(items) else None
+
+
+def _is_foreign(item: Mapping[str, Any]) -> bool:
+    """Whether it is written as only Chat Completions or Anthropic would take it."""
+    kinds = [fields_of(part).get("type") for part in as_list(item.get("content"))]
+    return "tool_calls" in item or item.get("role") == "tool" or "tool_use" in kinds or set(kinds) == {"text"}
+
+
+def _items_of(turn: dict[str, Any]) -> list[Any]:
+    """A message of Chat Completions, as the Responses API has it."""
+    if turn["role"] == "tool":
+        return [{"type": "function_call_output", "call_id": turn.get("tool_call_id"), "output": turn["content"]}]
+    made = turn.pop("tool_calls", ())
+    calls = [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in made]
+    return [turn, *calls] if turn["content"] else calls
 
 
 async def _streamed(agent: Agent[Any], input: Any, **options: Any) -> Any:
@@ -282,7 +311,4 @@ async def converse(workflow: Workflow, turn: Any, user: User) -> Any:
 
 def _action(item: ToolApprovalItem) -> dict[str, Any]:
     """Without the call's id, which differs in each run and would keep a simulated user's answer out of the cache."""
-    arguments = item.arguments
-    with suppress(ValueError):
-        arguments = json.loads(arguments or "{}")
-    return {"name": item.name, "arguments": arguments}
+    return {"name": item.name, "arguments": from_json(item.arguments or "{}")}

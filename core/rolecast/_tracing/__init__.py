@@ -22,8 +22,10 @@ from urllib.parse import urlsplit
 from opentelemetry import context, trace
 
 from rolecast._engine.calls.exchange import Answer, Request
+from rolecast._engine.calls.prompt_text import messages_of
 from rolecast._engine.calls.run import CallEnded, Listener
 from rolecast._engine.calls.scope import VISIT
+from rolecast._engine.domain.messages import read_messages
 from rolecast._engine.domain.records import Call, Trial, Verdict
 from rolecast._tracing.content import as_json, as_messages, content_wanted, encodable
 from rolecast._util.errors import RolecastError, RolecastWarning
@@ -296,10 +298,10 @@ def _of_call(call: Call, request: Request, answer: Answer | None) -> dict[str, A
         }
     if content_wanted():
         with suppress(Exception):  # A message that can't be shown mustn't cost the agent its answer.
-            if request.messages:
-                attributes["gen_ai.input.messages"] = as_messages(request.messages(), "user")
-            if answer and answer.messages:
-                attributes["gen_ai.output.messages"] = as_messages(answer.messages(), "assistant")
+            if asked := read_messages(messages_of(request), strict=False, between="\n"):
+                attributes["gen_ai.input.messages"] = as_messages(asked)
+            if answer and answer.reply:
+                attributes["gen_ai.output.messages"] = as_messages([answer.reply()])
     return _known(attributes)
 
 

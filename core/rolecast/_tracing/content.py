@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from rolecast._engine.calls.redaction import redact
-from rolecast._util.plain_data import as_list
+from rolecast._engine.domain.messages import Message
+from rolecast._util.plain_data import as_list, fields_of, from_json
 
 _OPTED_IN = ("true", "span_only", "span_and_event")
 # Such as gen_ai.input.messages, tool_response, input.value and llm.input_messages.0.message.role.
@@ -38,19 +40,21 @@ def as_json(value: Any) -> str:
     return encodable(json.dumps(value, ensure_ascii=False, default=str))
 
 
-def as_messages(messages: Any, role: str) -> str:
-    """Messages of any wire format as the conventions' JSON. Parts other than text stay as the provider has them."""
-    return as_json([_message(message, role) for message in as_list(messages)])
+def as_messages(messages: Sequence[Message]) -> str:
+    """As the GenAI conventions' JSON. Media stay as the provider has them."""
+    return as_json([_message(message) for message in messages])
 
 
-def _message(message: Any, role: str) -> dict[str, Any]:
-    if not isinstance(message, dict) or not {"role", "parts"} & message.keys():
-        return {"role": role, "parts": [_part(message)]}
-    parts = [*as_list(message.get("content") or message.get("parts")), *as_list(message.get("tool_calls"))]
-    role = message.get("role") or role
-    return {"role": "assistant" if role == "model" else role, "parts": list(map(_part, parts))}
-
-
-def _part(part: Any) -> Any:
-    text = part.get("text") if isinstance(part, dict) else part
-    return {"type": "text", "content": text} if isinstance(text, str) else part
+def _message(message: Message) -> dict[str, Any]:
+    parts: list[Any] = [{"type": "reasoning", "content": message.reasoning}] if message.reasoning else []
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.call_id or None, "response": message.text})
+    elif message.text:
+        parts.append({"type": "text", "content": message.text})
+    for part in map(fields_of, as_list(message.content)):
+        if part and not part.get("text"):
+            parts.append({"type": next(iter(part)), **part})  # In Gemini and Converse, a part's key is its type.
+    for name, arguments, id in message.tool_calls:
+        parts.append({"type": "tool_call", "id": id or None, "name": name, "arguments": from_json(arguments)})
+    ending = {"finish_reason": message.stop_reason} if message.stop_reason else {}
+    return {"role": message.role, "parts": parts, **ending}

@@ -124,6 +124,8 @@ class _Copier:
             self._above.discard(id(value))
 
     def _convert(self, value: Any, is_answer: bool) -> Any:
+        if type(value) is dict:
+            return self._mapping(value)
         if isinstance(value, enum.Enum):
             return self.copy(value.value)
         if isinstance(value, str):

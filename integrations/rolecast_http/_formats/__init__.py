@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from rolecast._adapters import Item, Receipt, ToolRequest, Usage, Wire
+from rolecast._adapters import is_reasoning as is_reasoning
+from rolecast._adapters import tool_request as tool_request
 from rolecast_http._json import Body, counts, get, objects, parse, pick, put
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -16,7 +18,6 @@ AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 """Stop reasons of an answer that met that limit. A gateway may pass on another format's."""
 SYSTEM_ROLES = ("system", "developer")
 
-_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
 _MEDIA = ("audio", "image", "video")
 _TICKS_TO_A_DOLLAR = 1e10  # xAI's unit.
 
@@ -96,7 +97,7 @@ class ReplyReader(ABC):
     def _continue_call(self, index: object, arguments: Any, name: str = "") -> None:
         if (place := self._places.get(str(index))) is not None:
             begun = self.calls[place]
-            self.calls[place] = ToolRequest(begun.name or name, f"{begun.arguments or ''}{arguments or ''}")
+            self.calls[place] = ToolRequest(begun.name or name, f"{begun.arguments or ''}{arguments or ''}", begun.id)
 
     def _stop(self, reason: Any) -> None:
         """One of the answers has ended, if there is a reason."""
@@ -248,22 +249,6 @@ class Format(ABC):
             return [leaf for key, inner in value.items() for leaf in self._merge(body, f"{path}.{key}", inner)]
         put(body, path, value)
         return [path]
-
-
-def tool_request(call: Body) -> ToolRequest:
-    """A tool call of any format, or a piece of one."""
-    for key in ("function", "custom", "functionCall"):
-        if isinstance(call.get(key), dict):
-            call = call[key]
-            break
-    return ToolRequest(str(call.get("name") or ""), call.get("arguments", call.get("input", call.get("args"))))
-
-
-def is_reasoning(part: Any) -> bool:
-    """Whether this is a block or an item of a model's reasoning, in any format."""
-    if not isinstance(part, dict):
-        return False
-    return str(part.get("type")).partition(".")[0] in _REASONING_TYPES or "reasoningContent" in part
 
 
 def name_in(data: Any, path: str) -> str | None:

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from rolecast._adapters import Item, Receipt, Usage, Wire
 from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in, tools_of, with_system
 from rolecast_http._formats.openai import UNSIGNED
-from rolecast_http._json import Body, counts, dump, get, objects, put
+from rolecast_http._json import Body, counts, get, objects, put
 
 _CONFIG = "generationConfig"
 _THINKING = f"{_CONFIG}.thinkingConfig"
@@ -279,13 +279,10 @@ class Interactions(Format):
 
 
 def _as_message(step: Body) -> Body:
-    """A step of an interaction, or a piece of the user's content, as the Responses API would have it."""
+    """A step of an interaction, or a piece of the user's content, with its speaker."""
     kind = str(step.get("type"))
     if kind in _CONTENT_TYPES:
         return {"role": "user", "content": [step]}
-    if kind == "function_result":
-        result = step.get("result")
-        return {"type": "function_call_output", "output": dump(result).decode() if isinstance(result, dict) else result}
     return step | {"role": _ROLE_OF_STEP[kind]} if kind in _ROLE_OF_STEP else step
 
 

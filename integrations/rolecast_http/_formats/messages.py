@@ -86,7 +86,6 @@ class MessagesReader(ReplyReader):
             self.done = True
         elif "content" in chunk or "usage" in chunk:  # A whole reply.
             self.model = name_in(chunk, "model")
-            self.messages = [{"role": "assistant", "content": chunk.get("content")}]
             self.output.append(chunk.get("content"))
             for block in objects(chunk.get("content")):
                 self._add_text(block)

@@ -84,7 +84,7 @@ class ChatReader(ReplyReader):
         pieces = objects(message.get("tool_calls")) + objects([message.get("function_call")])
         self.call_pieces += pieces
         for piece in () if index else pieces:
-            (name, arguments), number = tool_request(piece), piece.get("index")
+            (name, arguments, _), number = tool_request(piece), piece.get("index")
             # Some servers number all of a stream's calls alike, so a name begins a new one.
             if str(number) not in self._places or (name and (piece.get("id") or "index" not in piece)):
                 self._begin_call(piece, number)

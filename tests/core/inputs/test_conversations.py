@@ -196,3 +196,20 @@ def test_in_production_a_harness_is_no_part_of_a_runs_cost(provider):
 
     run = rolecast.use({"agent": "openai:judge"}, prices=provider.prices).run(agent, "a")
     assert (run.output, run.cost, len(run.calls)) == ("openai:judge", 0, 1) and provider.billed > 0
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "<thinking>Not [END] yet. My order is 507.</thinking>\nA refund.",
+        "[THINK]507[/THINK]A refund.",
+        "The template opened this. 507, then [END].</think> A refund.",
+        AIMessage([{"type": "reasoning", "reasoning": "507, then [END]"}, {"type": "text", "text": "A refund."}]),
+    ],
+)
+def test_a_simulated_users_reasoning_neither_reaches_the_agent_nor_ends_the_chat(first):
+    def user(goal, messages):
+        return {0: first, 2: "Thanks."}.get(len(messages), "<think>Done.</think>[END]")
+
+    result = search(["Get a refund."], conversation=rolecast.Conversation(user))
+    assert said(result) == ["A refund.", "1: A refund.", "Thanks.", "3: Thanks."]

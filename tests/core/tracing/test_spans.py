@@ -4,6 +4,7 @@ import json
 import pickle
 from typing import TypedDict
 
+import httpx
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, sampling
@@ -13,10 +14,11 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import rolecast
 from core.tracing.program import DATASET, PRICES, ask, script, search, two_roles
 from rolecast import _tracing
+from rolecast._engine.domain.messages import read_messages
 from rolecast._engine.domain.records import Usage
 from rolecast._tracing import sdk
 from rolecast._tracing.content import as_messages
-from rolecast.testing import Fault, Provider, Reply
+from rolecast.testing import Fault, Provider, Reply, ToolCall
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 SHARED = {"rolecast.study", "rolecast.combo", "rolecast.datapoint"}
@@ -119,7 +121,30 @@ def test_messages_of_each_format_become_the_conventions():
         {"role": "user", "content": [{"type": "input_text", "text": "é?"}]},
         {"parts": [{"text": "é?"}]},
     ):
-        assert json.loads(as_messages([message], "user")) == [{"role": "user", "parts": [text]}]
+        assert json.loads(as_messages(read_messages([message]))) == [{"role": "user", "parts": [text]}]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_tool_calls_and_their_results_are_the_conventions_parts(ended, provider, monkeypatch, stream):
+    monkeypatch.setenv(CONTENT, "true")
+    provider.script = lambda request: ToolCall("find", {"parcel": 8})
+    turns = [
+        {"role": "user", "content": "Where?"},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "find", "input": {"parcel": 7}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "lost"}]},
+    ]
+    tools = [{"name": "find", "input_schema": {"type": "object"}}]
+    body = {"model": "strong", "messages": turns, "tools": tools, "max_tokens": 99, "stream": stream}
+    with rolecast.use({}):
+        headers = {"anthropic-version": "2023-06-01", "x-api-key": "any"}
+        httpx.post(f"{provider.base_url}/messages", json=body, headers=headers).raise_for_status()
+    (span,) = ended("chat")
+    _, call, result = json.loads(span.attributes["gen_ai.input.messages"])
+    assert call["parts"] == [{"type": "tool_call", "id": "c", "name": "find", "arguments": {"parcel": 7}}]
+    assert result == {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c", "response": "lost"}]}
+    (reply,) = json.loads(span.attributes["gen_ai.output.messages"])
+    (part,) = reply["parts"]
+    assert part.pop("id") and part == {"type": "tool_call", "name": "find", "arguments": {"parcel": 8}}
 
 
 def test_a_trial_that_the_budget_cuts_off_says_so(ended, provider):

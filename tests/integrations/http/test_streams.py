@@ -99,7 +99,7 @@ def test_the_text_of_a_stream_is_there_for_spans_and_estimates(usage):
     log.finish = log.append
     relay(map(event, [delta("ab"), delta("c"), delta("", "stop"), *usage, b"[DONE]"]), log).read()
     (answer,) = log
-    assert answer.messages() == [{"role": "assistant", "content": "abc"}]
+    assert answer.reply().text == "abc"
     assert answer.usage[:2] == (7, 2) if usage else (answer.usage, answer.output_chars) == (None, 3)
 
 

@@ -110,7 +110,6 @@ class Answer:
     model: str | None = None
     """The name in the response."""
     output_chars: int = 0
-    messages: Callable[[], Any] | None = None
     service_tier: str | None = None
     receipt: Receipt | None = None
     cut_off: bool = False

@@ -5,6 +5,7 @@ Shapes differ mostly in what they call things, so the names are tables. An SDK's
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,14 +27,20 @@ _ROLE_OF_TYPE = {
     **dict.fromkeys(("tool", "function", "ToolMessage", "FunctionExecutionResultMessage"), "tool"),
     **dict.fromkeys(("chat", "message"), "assistant"),
 }
-_CONTENT = ("content", "parts", "text")
-_BODY = frozenset({*_CONTENT, "tool_calls", "function_call", "refusal", "reasoning_content"})
-_TEXT = (*_CONTENT, "thinking", "reasoning", "summary", "reasoningContent", "reasoningText")
-_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "thought")
-_CALL_TYPES = ("tool_use", "tool_call", "function_call")
-_RESULT_TYPES = ("tool_result", "tool_call_response", "function_result")
-# The Responses API's calls that may have no `call_id`.
-_CALL_ITEMS = [f"{tool}_call" for tool in ("function", "mcp", "web_search", "file_search", "code_interpreter")]
+_IN_A_REPLY = frozenset({"parsed", "tool_calls", "function_call", "refusal", "reasoning_content"})
+_TEXT = ("content", "parts", "text", "thinking", "reasoning", "summary", "reasoningContent", "reasoningText")
+_REASONING = ("thinking", "redacted_thinking", "reasoning", "thought")
+_CALLS = ("toolUse", "functionCall", "function_call")
+_RESULTS = ("toolResult", "functionResponse", "function_response")
+# What a part is, by its type. Those of Gemini, Converse and AutoGen have none, and are told by a key.
+_KINDS = {
+    **dict.fromkeys((*_REASONING, "reasoningContent"), "reasoning"),
+    **dict.fromkeys((*_CALLS, "tool_use", "tool_call", "arguments"), "call"),
+    **dict.fromkeys((*_RESULTS, "tool_result", "tool_call_response", "function_result", "call_id"), "result"),
+}
+# The items of the Responses API that may have no `call_id`.
+_ITEMS = (*_REASONING, "function_call", "mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
+_PART = re.compile(r"((in|out)put_)?(text|json|image|audio|video|file|document)(_url)?")
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
 
 
@@ -79,6 +86,11 @@ def read_messages(
     """
     messages: list[Message] = []
     for item in items:
+        # Most messages are this plain, and every call of a search is read.
+        is_plain = type(item) is dict and len(item) == 2 and item.get("role") in ("user", "system")
+        if is_plain and type(item.get("content")) is str:
+            messages.append(Message(item["role"], item["content"]))
+            continue
         fields = _opened(item)
         role = _speaker(fields) or (speaker if "content" in fields or "parts" in fields else None)
         if role is None and strict:
@@ -95,6 +107,8 @@ def read_messages(
 
 def as_reply(messages: Sequence[Message]) -> Message:
     """Several messages of a model's as one."""
+    if len(messages) == 1:
+        return messages[0]
     return Message(
         "assistant",
         "".join(message.text for message in messages),
@@ -111,8 +125,7 @@ def speaker_of(value: Any) -> str | None:
 
 def is_message(value: Any) -> bool:
     """Whether it can't be ordinary data, as a lone tool call or `{"role": "editor", "content": …}` can."""
-    fields = _opened(value)
-    return _speaker(fields) in _ROLES and not _is_item(fields)
+    return bool(value) and speaker_of(value) in _ROLES and not _is_item(fields_of(value))
 
 
 def is_chat(value: Any) -> bool:
@@ -121,8 +134,13 @@ def is_chat(value: Any) -> bool:
 
 def _opened(value: Any) -> Mapping[str, Any]:
     """A message's fields, out of whatever wraps them."""
-    if "content" in (fields := fields_of(value)):
+    fields = fields_of(value)
+    if "role" in fields or "additional_kwargs" in fields:
         return fields
+    if _is_item(fields):
+        if fields["type"].endswith("_call"):
+            return {"role": "assistant", "tool_calls": [fields]}
+        return {"role": "assistant" if is_reasoning(fields) else "tool", "content": [fields]}
     match value:
         case str():
             return {"content": value}
@@ -139,95 +157,92 @@ def _opened(value: Any) -> Mapping[str, Any]:
 
 def _speaker(fields: Mapping[str, Any]) -> str | None:
     if isinstance(role := fields.get("role"), str):
-        return _ROLES.get(role, role) if not _BODY.isdisjoint(fields) or len(fields) == 1 else None
+        is_reply = role in ("assistant", "model") and (len(fields) == 1 or not _IN_A_REPLY.isdisjoint(fields))
+        return _ROLES.get(role, role) if is_reply or "content" in fields or "parts" in fields else None
     kind = str(fields.get("type"))
     if kind in _ROLE_OF_TYPE:
         return _ROLE_OF_TYPE[kind] if "content" in fields else None
     if "source" in fields and "content" in fields and kind.endswith(("Message", "Event", "]")):  # AutoGen's agents.
         return "user" if fields["source"] in ("user", "human", "system") else "assistant"
-    if _is_item(fields):
-        return "tool" if kind.endswith(("_output", "_result")) else "assistant"
     return None
 
 
 def _is_item(fields: Mapping[str, Any]) -> bool:
     """In Responses and Interactions, a call, a result or reasoning stands by itself among the messages."""
-    if "role" in fields:
-        return False
-    kind = str(fields.get("type"))
-    is_of_a_call = "call_id" in fields and kind.endswith(("_call", "_call_output", "_result"))
-    return is_of_a_call or kind in _CALL_ITEMS or kind in _REASONING_TYPES
+    kind = fields.get("type")
+    return kind in _ITEMS or ("call_id" in fields and str(kind).endswith(("_call", "_call_output", "_result")))
 
 
 def _read(fields: Mapping[str, Any], role: str, between: str) -> list[Message]:
-    content = [fields] if _is_item(fields) else _first(fields, *_CONTENT) or ""
-    # A chunk's `tool_calls` are parsed so leniently that half of the arguments would pass for all.
-    listed = _first(fields, "tool_call_chunks", "tool_calls", "function_call")
-    if not fields.get("tool_call_chunks"):
-        listed = [*as_list(listed), *as_list(fields.get("invalid_tool_calls"))]
-    results, calls, texts, shown = [], [], [], []
-    thoughts = [_first(fields, "reasoning_content", "reasoning", "thought")]
-    thoughts.append(fields_of(fields.get("additional_kwargs")).get("reasoning_content"))
+    content = fields.get("content") or fields.get("parts") or ""
+    if type(content) is str and role != "assistant":
+        failed = role == "tool" and fields.get("status") == "error"
+        return [Message(role, content, (), failed, "", "", fields.get("tool_call_id") or "")]
+    parts: dict[str | None, list[Any]] = {"reasoning": [], "call": [], "result": [], None: []}
     for part in content if isinstance(content, list) else ():
-        inner = fields_of(part)
-        if is_reasoning(inner) or inner.get("thought"):
-            thoughts.append(part)
-        elif result := _result_in(inner):
-            results.append(result)
-        elif _is_call(inner) or inner is fields:
-            calls.append(part)
-        else:
-            shown.append(part)
-            texts.append(part if isinstance(part, str) else inner.get("content" if _is_otel_text(inner) else "text"))
-    has_media = not all(isinstance(text, str) for text in texts)
-    message = Message(
-        role,
-        content if isinstance(content, str) else text_of(texts, between),
-        list(map(tool_request, listed or calls)),  # LangChain has its calls in both places.
-        failed=role == "tool" and fields.get("status") == "error",
-        reasoning=text_of(thoughts),
-        call_id=str(fields.get("tool_call_id") or ""),
-        content=shown if has_media else None if isinstance(content, (str, list)) else content,
-    )
-    return [*results, message] if message.text or message.tool_calls or not results else results
+        parts[_kind_of(fields_of(part))].append(part)
+    results = list(map(_result, parts["result"]))
+    if results and len(results) == len(content):
+        return results
+    if role == "tool":
+        return [_result(fields)]
+    text, whole = (content, None) if isinstance(content, str) else _shown(content, parts[None], between)
+    calls = list(map(tool_request, _listed_calls(fields) or parts["call"]))  # LangChain has them in both places.
+    aside = fields_of(fields.get("additional_kwargs") or fields)
+    thoughts = parts["reasoning"] or aside.get("reasoning_content") or fields.get("reasoning") or fields.get("thought")
+    return [*results, Message(role, text, calls or (), False, "", text_of(thoughts), "", whole)]
 
 
-def _is_otel_text(part: Mapping[str, Any]) -> bool:
-    return part.get("type") == "text" and "text" not in part
+def _kind_of(part: Mapping[str, Any]) -> str | None:
+    if isinstance(kind := part.get("type"), str):
+        return "result" if kind.endswith("_call_output") else _KINDS.get(kind)
+    return next((_KINDS[key] for key, value in part.items() if key in _KINDS and value not in (None, False)), None)
 
 
-def _is_call(part: Mapping[str, Any]) -> bool:
-    is_autogens = "type" not in part and "arguments" in part
-    return is_autogens or part.get("type") in _CALL_TYPES or _first(part, "toolUse", "functionCall", "function_call")
+def _shown(content: Any, parts: list[Any], between: str) -> tuple[str, Any]:
+    """The text, and the content as written if it is more than text."""
+    if not isinstance(content, list):
+        return "", content
+    # OpenTelemetry has a part's text under "content", as it has an image's bytes.
+    texts = [text_of(part) for part in parts if isinstance(part, str) or _is_text(fields_of(part))]
+    return between.join(texts), parts if len(texts) < len(parts) else None
+
+
+def _is_text(part: Mapping[str, Any]) -> bool:
+    return part.get("type") == "text" or isinstance(part.get("text"), str)
+
+
+def _listed_calls(fields: Mapping[str, Any]) -> list[Any]:
+    # A chunk's `tool_calls` are parsed so leniently that half of the arguments would pass for all.
+    if chunks := fields.get("tool_call_chunks"):
+        return as_list(chunks)
+    return as_list(fields.get("tool_calls") or fields.get("function_call")) + as_list(fields.get("invalid_tool_calls"))
 
 
 def tool_request(call: Any) -> ToolRequest:
     """A tool call of any shape, or a piece of one."""
     outer = fields_of(call)
-    inner = fields_of(_first(outer, "function", "custom", "toolUse", "functionCall", "function_call")) or outer
+    inner = fields_of(_first(outer, ("function", "custom", *_CALLS)) or outer) or outer
     arguments = inner.get("arguments", inner.get("input", inner.get("args")))
-    return ToolRequest(str(inner.get("name") or ""), arguments, str(_first(outer, *_IDS) or _first(inner, *_IDS) or ""))
+    id = outer.get("call_id") or outer.get("id") or inner.get("id") or inner.get("toolUseId")
+    return ToolRequest(str(inner.get("name") or ""), arguments, id or "")
 
 
-def _result_in(part: Mapping[str, Any]) -> Message | None:
-    kind = str(part.get("type") or "")
-    if inner := _first(part, "toolResult", "functionResponse", "function_response"):
-        part = fields_of(inner)
-    elif not (kind in _RESULT_TYPES or kind.endswith("_call_output") or ("call_id" in part and not kind)):
-        return None
-    text = _result_text(_first(part, "content", "output", "response", "result"))
-    failed = bool(part.get("is_error")) or part.get("status") == "error"
-    return Message("tool", text, failed=failed, call_id=str(_first(part, *_IDS) or ""))
+def _result(part: Any) -> Message:
+    fields = fields_of(part)
+    fields = fields if "type" in fields else fields_of(_first(fields, _RESULTS) or part)
+    text = _result_text(_first(fields, ("content", "output", "response", "result", "parts")))
+    failed = bool(fields.get("is_error")) or fields.get("status") == "error"
+    return Message("tool", text, (), failed, "", "", _first(fields, _IDS) or "")
 
 
 def _result_text(result: Any) -> str:
     match result:
-        case {"output": str(text)} | {"result": str(text)} | {"text": str(text)}:
+        case str(text) | {"output": str(text)} | {"result": str(text)}:
             return text
-        case {"json": data}:  # Converse.
-            result = data
-        case [{"type": _} | {"text": _} | {"json": _}, *_]:  # Parts, whose media would make no sense as text.
-            return "".join(_result_text(part) for part in result if fields_of(part).keys() & {"text", "json"})
+        case [dict(first), *_] if _PART.fullmatch(str(first.get("type") or next(iter(first), ""))):
+            parts = map(fields_of, result)  # Their media would make no sense as text.
+            return "".join(_result_text(part.get("json") or part.get("text")) for part in parts)
     return to_text(result, separators=(",", ":"))
 
 
@@ -235,7 +250,7 @@ def is_reasoning(part: Any) -> bool:
     """Whether this is a block or an item of a model's reasoning, in any format."""
     if not isinstance(part, dict):
         return False
-    return str(part.get("type")).partition(".")[0] in _REASONING_TYPES or "reasoningContent" in part
+    return str(part.get("type")).partition(".")[0] in _REASONING or "reasoningContent" in part
 
 
 def text_of(content: Any, between: str = "") -> str:
@@ -244,10 +259,10 @@ def text_of(content: Any, between: str = "") -> str:
         return content or ""
     if isinstance(content, list):
         return between.join(filter(None, [text_of(part, between) for part in content]))
-    return text_of(_first(fields_of(content), *_TEXT), between)
+    return text_of(_first(fields_of(content), _TEXT), between)
 
 
-def _first(fields: Mapping[str, Any], *names: str) -> Any:
+def _first(fields: Mapping[str, Any], names: Iterable[str]) -> Any:
     """An SDK's object has every field, with None in those that aren't used."""
     for name in names:
         if value := fields.get(name):

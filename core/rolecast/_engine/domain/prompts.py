@@ -10,6 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from rolecast._engine.domain.messages import Message as Message
+from rolecast._engine.domain.messages import ToolRequest as ToolRequest
+from rolecast._engine.domain.messages import text_of
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.patterns import checked_pattern, found
 from rolecast._util.plain_data import as_list
@@ -31,30 +34,6 @@ _CALENDAR = re.compile(
     r"|(jan|febr?)(uary)?|mar(ch)?|apr(il)?|aug(ust)?|oct(ober)?|(nov|dec)(ember)?"
 )
 """Today's date is the same throughout a search, and is no part of who an agent is."""
-
-
-class ToolRequest(NamedTuple):
-    """A model's call of a tool."""
-
-    name: str
-    """The tool's."""
-    arguments: Any
-    """As JSON data, or as the text that the model wrote."""
-
-
-class Message(NamedTuple):
-    """One turn of a prompt, or a reply."""
-
-    role: str
-    """`system`, `user`, `assistant` or `tool`."""
-    text: str = ""
-    """What it says, without any reasoning."""
-    tool_calls: Sequence[ToolRequest] = ()
-    """The tools that it calls."""
-    failed: bool = False
-    """It is a tool's result that is marked as an error."""
-    stop_reason: str = ""
-    """Why a reply ended, in the provider's word for it. Empty where none was given."""
 
 
 class Prompt(NamedTuple):
@@ -89,20 +68,10 @@ class Instructions(NamedTuple):
         for message in as_list(messages):
             speaker = message.get("role", "user") if isinstance(message, dict) else "user"
             if speaker in ("system", "developer"):
-                system.append(_text(message))
+                system.append(text_of(message, "\n"))
             elif speaker == "user" and user is None:
-                user = _text(message)
+                user = text_of(message, "\n")
         return cls("\n".join(system), ", ".join(sorted(tools)), user or "")
-
-
-def _text(part: Any) -> str:
-    if isinstance(part, str):
-        return part
-    if isinstance(part, dict):
-        return _text(part.get("content") or part.get("parts") or part.get("text"))
-    if isinstance(part, list):
-        return "\n".join(filter(None, map(_text, part)))
-    return ""
 
 
 @dataclass(frozen=True)

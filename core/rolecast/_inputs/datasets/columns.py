@@ -404,7 +404,9 @@ def _as_record(row: Any, has_names: bool) -> Any:
 def _shape(source: Source, index: int, row: Any) -> str:
     if isinstance(row, Mapping):
         return "a dict"
-    if not isinstance(row, (list, tuple)) or is_chat(row):
+    # Other frameworks' messages may have their content as a property.
+    are_messages = isinstance(row, list) and row and all(speaker_of(item) or hasattr(item, "content") for item in row)
+    if not isinstance(row, (list, tuple)) or are_messages:
         return "a bare input"
     if len(row) != 2:
         raise UsageError(
@@ -429,7 +431,10 @@ def _apart_from_reply(chat: list[Any]) -> tuple[list[Any], Any]:
     reply = read_messages(chat[start:])[-1]
     if any(call.name for call in reply.tool_calls):
         return chat[:start], as_chat([reply])[0]
-    return chat[:start], fields_of(chat[-1]).get("content") or reply.text
+    written = fields_of(chat[-1]).get("content")
+    # Scorers read blocks that have a type, and stored datapoints' ids depend on the label's form.
+    are_typed = isinstance(written, list) and all("type" in fields_of(block) for block in written)
+    return chat[:start], written if are_typed else reply.content or reply.text
 
 
 def _from_records(source: Source, rows: list[Any], input: InputColumns, expected: ExpectedColumns) -> Split:

@@ -38,6 +38,7 @@ _CONTENT = {  # Input and output.
     "langfuse.observation.input": "langfuse.observation.output",
     "mlflow.spanInputs": "mlflow.spanOutputs",
     "gen_ai.prompt": "gen_ai.completion",
+    "gen_ai.tool.call.arguments": "gen_ai.tool.call.result",
 }
 _KIND_ATTRIBUTES = (
     "openinference.span.kind",
@@ -76,7 +77,8 @@ class Span:
     error: str = ""
     unfinished: bool = False
     trace: object = None
-    """Tells where it belongs if its parent is missing."""
+    after_gap: bool = False
+    """A span between it and its trace's root was dropped or filtered out."""
     remote_parent: bool = False
     """Its parent is in another service, which the export may leave out."""
 
@@ -90,6 +92,8 @@ class Format(NamedTuple):
     columns: tuple[str, str] = ("input", "output")
     tidy: Callable[[Any], Any] = lambda value: value
     """From a value as it was recorded to the value that the agent took or gave."""
+    decode: Callable[[Any], Any] = lambda value: value
+    """For the other fields, once a user names them."""
 
 
 def decoded(value: Any) -> Any:
@@ -231,11 +235,11 @@ def _parent(run: Row) -> object:
     """An export may have any one of the fields that tell."""
     if "parent_run_id" in run:
         return run["parent_run_id"] or None
-    if run.get("parent_run_ids") or run.get("is_root") in (False, "false", "False"):
+    if decoded(run.get("parent_run_ids")) or str(run.get("is_root")).lower() == "false":
         return "a run"  # Which one doesn't matter, as nothing is taken from a child.
     if order := run.get("dotted_order"):
         return order.rpartition(".")[0].rpartition("Z")[2] or None
-    return None if (run.get("id") or run.get("run_id")) in (None, run.get("trace_id")) else run.get("trace_id")
+    return None if run.get("trace_id") == run.get("id", run.get("run_id")) else run.get("trace_id") or None
 
 
 LANGSMITH = Format("LangSmith", _is_run, _langsmith_spans, columns=("inputs", "outputs"))
@@ -261,7 +265,7 @@ def _span(span: Row, attributes: Row) -> Span:
         name=str(span.get("name") or ""),
         input=input,
         output=output,
-        fields={name: decoded(value) for name, value in attributes.items()},
+        fields=attributes,
         kind=next((kind for kind, names in _OTLP_KINDS.items() if kinds & names), "step"),
         start=int(span.get("startTimeUnixNano", 0)),
         failed=span.get("status", {}).get("code") in (2, "STATUS_CODE_ERROR"),
@@ -308,7 +312,7 @@ def _listed(row: Row, names: tuple[str, ...]) -> list[Any]:
     return next((row[name] for name in names if isinstance(row.get(name), list)), [])
 
 
-OTLP = Format("OTLP", _is_otlp, _otlp_spans, tidy=unwrapped)
+OTLP = Format("OTLP", _is_otlp, _otlp_spans, tidy=unwrapped, decode=decoded)
 
 
 def _is_jaeger(row: Row) -> bool:
@@ -334,7 +338,7 @@ def _jaeger_spans(row: Row) -> Iterator[Span]:
         yield _span(otlp, tags)
 
 
-JAEGER = Format("Jaeger", _is_jaeger, _jaeger_spans, tidy=unwrapped)
+JAEGER = Format("Jaeger", _is_jaeger, _jaeger_spans, tidy=unwrapped, decode=decoded)
 
 
 def format_of(row: object) -> Format | None:
@@ -354,9 +358,8 @@ def root_runs(source: Source, inputs: Sequence[str], labels: Sequence[str]) -> S
     children = defaultdict(list)
     for span in spans.values():
         if span.parent is not None:
-            # If its parent was dropped or filtered out, it is still somewhere under its trace's root.
-            is_orphan = span.parent not in spans and not span.remote_parent
-            children[root_of_trace.get(span.trace, span.parent) if is_orphan else span.parent].append(span)
+            span.after_gap = span.parent not in spans and not span.remote_parent
+            children[root_of_trace.get(span.trace, span.parent) if span.after_gap else span.parent].append(span)
     needs_input = not inputs or any(_column(name) == format.columns[0] for name in inputs)
     runs, skipped, borrowed = [], Counter[str](), 0
     for root in roots:
@@ -411,10 +414,14 @@ def _with_inner_input(root: Span, children: Mapping[object, list[Span]]) -> Span
         if not is_empty(span.input):
             outermost.append(span)
         else:
-            waiting += [replace(child, failed=child.failed or span.failed) for child in children.get(span.id, ())]
+            for child in children.get(span.id, ()):
+                failed, after_gap = child.failed or span.failed, child.after_gap or span.after_gap
+                waiting.append(replace(child, failed=failed, after_gap=after_gap))
     first = min((span for span in outermost if span.kind != "tool"), key=lambda span: span.start, default=None)
     if first is None:
         return root
+    if first.kind == "step" and not first.after_gap:  # What came loose was most likely inside it.
+        outermost = [span for span in outermost if not span.after_gap]
     last = max(outermost, key=lambda span: span.start)
     has_answer = len(outermost) == 1 or _continues(first, last)
     return replace(
@@ -460,7 +467,7 @@ def _row(run: Span, format: Format, names: Sequence[str], has_outputs: bool) -> 
     """A name that reaches inside a column is meant for the value as the export shows it."""
     entered = {_column(name) for name in names if "." in name}
     named = {*map(_column, names), *map(column_key, names)}
-    row = {name: value for name, value in run.fields.items() if column_key(name) in named}
+    row = {name: format.decode(value) for name, value in run.fields.items() if column_key(name) in named}
     input = run.input if format.columns[0] in entered else _as_sent(run.input)
     for column, value in zip(format.columns, (input, run.output), strict=True):
         if column == format.columns[0] or has_outputs or column in named:

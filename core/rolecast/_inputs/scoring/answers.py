@@ -17,7 +17,7 @@ from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from rolecast._engine.domain.integration import doubtful
-from rolecast._engine.domain.messages import Message, as_reply, is_chat, is_message, read_messages
+from rolecast._engine.domain.messages import Message, as_reply, is_chat, is_message, read_messages, speaker_of
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.plain_data import ANSWER_KEYS, OPAQUE, as_whole_data, fields_of, from_json
 
@@ -174,7 +174,7 @@ def _find(data: Any) -> Any:
     if isinstance(data, list):
         # A list of pairs is more likely a table, unless all of it is a chat.
         if data and is_message(data[-1]) and (isinstance(data[-1], dict) or is_chat(data)):
-            return _last_reply(data)
+            return _said(*data) if len(data) == 1 and speaker_of(data[0]) == "assistant" else _last_reply(data)
         are_blocks = data and all(isinstance(item, dict) and item.get("type") in _BLOCK_TYPES for item in data)
         return _said({"content": data}) if are_blocks else data
     if not isinstance(data, dict):
@@ -202,7 +202,7 @@ def _from_result(data: dict[str, Any]) -> Any:
         return data["structured_response"]
     if "parsed" in data and "raw" in data:  # LangChain's with_structured_output(include_raw=True)
         return data["parsed"]
-    if is_message(data.get("chat_message")):
+    if "chat_message" in data and is_message(data["chat_message"]):
         return _said(data["chat_message"])
     if isinstance(data.get("stdout"), str):
         return data["stdout"].strip()
@@ -221,7 +221,7 @@ def _from_response(data: dict[str, Any]) -> Any:
     if data.get("object") == "response" and isinstance(data.get("output"), list):
         return _said(*data["output"])
     for holder in (data, data.get("output")):  # Ollama, and Bedrock's Converse
-        if isinstance(holder, dict) and is_message(holder.get("message")) and "answer" not in data:
+        if isinstance(holder, dict) and "message" in holder and "answer" not in data and is_message(holder["message"]):
             return _said(holder["message"])
     return _NOT_FOUND
 
@@ -249,6 +249,8 @@ def _last_reply(items: list[Any], stop_reason: Any = None) -> Any:
     """The last thing said since the user last spoke, less the word that ended a team's run."""
     stop_word = _STOP_WORD.search(stop_reason) if isinstance(stop_reason, str) else None
     for item in reversed(items):
+        if isinstance(item, list) and len(item) == 2:  # Among messages, a pair may name any speaker.
+            item = {"role": item[0], "content": item[1]}
         if isinstance(item, dict) and str(item.get("type")).endswith(("Event", "StopMessage")):
             continue
         if not (messages := read_messages([item], "assistant", strict=False)):
@@ -268,8 +270,9 @@ def _last_reply(items: list[Any], stop_reason: Any = None) -> Any:
 def _said(*items: Any) -> Any:
     """The answer in one reply of a model's. Where it only calls tools, the calls are the answer."""
     reply = as_reply(read_messages(items, "assistant", strict=False))
-    calls = [{"name": call.name, "arguments": from_json(call.arguments)} for call in reply.tool_calls]
-    return calls if (content := _content(items[0] if items else {}, reply)) == "" and calls else content
+    if (content := _content(items[0] if items else {}, reply)) != "" or not reply.tool_calls:
+        return content
+    return [{"name": call.name, "arguments": from_json(call.arguments)} for call in reply.tool_calls]
 
 
 def _content(item: Any, message: Message) -> Any:
@@ -330,8 +333,9 @@ def plain_pair(expected: object, output: object, key: str | None, *, whole: bool
     label, data = as_whole_data(expected), as_whole_data(output)
     right = plain_answer(reference(label, key))
     # A trace has a model's structured answer as the text that it wrote.
-    if isinstance(right, str) and isinstance(record := from_json(right), dict) and isinstance(_find(data), dict):
-        label, right = record, plain_answer(reference(record, key))
+    if isinstance(data, dict) and isinstance(right, str) and right.startswith("{") and isinstance(_find(data), dict):
+        label = from_json(right)
+        right = plain_answer(reference(label, key))
     if key is None and isinstance(label, dict) and len(label) == 1 and _has(data, name := next(iter(label))):
         key = name  # The label {"city": …} says which field it is about.
     # A dict that holds the question too is a state, whose working notes would never agree.
@@ -354,16 +358,18 @@ def _has(data: Any, key: str) -> bool:
 
 def same(right: Any, given: Any, *, case_sensitive: bool = False, any_zone: bool = False) -> bool:
     """With `any_zone`, one instant is the same in every time zone."""
-    alike = functools.partial(same, case_sensitive=case_sensitive, any_zone=any_zone)
     if isinstance(right, dict) and isinstance(given, dict):
-        return right.keys() == given.keys() and all(alike(right[name], given[name]) for name in right)
+        if right.keys() != given.keys():
+            return False
+        right, given = list(right.values()), [given[name] for name in right]
     if isinstance(right, list) and isinstance(given, list):
+        alike = functools.partial(same, case_sensitive=case_sensitive, any_zone=any_zone)
         return len(right) == len(given) and all(map(alike, right, given))
     texts = [normal(value, case_sensitive=case_sensitive) for value in (right, given)]
     # 3.5 is "3.50", but between two texts, "007" is not "7".
     if any(type(value) in (int, float) for value in (right, given)) and all(map(_is_numeral, texts)):
         return Decimal(texts[0]) == Decimal(texts[1])
-    if (one := _moment(texts[0])) and (other := _moment(texts[1])):
+    if texts[0] != texts[1] and (one := _moment(texts[0])) and (other := _moment(texts[1])):
         return one == other and (any_zone or one.utcoffset() == other.utcoffset())
     return texts[0] == texts[1]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from rolecast._engine.domain.integration import SCORING, doubtful
-from rolecast._engine.domain.messages import ToolRequest, as_reply, is_chat, is_message, read_messages, tool_request
+from rolecast._engine.domain.messages import ToolRequest, as_reply, is_chat, is_message, read_messages
 from rolecast._engine.domain.records import ToolUse
 from rolecast._inputs.scoring.answers import (
     normal,
@@ -32,7 +32,7 @@ from rolecast._inputs.scoring.phrases import (
 )
 from rolecast._inputs.scoring.quantities import Tolerance, quantity_in
 from rolecast._util.errors import UsageError, check_number, did_you_mean
-from rolecast._util.plain_data import as_whole_data, from_json
+from rolecast._util.plain_data import as_whole_data, fields_of, from_json
 
 _LIST_KEYS = ("tool_calls", "actions", "calls")
 _NAME_KEYS = ("name", "tool", "tool_name")
@@ -161,8 +161,8 @@ def _holds(given: dict[str, Any], wanted: dict[str, Any]) -> bool:
 
 def _expected_call(item: Any, label: object, needs_arguments: bool) -> ToolRequest:
     fields = item if isinstance(item, dict) else {"name": item}
-    if (call := tool_request(fields)).name and not fields.keys() & _NAME_KEYS:  # It is wrapped, as under "function".
-        fields = next(value for value in fields.values() if isinstance(value, dict) and value.get("name") == call.name)
+    if not fields.keys() & _NAME_KEYS:  # It is wrapped, as under "function".
+        fields = next((value for value in fields.values() if "name" in fields_of(value)), fields)
     name = next(filter(None, map(fields.get, _NAME_KEYS)), None)
     if not isinstance(name, str) or not re.fullmatch(r"[^\s\[{]+", name.strip()):
         raise UsageError(

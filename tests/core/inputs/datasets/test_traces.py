@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from google.protobuf.json_format import MessageToDict
 from langsmith.schemas import Run
+from langsmith.types.run import Run as QueriedRun
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -259,3 +260,73 @@ def test_a_run_that_a_guardrail_stopped_is_kept_and_expects_the_block():
         ({"question": "one"}, {"answer": "ONE"}),
         ({"question": "two"}, "blocked"),
     ]
+
+
+@pytest.mark.parametrize("form", ["objects", "selected", "all.jsonl", "all.csv"])
+@pytest.mark.parametrize("tells", ["is_root", "parent_run_ids"])
+def test_runs_from_langsmiths_query(form, tells):
+    def queried(id, status, parents=()):
+        place = {"is_root": not parents, "parent_run_ids": list(parents)}[tells]
+        return QueriedRun(id=id, inputs={"q": id}, outputs={"a": id}, status=status, **{tells: place})
+
+    runs = [queried("child", "SUCCESS", ["SUCCESS"])]
+    runs += [queried(status, status) for status in ("SUCCESS", "ERROR", "PENDING", "INTERRUPTED", "CANCELLED")]
+    if form != "objects":
+        runs = (
+            [run.to_dict() for run in runs] if form == "selected" else saved([run.model_dump() for run in runs], form)
+        )
+    left_out = "1 run that failed, 3 runs that didn't finish, 1 child run"
+    assert pairs(runs, left_out) == [({"q": "SUCCESS"}, {"a": "SUCCESS"})]
+
+
+def test_a_trace_with_a_gap_is_read_and_no_other_trace_takes_its_spans(otel):
+    for question in ("one", "two"):
+        with otel.start_as_current_span("POST /chat"):
+            dropped = set_span_in_context(otel.start_span("never ended"))
+            otel.start_span("run", dropped, attributes={"input.value": question, "output.value": "out"}).end()
+    assert pairs(otel.file(), "2 child runs") == [("one", "out"), ("two", "out")]
+    rows = [observation("a", "1", None, None), observation("a", "3", "2", "one"), observation("b", "2", "1", "two")]
+    assert pairs(rows, "2 child runs") == [("one", "out")]
+
+
+def model_call(*prompt, reply):
+    messages = {"gen_ai.input.messages": list(prompt), "gen_ai.output.messages": [said("assistant", reply)]}
+    return {"gen_ai.operation.name": "chat"} | {name: json.dumps(value) for name, value in messages.items()}
+
+
+ASKED, DRAFT = said("user", "one"), said("assistant", "a draft")
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        (model_call(said("system", "Another agent's."), ASKED, DRAFT, reply="ONE"), "ONE"),
+        (model_call(ASKED, reply="an input guardrail's verdict"), None),
+        (model_call(said("user", "a draft"), reply="an output guardrail's verdict"), None),
+        ({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": '{"n": 1}'}, None),
+    ],
+)
+def test_the_last_model_call_has_the_answer_only_if_it_goes_on_from_the_first(otel, last, expected):
+    with otel.start_as_current_span("workflow"):
+        for start, attributes in enumerate([model_call(ASKED, reply="a draft"), last], 1):
+            otel.start_span("call", attributes=attributes, start_time=start).end()
+    assert pairs(otel.file(), "no input") == [("one", expected)]
+
+
+def test_jaegers_downloads_may_be_joined():
+    def span(trace, id, parent, **tags):
+        return {
+            "traceID": trace,
+            "spanID": id,
+            "operationName": "run",
+            "references": [{"refType": "CHILD_OF", "traceID": trace, "spanID": parent}] if parent else None,
+            "tags": [{"key": key.replace("_", "."), "value": value} for key, value in tags.items()],
+        }
+
+    good = [span("a", "2", "1", input_value="a prompt"), span("a", "1", None, input_value="one", output_value="ONE")]
+    failed = [span("b", "1", None, input_value="two", error=True)]
+    downloads = [
+        {"data": [{"traceID": spans[0]["traceID"], "spans": spans}], "errors": None} for spans in (good, failed)
+    ]
+    assert pairs(saved(downloads[0], "one.json"), "read 1 run from Jaeger") == [("one", "ONE")]
+    assert pairs(saved(downloads, "two.jsonl"), "1 run that failed, 1 child run") == [("one", "ONE")]
