@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rolecast
-from rolecast._analysis.sequence import SIZE, weighted
+from rolecast._analysis.sequence import SIZE, Difference, weighted
 from rolecast._serving.comparison import RISK, Comparison, Terms
 
 SUCCESS, MAX_LOSS, FIRST_SHARE = 0.85, 0.03, 0.05
@@ -40,6 +40,7 @@ SCENARIOS = {
     "as good": Scenario(0, 12_000),
     "as good, drifting": Scenario(0, 12_000, drift=0.08),
     "as good, a fifth rated": Scenario(0, 60_000, rated=0.2),
+    "as good, 10 keys make 80%": Scenario(0, 60_000, keys="few"),
     "as good, 3 runs a key": Scenario(0, 36_000, keys="conversations"),
     "past the limit": Scenario(PAST, 300_000),
     "past the limit, falling": Scenario(PAST, 300_000, drift=0.08),
@@ -47,6 +48,7 @@ SCENARIOS = {
     "past the limit, 10 keys make 80%": Scenario(PAST, 300_000, keys="few"),
     "past the limit, Zipf keys, rising": Scenario(PAST, 300_000, keys="zipf", drift=-0.08),
     "past the limit, 2,000 keys return": Scenario(PAST, 300_000, keys="returning"),
+    "15 points worse, 10 keys make 80%": Scenario(0.15, 100_000, keys="few"),
     "15 points worse": Scenario(0.15, 20_000),
     "always raises": Scenario(0, 2_000, raises=1.0),
 }
@@ -67,6 +69,13 @@ def traffic(scenario: Scenario, random: np.random.Generator) -> tuple[np.ndarray
     return keys, SUCCESS + ease[keys] + scenario.drift * np.cos(runs / 1500)
 
 
+def products(totals: np.ndarray, difference: Difference) -> np.ndarray:
+    """As `Difference.replace` adds them, for many keys at once."""
+    keys = totals * np.minimum(difference.heaviest / np.maximum(totals[:, :1], 1), 1)
+    keys[:, 0] = keys[:, 0] > 0
+    return keys.T @ keys
+
+
 def in_batches(scenario: Scenario, seed: int) -> tuple[str, int, int]:
     """The state at the end, the outcomes, and the proposal's runs."""
     random = np.random.default_rng(seed)
@@ -79,14 +88,16 @@ def in_batches(scenario: Scenario, seed: int) -> tuple[str, int, int]:
         side = positions[keys[batch]] < comparison.share
         raised = side & (random.random(len(side)) < scenario.raises)
         scores = (random.random(len(side)) < chances[batch] - scenario.loss * side) & ~raised
-        rated = (random.random(len(side)) < scenario.rated) | raised
-        measures = ((comparison.scores, scores, rated), (comparison.errors, raised, np.ones_like(rated)))
-        for own, (difference, values, seen) in zip(totals, measures, strict=True):
+        rated = (random.random(len(side)) < scenario.rated) & ~raised
+        rated_by = ((comparison.scores, comparison.run_scores), scores, rated)
+        for own, (differences, values, seen) in zip(
+            totals, (rated_by, ([comparison.errors], raised, raised | True)), strict=True
+        ):
             touched = np.unique(keys[batch][seen])
-            before = own[touched] / np.maximum(own[touched, :1], 1)
+            before = own[touched]
             np.add.at(own, keys[batch][seen], weighted(side[seen] * 1, comparison.share, values[seen]).T)
-            after = own[touched] / own[touched, :1]
-            difference.products += after.T @ after - before.T @ before
+            for difference in differences:
+                difference.products += products(own[touched], difference) - products(before, difference)
         for counts, its in zip(comparison.sides, (~side, side), strict=True):
             counts.runs += its.sum()
             counts.outcomes += (its & rated).sum()

@@ -33,16 +33,22 @@ def weighted(is_proposal: Any, share: Any, value: Any) -> Totals:
 
 
 class Difference:
-    """The proposal's mean less today's. It keeps only the sums of products of the keys' mean `weighted`."""
+    """The proposal's mean less today's. It keeps only the sums of products of the keys' mean `weighted`.
 
-    def __init__(self, products: NDArray[np.float64] | None = None) -> None:
+    A key weighs as much as it has values, up to `heaviest`. Above 1 the bound is a normal approximation.
+    """
+
+    def __init__(self, products: NDArray[np.float64] | None = None, heaviest: int = 1) -> None:
         self.products = np.zeros((SIZE, SIZE)) if products is None else products
+        self.heaviest = heaviest
 
     def replace(self, old: Totals, new: Totals) -> None:
         """A key's totals have changed."""
         for totals, sign in ((old, -1), (new, 1)):
-            if totals[0] > 0.5:
-                self.products += totals[:, None] * (totals * (sign / totals[0] ** 2))
+            if (count := totals[0]) > 0.5:
+                key = totals * min(self.heaviest / count, 1)
+                key[0] = 1  # So the first row holds the number of keys, and the plain sums.
+                self.products += key[:, None] * (sign * key)
 
     @property
     def keys(self) -> int:

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rolecast._analysis.sequence import SIZE, Difference, weighted
+from rolecast._analysis.sequence import SIZE, Difference, Totals, weighted
 from rolecast._engine.domain.selector import Goal, Means
 from rolecast._util.text import one_line
 
@@ -29,6 +29,8 @@ OVERRULED = "it was overruled"
 _LEAST_MARGIN = 0.02
 """For errors and for widening, which a goal that allows no loss would otherwise block for ever."""
 _STREAK = 16
+_HEAVIEST = 20
+"""The most runs that one key counts for. Long conversations must show, and a few busy users mustn't decide."""
 _FEWEST_RUNS = 30
 _FEWEST_FAILURES = 10
 _LATENESS_WEIGHT = 4
@@ -38,12 +40,15 @@ TABLES = (
     # `chosen` is NULL for a rollout. For exploring, it is the file's own combo, as in `leaders`.
     """CREATE TABLE comparisons (
         number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, today TEXT NOT NULL, proposal TEXT NOT NULL,
-        goal TEXT NOT NULL, first_share REAL NOT NULL, risk REAL NOT NULL, chosen TEXT, opened REAL NOT NULL,
+        goal TEXT NOT NULL, first_share REAL NOT NULL, risk REAL NOT NULL, chosen TEXT, active REAL NOT NULL,
         share REAL NOT NULL, state TEXT NOT NULL DEFAULT 'open', reason TEXT, decided REAL, tally BLOB)""",
     "CREATE INDEX comparisons_by_name ON comparisons (name)",
     """CREATE TABLE keys (
         key INTEGER, comparison INTEGER, last_run INTEGER, totals BLOB, PRIMARY KEY (key, comparison)) WITHOUT ROWID""",
-    *(f"ALTER TABLE runs ADD COLUMN {name}" for name in ("comparison", "key", "is_proposal", "share", "clock")),
+    *(
+        f"ALTER TABLE runs ADD COLUMN {name}"
+        for name in ("comparison", "key", "is_proposal", "share", "clock", "outcome")
+    ),
 )
 
 
@@ -70,6 +75,8 @@ class Place(NamedTuple):
     share: float | None
     """Its chance of getting the proposal, or None if it is no evidence."""
     clock: float
+    outcome: float | None = None
+    """The recorded one. An error is none: where few runs are rated, errors would swamp the ratings."""
 
 
 @dataclass
@@ -79,10 +86,13 @@ class Counts:
     runs: float = 0
     ended: float = 0
     errors: float = 0
+    """Runs that raised or were cancelled."""
     fallbacks: float = 0
     outcomes: float = 0
     successes: float = 0
     priced: float = 0
+    completed: float = 0
+    """Priced runs without an error."""
     dollars: float = 0
     seconds: float = 0
 
@@ -112,6 +122,10 @@ class Watch:
     """The proposal's latest runs that raised, less those that didn't."""
     todays_errors: float = 0
     """The share of today's last few runs that raised."""
+    last_error: float = 0
+    """A checksum of the key and input of the proposal's latest error."""
+    newest_key: float = 0
+    """The clock when a key last got its first outcome."""
 
 
 @dataclass
@@ -128,8 +142,10 @@ class Comparison:
     """Today's, and the proposal's."""
     watch: Watch = field(default_factory=Watch)
     scores: Difference = field(default_factory=Difference)
+    """Each key counts once."""
+    run_scores: Difference = field(default_factory=lambda: Difference(heaviest=_HEAVIEST))
     errors: Difference = field(default_factory=Difference)
-    """Whether a run raised, or needed a fallback."""
+    """Whether a run raised, was cancelled, or tried its model in vain."""
 
     @classmethod
     def find(cls, log: Connection, where: str, *values: Any) -> Comparison | None:
@@ -141,26 +157,29 @@ class Comparison:
         if tally is None:
             return cls(number, Terms(*terms), share, state, reason, decided)
         numbers = np.frombuffer(bytearray(tally), "<f8")
-        scores, errors = numbers[: 2 * SIZE**2].reshape(2, SIZE, SIZE)
-        today, proposal, watch = numbers[2 * SIZE**2 :].reshape(3, -1).tolist()
-        found = (Counts(*today), Counts(*proposal)), Watch(*watch), Difference(scores), Difference(errors)
-        return cls(number, Terms(*terms), share, state, reason, decided, *found)
+        scores, run_scores, errors = numbers[: 3 * SIZE**2].reshape(3, SIZE, SIZE)
+        counts, size = numbers[3 * SIZE**2 :].tolist(), len(Counts.__match_args__)
+        tallies = (Counts(*counts[:size]), Counts(*counts[size : 2 * size])), Watch(*counts[2 * size :])
+        differences = Difference(scores), Difference(run_scores, _HEAVIEST), Difference(errors)
+        return cls(number, Terms(*terms), share, state, reason, decided, *tallies, *differences)
 
     @classmethod
     def begin(cls, log: Connection, terms: Terms) -> Comparison:
         """It takes the place of any of the same name, which stays as history."""
         insert = (
-            f"INSERT INTO comparisons ({', '.join(Terms._fields)}, opened, share) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            f"INSERT INTO comparisons ({', '.join(Terms._fields)}, active, share) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         )
         number = log.execute(insert, (*terms, time.time(), terms.first_share)).lastrowid or 0
         return cls(number, terms, terms.first_share)
 
     def save(self, log: Connection) -> None:
         counts = [number for part in (*self.sides, self.watch) for number in vars(part).values()]
-        tally = np.concatenate((self.scores.products.ravel(), self.errors.products.ravel(), counts), dtype="<f8")
+        products = [each.products.ravel() for each in (self.scores, self.run_scores, self.errors)]
+        tally = np.concatenate((*products, counts), dtype="<f8").tobytes()
         log.execute(
-            "UPDATE comparisons SET share = ?, state = ?, reason = ?, decided = ?, tally = ? WHERE number = ?",
-            (self.share, self.state, self.reason, self.decided, tally.tobytes(), self.number),
+            """UPDATE comparisons SET share = ?, state = ?, reason = ?, decided = ?, tally = ?, active = max(active, ?)
+               WHERE number = ?""",
+            (self.share, self.state, self.reason, self.decided, tally, self.watch.last_run, self.number),
         )
 
     @property
@@ -178,20 +197,28 @@ class Comparison:
         self.sides[is_proposal].runs += 1
         return Place(self.number, key, is_proposal, share, watch.clock)
 
-    def end_run(self, place: Place, cost: float | None, latency: float, *, raised: bool, fell_back: bool) -> None:
-        side, watch = self.sides[place.is_proposal], self.watch
-        side.ended += 1
+    def end_run(self, place: Place, bill: tuple[float | None, float] | None, *, raised: bool, fell_back: bool) -> None:
+        side = self.sides[place.is_proposal]
         side.errors += raised
         side.fallbacks += fell_back
-        side.priced += cost is not None
-        side.dollars += cost or 0.0
-        side.seconds += latency
+        if bill:
+            cost, latency = bill
+            side.ended += 1
+            side.priced += cost is not None
+            side.completed += cost is not None and not raised
+            side.dollars += cost or 0.0
+            side.seconds += latency
+
+    def follow_streak(self, place: Place, error: int | None) -> None:
+        """`error` is a checksum of the run's key and input, if it raised."""
+        watch = self.watch
         if not place.is_proposal:
-            watch.todays_errors += (raised - watch.todays_errors) / 4
-        elif not raised:
+            watch.todays_errors += ((error is not None) - watch.todays_errors) / 4
+        elif error is None:
             watch.streak = max(watch.streak - 1, 0)
-        elif watch.todays_errors < 0.5:  # Otherwise something that both sides need is down.
-            watch.streak += 1
+        # If today's runs raise too, something that both sides need is down. A user's retry says nothing new.
+        elif watch.todays_errors < 0.5 and (place.key is None or error != watch.last_error):
+            watch.streak, watch.last_error = watch.streak + 1, error
 
     def note_delay(self, place: Place, score: float) -> None:
         watch = self.watch
@@ -203,19 +230,22 @@ class Comparison:
         watch.failure_delays += (1 - score) * delay
 
     def add_error(self, log: Connection, run: int, place: Place, *, failed: bool) -> None:
-        self._revise(log, run, place, 1, None, float(failed))
+        self.errors.replace(*self._revise(log, run, place, 1, None, float(failed)))
 
-    def replace_score(self, log: Connection, run: int, place: Place, old: float | None, new: float | None) -> None:
-        side = self.sides[place.is_proposal]
+    def replace_outcome(self, log: Connection, run: int, place: Place, new: float | None) -> None:
+        side, old, keys = self.sides[place.is_proposal], place.outcome, self.scores.keys
         side.outcomes += (new is not None) - (old is not None)
         side.successes += (new or 0.0) - (old or 0.0)
-        self._revise(log, run, place, 0, old, new)
+        totals = self._revise(log, run, place, 0, old, new)
+        self.scores.replace(*totals)
+        self.run_scores.replace(*totals)
+        if self.scores.keys > keys:
+            self.watch.newest_key = self.watch.clock
 
-    def _revise(self, log: Connection, run: int, place: Place, row: int, old: float | None, new: float | None) -> None:
-        """A key's totals have a row for scores, and one for errors."""
-        if place.share is None:
-            return
-        difference = (self.scores, self.errors)[row]
+    def _revise(
+        self, log: Connection, run: int, place: Place, row: int, old: float | None, new: float | None
+    ) -> tuple[Totals, Totals]:
+        """The key's totals before and after. It has a row of them for scores, and one for errors."""
         before, after = (_weighted(place.is_proposal, place.share, value) for value in (old, new))
         if place.key is not None:
             name = (place.key, self.number)
@@ -228,7 +258,7 @@ class Comparison:
                    DO UPDATE SET last_run = max(last_run, excluded.last_run), totals = excluded.totals""",
                 (*name, run, totals.tobytes()),
             )
-        difference.replace(before, after)
+        return before, after
 
     def review(self) -> str | None:
         """Withdraw, adopt or widen, if the evidence says so. Returns what to log."""
@@ -239,11 +269,11 @@ class Comparison:
             return self.decide("withdrawn", reason)
         if self.state != "open":
             return None
-        if self.scores.is_above(-self.margin, self.terms.risk) and not self.obstacle():
+        if self._scores_above(-self.margin) and not self.obstacle():
             return self.decide("adopted", f"it is proven: {self._scores()}")
         wider = min(2 * self.share, WIDEST)
         # Even at the interval's worst end, all traffic together then loses no more than the goal allows.
-        if self.is_rollout and wider > self.share and self.scores.is_above(-self._allowed / wider, self.terms.risk):
+        if self.is_rollout and wider > self.share and self._scores_above(-self._allowed / wider):
             self.share = wider
             return f"The rollout of {one_line(self.terms.proposal)} widens to {wider:.0%} of traffic."
         return None
@@ -267,6 +297,7 @@ class Comparison:
             is_cheaper = proposal.cost < today.cost
         margin = goal.margin if is_cheaper else -goal.tolerance
         margin += goal.utility(proposal) - proposal.score - goal.utility(today) + today.score
+        margin -= self._extra_errors
         if margin > 0 and watch.successes and watch.failures:
             # If failures come later than successes, some are still to come, and the loss looks smaller than it is.
             lateness = watch.failure_delays / watch.failures - watch.success_delays / watch.successes
@@ -281,13 +312,13 @@ class Comparison:
         # If only one kind is ever recorded, both sides score the same.
         if today.successes + proposal.successes < (today.outcomes + proposal.outcomes) / 10:
             return "hardly any outcome is a success, so record those too"
-        if self.watch.failures < _FEWEST_FAILURES and proposal.outcomes < proposal.runs * (1 - self._allowed / 2):
+        unknown = proposal.runs - proposal.outcomes - proposal.errors
+        if self.watch.failures < _FEWEST_FAILURES and unknown > proposal.runs * self._allowed / 2:
             return "hardly any failure has been recorded, and runs without an outcome may hide some"
         if self.goal.shortfall(self._means()[1]) > self.goal.shortfall(self._means()[0]):
             return "it misses the goal's limit on score, cost or latency"
-        todays_errors, errors = self.errors.means
-        if (errors or 0) > (todays_errors or 0) and not self.errors.is_below(self._allowed, self.terms.risk):
-            return "it may raise or fall back more often than today's agent"
+        if self._extra_errors and not self.errors.is_below(self._allowed, self.terms.risk):
+            return "it may have more errors than today's agent"
         return None
 
     def _reason_to_withdraw(self) -> str | None:
@@ -295,12 +326,21 @@ class Comparison:
         if self.watch.streak >= _STREAK and self.state == "open":
             return "most of its latest runs raised, and today's didn't"
         if self.errors.is_above(self._allowed, risk):
-            return "it raises or falls back more often: in {1:.1%} of runs, against {0:.1%}".format(*self.errors.means)
-        if self.scores.is_below(-max(self.margin, goal.margin), risk):
+            return "it has more errors: in {1:.1%} of runs, against {0:.1%}".format(*self.errors.means)
+        limit = -max(self.margin, goal.margin)
+        if self.scores.is_below(limit, risk) or self.run_scores.is_below(limit, risk):
             return f"it is worse: {self._scores()}"
         if not self.is_rollout and self.sides[1].ended >= _FEWEST_RUNS and passes_limits(goal, self._means()[1]):
             return "it passes the goal's limit on cost or latency"
         return None
+
+    def _scores_above(self, difference: float) -> bool:
+        return all(each.is_above(difference, self.terms.risk) for each in (self.scores, self.run_scores))
+
+    @property
+    def _extra_errors(self) -> float:
+        today, proposal = self.errors.means
+        return max((proposal or 0.0) - (today or 0.0), 0.0)
 
     @property
     def _allowed(self) -> float:
@@ -310,7 +350,7 @@ class Comparison:
         """`doubt` moves today's score up and the proposal's down, by at least so many standard errors."""
         return [
             Means((score or 0.0) + sign * doubt / 2 / math.sqrt(side.outcomes or 1), side.cost, side.latency or 0.0)
-            for side, score, sign in zip(self.sides, self.scores.means, (1, -1), strict=True)
+            for side, score, sign in zip(self.sides, self.run_scores.means, (1, -1), strict=True)
         ]
 
     def _only_the_proposal_fits(self) -> bool:
@@ -318,7 +358,7 @@ class Comparison:
         return bool(today) and not proposal
 
     def _scores(self) -> str:
-        today, proposal = self.scores.means
+        today, proposal = self.run_scores.means
         outcomes = sum(side.outcomes for side in self.sides)
         return f"it scores {proposal:.1%} against {today:.1%}, over {outcomes:,.0f} outcomes"
 
@@ -341,5 +381,5 @@ def _goal(text: str) -> Goal:
 
 
 @functools.lru_cache(maxsize=256)
-def _weighted(is_proposal: int, share: float, value: float | None) -> Any:
+def _weighted(is_proposal: int, share: float, value: float | None) -> Totals:
     return np.zeros(SIZE) if value is None else weighted(is_proposal, share, value)

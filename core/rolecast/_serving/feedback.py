@@ -13,6 +13,7 @@ import random
 import re
 import uuid
 import warnings
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -27,7 +28,7 @@ from rolecast._serving.combo_file import ComboEntry, ComboFile
 from rolecast._serving.comparison import WIDEST, Comparison, State, Terms, passes_limits
 from rolecast._serving.deployment import policy_for
 from rolecast._serving.feedback_log import OVERALL, Alert, Log, News
-from rolecast._serving.policy import Options, Pick, Policy
+from rolecast._serving.policy import Options, Pick, Policy, ServedCombo
 from rolecast._serving.rollout import Exploring, Rollout, Trying, terms
 from rolecast._serving.runs import RunResult
 from rolecast._util.errors import RolecastWarning, Unavailable, UsageError, check_count
@@ -77,8 +78,8 @@ class Feedback:
         reference: The success to expect. `"study"` is the study's score together with earlier runs. `"live"` is earlier
             runs alone, for when production is rated differently. A rate is taken as exact.
         on_drift: Called with each alert, in the process that enters the outcome which raised it.
-        count_errors: Whether a run that raises has failed. Turn it off if you rate only a sample of runs, or errors
-            will weigh too much.
+        count_errors: Whether a run that raises has failed, for drift and `standings`. Turn it off if you rate only a
+            sample of runs, or errors will weigh too much.
         keep: How many of the latest runs can still get an outcome.
         keep_inputs: If it is false, no input is kept, and corrections can't be exported.
         seed: Seeds the draws that give a side to runs without a key.
@@ -153,12 +154,12 @@ class Feedback:
 
     @property
     def rollout(self) -> Rollout | None:
-        """Where the latest rollout in the log stands, if there is one."""
+        """Where the rollout that last took a run stands, if the log has one."""
         comparison = self._latest_rollout()
         return Rollout.of(comparison) if comparison else None
 
     def overrule(self, state: State) -> None:
-        """Decide the latest rollout yourself, for every process that shares the log.
+        """Decide that rollout yourself, for every process that shares the log.
 
         Args:
             state: `"adopted"` or `"withdrawn"`, or `"open"` to begin it afresh at its first share.
@@ -172,7 +173,7 @@ class Feedback:
     def _latest_rollout(self) -> Comparison | None:
         self._log.catch_up()
         with self._log.reading() as log:
-            latest = "SELECT name FROM comparisons WHERE chosen IS NULL ORDER BY opened DESC LIMIT 1"
+            latest = "SELECT name FROM comparisons WHERE chosen IS NULL ORDER BY active DESC LIMIT 1"
             return Comparison.find(log, f"name = ({latest})")
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -279,13 +280,14 @@ class RunLogger:
     ) -> Callable[[BaseException | None], None]:
         feedback, combo = self._feedback, picked.name or self._chosen  # A router's combos count as one.
         keys = {"id": storable(run.id), "token": uuid.uuid4().hex, "combo": combo}
+        text = json.dumps(as_stored(input)) if feedback._keep_inputs else None
         feedback._log.enter(
             "start",
             **keys,
             tag=storable(tag or OVERALL),
             exploring=picked.exploring,
             assignment=picked.assignment,
-            input=json.dumps(as_stored(input)) if feedback._keep_inputs else None,
+            input=text,
             keep=feedback._keep,
         )
 
@@ -299,7 +301,8 @@ class RunLogger:
                 served_by=storable(f"{combo} (fell back to {fallbacks})") if fallbacks else combo,
                 bill=(run.cost, run.latency) if counts else None,
                 failed=counts and error is not None and bool(feedback._count_errors),
-                raised=error is not None,
+                error=None if error is None else zlib.crc32(repr((picked.assignment, text)).encode()),
+                diverted=bool(fallbacks) and not any(call.error for call in run.calls),
             )
 
         return ended
@@ -322,13 +325,15 @@ def _terms(feedback: Feedback, sides: Mapping[str, Served], share: float) -> Ter
         )
     if feedback._log.path is None:
         warnings.warn(_FORGETFUL, RolecastWarning, stacklevel=5)
-    identity = [_identity(side.file) for side in sides.values()]
+    identity = [_identity(*side) for side in sides.values()]
     return terms(today, proposal, feedback._goal or _goal(file), float(share), identity)
 
 
-def _identity(file: ComboFile) -> list[Any]:
+def _identity(file: ComboFile, policy: Policy) -> list[Any]:
     """What makes a combo another one, which its labels needn't show. Prices, endpoints and fallbacks don't."""
     models = [model for _, choice in sorted(file.roles.items()) for model in choice.endpoints[0]._members]
+    if not isinstance(policy, ServedCombo):  # A cascade or a router.
+        models = policy.models + policy.judges
     return [file.examples, *((model.name, model.params, model.instructions) for model in models)]
 
 

@@ -258,7 +258,7 @@ def _start(
         comparison = Comparison.find(log, "name = ?", terms[0]) or Comparison.begin(log, Terms(*terms))
         place = comparison.start_run(key, is_proposal, share)
         comparison.save(log)
-    insert = f"INSERT INTO runs (id, token, combo, tag, exploring, {_PLACE}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    insert = f"INSERT INTO runs (id, token, combo, tag, exploring, {_PLACE}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     number = log.execute(insert, (id, token, combo, tag, exploring, *place)).lastrowid or 0
     if input is not None:
         log.execute("INSERT INTO inputs VALUES (?, ?)", (number, input))
@@ -277,9 +277,13 @@ def _end(
     served_by: str,
     bill: tuple[float | None, float] | None,
     failed: bool,
-    raised: bool = False,
+    error: int | None = None,
+    diverted: bool = False,
 ) -> list[News]:
-    """A run with no `bill` was cancelled. `failed` says that its error counts as an outcome."""
+    """A run with no `bill` was cancelled. `failed` says that its error counts as an outcome.
+
+    `error` is as for `Comparison.follow_streak`. A `diverted` run fell back without trying its model, which was down.
+    """
     run, news, fell_back = _find_run(log, "id = ? AND token = ?", id, token), list[News](), served_by != combo
     if fell_back:
         _move_run(log, run, served_by)
@@ -290,15 +294,18 @@ def _end(
             "WHERE combo = ?",
             (latency, cost is not None, cost or 0.0, served_by),
         )
-    if run and bill and (comparison := _comparison_of(log, run)):
-        comparison.end_run(run.place, *bill, raised=raised, fell_back=fell_back)
-        comparison.add_error(log, run.number, run.place, failed=raised or fell_back)
-        if fell_back:  # Another model answered, so the outcome says nothing about this side.
-            comparison.replace_score(log, run.number, run.place, run.score, None)
-            log.execute("UPDATE runs SET comparison = NULL WHERE number = ?", (run.number,))
+    if run and (comparison := _comparison_of(log, run)):
+        place, raised = run.place, error is not None
+        comparison.end_run(place, bill, raised=raised, fell_back=fell_back)
+        comparison.follow_streak(place, error)
+        if place.share is not None and (raised or not diverted):
+            comparison.add_error(log, run.number, place, failed=raised or fell_back)
+        if place.share is not None and fell_back:  # Another model answered, so no outcome speaks of this side.
+            comparison.replace_outcome(log, run.number, place, None)
+            log.execute("UPDATE runs SET share = NULL WHERE number = ?", (run.number,))
         news += _settle(log, comparison, review=raised or fell_back)
     if failed and run and (run := _find_run(log, "number = ?", run.number)):
-        news += _add_score(log, run, 0.0, recorded=False)
+        news += _add_score(log, run, 0.0)
     return news
 
 
@@ -314,7 +321,13 @@ def _outcome(log: Connection, id: str, score: float, expected: str | None) -> li
                SELECT number, id, tag, input, ? FROM runs LEFT JOIN inputs USING (number) WHERE number = ?""",
             (expected, run.number),
         )
-    return _add_score(log, run, score, recorded=True)
+    news: list[News] = []
+    if run.place.share is not None and (comparison := _comparison_of(log, run)):
+        log.execute("UPDATE runs SET outcome = ? WHERE number = ?", (score, run.number))
+        comparison.note_delay(run.place, score)
+        comparison.replace_outcome(log, run.number, run.place, score)
+        news = _settle(log, comparison, review=True)
+    return news + _add_score(log, run, score)
 
 
 def _rollout(log: Connection, terms: Sequence[Any]) -> None:
@@ -323,8 +336,8 @@ def _rollout(log: Connection, terms: Sequence[Any]) -> None:
     found = Comparison.find(log, "name = ?", given.name) or Comparison.begin(log, given)
     share = found.share if found.terms.first_share == given.first_share else given.first_share
     log.execute(
-        "UPDATE comparisons SET goal = ?, first_share = ?, share = ?, opened = ? WHERE number = ?",
-        (given.goal, given.first_share, share, time.time(), found.number),
+        "UPDATE comparisons SET goal = ?, first_share = ?, share = ? WHERE number = ?",
+        (given.goal, given.first_share, share, found.number),
     )
 
 
@@ -396,18 +409,12 @@ def _settle(log: Connection, comparison: Comparison, *, review: bool) -> list[Ne
     return [decision] if decision else []
 
 
-def _add_score(log: Connection, run: _Run, score: float, *, recorded: bool) -> list[News]:
+def _add_score(log: Connection, run: _Run, score: float) -> list[News]:
     """A second score for a run replaces the first."""
-    news: list[News] = []
     log.execute("UPDATE runs SET score = ? WHERE number = ?", (score, run.number))
     _tally(log, run.number, run.combo, run.tag, run.score is None, score - (run.score or 0.0))
-    if comparison := _comparison_of(log, run):
-        comparison.replace_score(log, run.number, run.place, run.score, score)
-        if recorded:
-            comparison.note_delay(run.place, score)
-        news += _settle(log, comparison, review=run.place.share is not None)
     tags = dict.fromkeys((OVERALL, run.tag)) if score < 1 and not run.exploring else ()
-    return news + [alert for tag in tags if (alert := _check(log, run.combo, tag))]
+    return [alert for tag in tags if (alert := _check(log, run.combo, tag))]
 
 
 def _move_run(log: Connection, run: _Run | None, combo: str) -> None:

@@ -139,7 +139,7 @@ def _hash(name: str, key: bytes) -> bytes:
 class Side:
     """One side of a rollout: its `combo`, its `runs`, and how many of them had `errors`, `fallbacks` and `outcomes`.
 
-    `score`, `cost` and `latency` are means. The score is weighted as the interval is.
+    `score`, `cost` and `latency` are means. The score is that of the recorded outcomes, weighted as the interval is.
     """
 
     combo: str
@@ -168,20 +168,28 @@ class Rollout:
     interval: tuple[float, float]
     """For the proposal's score less today's. Each end holds at 95%, however often you look."""
     max_loss: float
-    """The loss that must be ruled out. It is the goal's, or less if failures come late or the proposal is dearer."""
+    """The loss that must be ruled out. It is less than the goal's for more errors, late failures or a higher cost."""
     saved: float | None
-    """The dollars that the proposal's runs have saved."""
+    """What today's agent would have cost for the runs that the proposal completed, less all that the proposal cost."""
+    keys: int
+    """How many have an outcome."""
     runs_left: int | None
-    """About how many more runs a decision takes, if the proposal is as good as today's agent."""
+    """About how many more runs a decision takes, if the proposal is as good as today's agent and new keys come."""
     seconds_left: float | None
 
     @classmethod
     def of(cls, comparison: Comparison) -> Rollout:
         terms, (today, proposal), watch = comparison.terms, comparison.sides, comparison.watch
         is_open, runs = comparison.state == "open", today.runs + proposal.runs
-        keys = comparison.scores.keys_until_above(-comparison.margin, terms.risk, WIDEST) if is_open else None
+        keys, saved = None, None
+        if is_open and watch.newest_key > watch.clock / 2:
+            keys = comparison.scores.keys_until_above(-comparison.margin, terms.risk, WIDEST)
+        if today.completed and proposal.priced:
+            saved = today.dollars / today.completed * proposal.completed - proposal.dollars
+        intervals = (each.interval(terms.risk) for each in (comparison.scores, comparison.run_scores))
+        low, high = map(min, *intervals)
         runs_left = keys and math.ceil(keys * runs / comparison.scores.keys)
-        sides = map(_side, (terms.today, terms.proposal), comparison.sides, comparison.scores.means)
+        sides = map(_side, (terms.today, terms.proposal), comparison.sides, comparison.run_scores.means)
         return cls(
             comparison.state,
             comparison.share if is_open else float(comparison.state == "adopted"),
@@ -189,9 +197,10 @@ class Rollout:
             None if comparison.decided is None else datetime.fromtimestamp(comparison.decided).astimezone(),
             next(sides),
             next(sides),
-            comparison.scores.interval(terms.risk),
+            (low, high),
             comparison.margin,
-            None if today.cost is None or proposal.cost is None else today.cost * proposal.priced - proposal.dollars,
+            saved,
+            comparison.scores.keys,
             runs_left,
             runs_left and runs_left * (watch.last_run - watch.first_run) / runs,
         )
@@ -209,7 +218,10 @@ class Rollout:
         low, high, limit = (f"{100 * end:+z.1f}" for end in (*self.interval, -self.max_loss))
         lines.append("")
         if self.today.outcomes and self.proposal.outcomes:
-            lines.append(f"The proposal's score is {low} to {high} points from today's. It must be above {limit}.")
+            keys = count(self.keys, "key")
+            lines.append(f"Over {keys}, the proposal is {low} to {high} points from today. It must be above {limit}.")
+        if self.decided:
+            lines.append("Outcomes and scores are those of runs before the decision. The other figures go on.")
         if self.proposal.fallbacks:
             lines.append(f"A fallback answered in {count(self.proposal.fallbacks, 'run')}, which prove nothing.")
         if self.saved is not None:
@@ -221,8 +233,10 @@ class Rollout:
         return "\n".join(lines).rstrip()
 
     def _outlook(self) -> str:
-        if not self.runs_left or self.seconds_left is None:
+        if self.max_loss <= 0:
             return "For now it must score higher: it costs more, failures come late, or the goal allows no loss."
+        if not self.runs_left or self.seconds_left is None:
+            return "Proof takes more keys than are coming. Use a finer key, such as a conversation's id."
         units = (("day", 86_400), ("hour", 3600), ("minute", 60))
         unit, length = next((each for each in units if self.seconds_left >= 2 * each[1]), units[-1])
         wait = count(max(round(self.seconds_left / length), 1), unit)

@@ -43,21 +43,21 @@ def on_proposal(deployment, keys=range(400)):
     return {key for key in keys if deployment.run(agent, "q", key=key).side == "proposal"}
 
 
-def raising(rate, todays_rate=0.0):
+def raising(rate, todays_rate=0.0, error=ValueError):
     draw = random.Random(0)
 
     def fragile(input):
         if (model := agent(input)) and draw.random() < (rate if model == "weak" else todays_rate):
-            raise ValueError
+            raise error
         return model
 
     return fragile
 
 
-def attempt(deployment, target, runs, **keywords):
-    for _ in range(runs):
-        with suppress(ValueError):
-            deployment.run(target, "q", **keywords)
+def attempt(deployment, target, runs, input=None, **keywords):
+    for number in range(runs):
+        with suppress(ValueError, asyncio.CancelledError):
+            deployment.run(target, input or f"question {number}", **keywords)
 
 
 def test_a_proposal_that_is_as_good_widens_and_is_adopted_in_every_process_and_after_a_restart(caplog):
@@ -98,10 +98,43 @@ def test_errors_count_against_it_only_if_today_has_fewer(rates, state):
     assert feedback.rollout.state == state
 
 
+def test_runs_that_are_cancelled_as_by_a_timeout_count_as_errors():
+    deployment, feedback = deploy(share=0.5)
+    attempt(deployment, raising(0.35, 0.05, asyncio.CancelledError), 1500)
+    assert feedback.rollout.state == "withdrawn" and "errors" in feedback.rollout.reason
+
+
+def test_one_users_retries_do_not_withdraw_it():
+    deployment, feedback = deploy(share=0.5)
+    attempt(deployment, raising(1.0), 100, "the same", key=min(on_proposal(deployment, range(9))))
+    assert feedback.rollout.state == "open" and feedback.rollout.saved < 0
+
+
+def test_errors_do_not_swamp_a_few_ratings():
+    (deployment, feedback), draw, fragile = deploy(share=0.5), random.Random(0), raising(0.0, 0.2)
+    for _ in range(3000):
+        with suppress(ValueError):
+            run = deployment.run(fragile, "q")
+            if draw.random() < 0.2:
+                feedback.record(run.id, draw.random() < (0.9 if run.side == "today" else 0.55))
+    assert feedback.rollout.state == "withdrawn" and feedback.rollout.today.score > 0.8
+
+
+def test_a_loss_in_the_late_turns_of_a_few_long_conversations_is_seen(caplog):
+    (deployment, feedback), draw = deploy(share=0.5), random.Random(0)
+    for key in range(1200):
+        for turn in range(15 if key % 10 == 0 else 1):
+            run = deployment.run(agent, "q", key=key)
+            feedback.record(run.id, draw.random() < (0.5 if turn > 2 and run.side == "proposal" else 0.9))
+    rollout = feedback.rollout
+    assert "Traffic moves" not in caplog.text and rollout.proposal.score < rollout.today.score - 0.1
+
+
 def test_a_few_busy_keys_prove_nothing():
     deployment, feedback = deploy(share=0.5)
     serve(deployment, feedback, 2000, key=lambda number: number % 20)
     assert feedback.rollout.state == "open" and feedback.rollout.interval[0] < -0.3
+    assert feedback.rollout.runs_left is None and "more keys" in str(feedback.rollout)
 
 
 def test_a_fall_that_hits_both_sides_while_the_share_changes_is_held_against_neither():
@@ -185,8 +218,27 @@ def test_only_another_combo_begins_a_new_rollout():
     repriced, reworded = file_of(max_loss=0.2), file_of()
     repriced["proposal"]["roles"]["solver"] |= {"price": {"input": 2, "output": 2}, "fallbacks": ["as written"]}
     reworded["proposal"]["roles"]["solver"] |= {"instructions": "Be brief.", "label": "weak"}
-    states = [deploy(file)[1].rollout.state for file in (repriced, reworded, file_of("strong"), file_of())]
-    assert states == ["withdrawn", "open", "open", "withdrawn"]
+    served = [bool(on_proposal(deploy(file)[0])) for file in (repriced, reworded, file_of("strong"), file_of())]
+    assert served == [False, True, True, False]
+
+
+def test_another_cascade_does_not_inherit_a_decision():
+    def states(*models):
+        stages = [{"solver": Model(name, price=PRICES["weak"])} for name in models]
+        feedback = deploy(rolecast.Cascade(stages, verify=lambda input, output: True), goal=Goal())[1]
+        yield feedback.rollout.state
+        feedback.overrule("adopted")
+
+    assert [*states("weak", "strong"), *states("middle", "strong")] == ["open", "open"]
+
+
+def test_the_rollout_that_takes_runs_is_the_one_to_overrule():
+    deploy()
+    deployment, feedback = deploy(file_of("strong"))
+    deployment.run(agent, "q")
+    deploy()  # As a job that still has the old file would.
+    feedback.overrule("withdrawn")
+    assert not on_proposal(deployment)
 
 
 def test_the_share_is_kept_unless_another_is_asked_for():
@@ -236,18 +288,20 @@ def test_a_proven_winner_and_a_best_guess_are_each_tried_against_the_agent_as_wr
             assert (result.verdict, feedback.rollout.max_loss) == (verdict, 0.1)
 
 
-def test_runs_that_a_fallback_answers_are_no_proof(provider):
-    provider.script = lambda request: Fault.server_error() if request.model == "down" else "ok"
+@pytest.mark.parametrize(("recheck", "state"), [(0, "withdrawn"), (600, "open")])
+def test_runs_that_a_fallback_answers_are_no_proof_and_only_real_tries_are_errors(provider, recheck, state):
+    down = f"down-{recheck}"  # What is down is known to the whole process.
+    provider.script = lambda request: Fault.server_error() if request.model == down else "ok"
     feedback = Feedback(LOG, goal=Goal(max_loss=0.1), seed=0)
-    deployment = rolecast.use({"solver": ["down", "as written"]}, rollout=0.5, feedback=feedback)
+    deployment = rolecast.use({"solver": [down, "as written"]}, rollout=0.5, feedback=feedback, recheck=recheck)
     for number in range(60):
         with deployment.start(id=str(number)) as run:
             feedback.record(run.id, False)
             assert solver(provider)("q") == "ok"
         feedback.record(run.id, True)
     rollout = feedback.rollout
-    assert (rollout.state, rollout.proposal.outcomes, rollout.proposal.errors) == ("withdrawn", 0, 0)
-    assert rollout.proposal.fallbacks == rollout.proposal.runs <= 20
+    assert (rollout.state, rollout.proposal.outcomes, rollout.proposal.errors) == (state, 0, 0)
+    assert rollout.proposal.fallbacks == rollout.proposal.runs > 0
 
 
 def test_a_graphs_thread_is_its_key(provider):
