@@ -225,7 +225,7 @@ def test_only_another_combo_begins_a_new_rollout():
 def test_another_cascade_does_not_inherit_a_decision():
     def states(*models):
         stages = [{"solver": Model(name, price=PRICES["weak"])} for name in models]
-        feedback = deploy(rolecast.Cascade(stages, verify=lambda input, output: True), goal=Goal())[1]
+        feedback = deploy(rolecast.Cascade(stages, verify=lambda output: True), goal=Goal())[1]
         yield feedback.rollout.state
         feedback.overrule("adopted")
 
