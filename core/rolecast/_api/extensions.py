@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.trials import Extension
+from rolecast._extensions.ablations import Ablations
 from rolecast._extensions.health import Health
 from rolecast._extensions.priors import Priors
 from rolecast._extensions.prompt_cache import PromptLedger
@@ -40,4 +41,5 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     PromptLedger,
     Proving,
     Teaching,
+    Ablations,
 )

@@ -39,6 +39,8 @@ class Reference(NamedTuple):
 class ReferenceAnswers(Extension):
     """Buys today's answer on a datapoint when a trial first needs it, so that a small budget isn't spent on those."""
 
+    serves_every_trial = True
+
     def __init__(self, search: Search) -> None:
         self._search, self._settings = search, search.settings
         self._labelled = {

@@ -32,6 +32,8 @@ _MOST_BYTES = 200_000  # For each role.
 class Teaching(Extension):
     """Records today's agent on the study's first datapoints, and keeps the calls of the runs that scored well."""
 
+    serves_every_trial = True
+
     def __init__(self, search: Search) -> None:
         self._search, self._settings = search, search.settings
         self._pool: Pool | None = None

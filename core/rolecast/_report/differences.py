@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from rolecast._analysis.measurements import Measurements, covering
+from rolecast._analysis.blame import Blame
+from rolecast._analysis.measurements import covering
+from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
-from rolecast._engine.domain.records import BASELINE, Call, Datapoint, Excerpt, Phase, ToolUse, Trial
-from rolecast._engine.domain.selector import Combo, roles_in
-from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
+from rolecast._engine.domain.records import BASELINE, Call, Datapoint, Excerpt, ToolUse, Trial
+from rolecast._engine.domain.selector import Combo
+from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._inputs.scoring.answers import final_answer
-from rolecast._report.opening import Contrast
 from rolecast._util.errors import UsageError
 from rolecast._util.text import one_line
 
@@ -31,8 +33,7 @@ _QUOTED_BYTES = 5_000_000
 _LONGEST = 10_000
 MOST_TOOLS = 4
 """Shown for one step."""
-_ODDS = 3
-"""A combo is evidence against another only if it gains so many times what it loses. Luck gains as much as it loses."""
+_EQUALS = 20
 
 
 class Place(NamedTuple):
@@ -50,6 +51,11 @@ def place_of(trial: Trial) -> Place | None:
         return Place("in", refused[-1].role)
     if trial.raised_in:
         return Place("in", trial.raised_in)
+    if trial.cause == "time limit" and not any(call.error for call in calls[-1:]):
+        # Cached calls come back at once, so the run went on past the call in which its time would have ended.
+        elapsed = accumulate(call.latency for call in calls)
+        if late := [call for call, ended in zip(calls, elapsed, strict=True) if ended > trial.latency]:
+            return Place("in", late[0].role)
     return Place("in" if calls[-1].error else "after", calls[-1].role) if calls else None
 
 
@@ -267,11 +273,10 @@ def align(ours: list[RoleTurn], todays: list[RoleTurn]) -> list[Pair]:
 
 
 class Side(NamedTuple):
-    """One run of a datapoint, and the mean score of its repeats."""
+    """One run of a datapoint, and the scores of all its repeats."""
 
     trial: Trial
-    mean: float
-    repeats: int
+    scores: list[float]
 
     @property
     def failed(self) -> Place | None:
@@ -290,30 +295,24 @@ class Disagreement:
     """A datapoint on which the two scored differently."""
 
     datapoint: Datapoint
+    gap: float
     ours: Side
     todays: Side
     pairs: list[Pair]
-    origins: list[str]
-    """The roles in which another model, with no other change, avoided the loss."""
+    role: str | None
+    """The one that surely caused the loss."""
 
     @property
-    def gap(self) -> float:
-        return self.ours.mean - self.todays.mean
-
-    @property
-    def parting(self) -> int | None:
-        """The place of the first pair that differs."""
-        return next((place for place, pair in enumerate(self.pairs) if pair.differs), None)
-
-    @property
-    def blamed(self) -> list[int]:
-        """The places of the pairs that differ in one of `origins`."""
-        roles = [role for group in self.origins for role in roles_in(group)]
-        return [place for place, pair in enumerate(self.pairs) if pair.differs and covering(roles, pair.role)]
+    def blamed(self) -> int | None:
+        """The place of that role's step. If several of its steps differ, the trials don't say which went wrong."""
+        roles = [self.role] if self.role else []
+        places = [place for place, pair in enumerate(self.pairs) if pair.differs and covering(roles, pair.role)]
+        return places[0] if len(places) == 1 else None
 
     def nearest(self, most: int) -> list[int]:
-        """The places to show of a long run: those nearest to the marked ones, and to its end."""
-        marks = [self.parting or 0, *self.blamed[:1], len(self.pairs) - 1]
+        """The places to show of a long run: those nearest to the first that differs, the marked one and the end."""
+        first = next((place for place, pair in enumerate(self.pairs) if pair.differs), 0)
+        marks = [first, self.blamed or first, len(self.pairs) - 1]
         by_distance = sorted(range(len(self.pairs)), key=lambda place: min(abs(place - mark) for mark in marks))
         return sorted(by_distance[:most])
 
@@ -321,33 +320,24 @@ class Disagreement:
 class Differences:
     """Where a combo and today's agent differ. Losses come first, the worst at the top, and wins take the room left."""
 
-    def __init__(self, analysis: Analysis, contrast: Contrast) -> None:
-        key = contrast.combo._key
-        gaps = {
-            point: gap
-            for phase, figures in analysis.phases.items()
-            for point, gap in _gaps(analysis, phase, figures.measurements.get(key)).items()
-        }
-        losses = sorted((point for point in gaps if gaps[point] < 0), key=gaps.__getitem__)
+    def __init__(self, analysis: Analysis, combo: ComboResult) -> None:
+        blame, snapshot = Blame(analysis, combo), analysis.snapshot
+        gaps, self._culprits = blame.gaps, blame.culprits()
         wins = sorted((point for point in gaps if gaps[point] > 0), key=gaps.__getitem__, reverse=True)
-        self.shared, self.better, self.worse = len(gaps), len(wins), len(losses)
-
-        snapshot = analysis.snapshot
-        self.seeks_role = bool(losses) and len({*contrast.models, *snapshot.baseline_models}) > 1
-        origins = _origins(analysis, contrast, losses) if self.seeks_role else {}
-        self.origins = Counter(role for roles in origins.values() for role in roles).most_common()
-        """Each role, and how many losses another model in it alone avoided."""
-
+        self.shared, self.better, self.worse = len(gaps), len(wins), len(blame.losses)
+        self.seeks_role = bool(self.worse) and len({*combo.combo, *snapshot.baseline_models}) > 1
         points = {point.id: point for point in (*snapshot.datapoints, *snapshot.holdout)}
-        rows: defaultdict[tuple[Combo, str], list[TrialRow]] = defaultdict(list)
-        for row in snapshot.rows():
-            if row.score is not None and row.combo in (key, BASELINE):
-                rows[row.combo, row.datapoint].append(row)
+
+        def sides(point: str) -> tuple[Side, Side]:
+            return Side(*blame.run_of(combo._key, point)), Side(*blame.run_of(BASELINE, point))
+
         self.shown = []
-        for point in [*losses, *wins][:_MOST_DATAPOINTS]:
-            ours = _side(snapshot, rows[key, point], lost=gaps[point] < 0)
-            todays = _side(snapshot, rows[BASELINE, point], lost=gaps[point] > 0)
-            self.shown.append(Disagreement(points[point], ours, todays, _pairs(ours, todays), origins.get(point, [])))
+        for point in [*blame.losses, *wins][:_MOST_DATAPOINTS]:
+            both, role = sides(point), self._culprits.by_datapoint.get(point) if self.seeks_role else None
+            self.shown.append(Disagreement(points[point], gaps[point], *both, _pairs(*both), role))
+        equals = [point for point in gaps if not gaps[point]][:_EQUALS]
+        self.equals = [(points[point], *sides(point)) for point in equals]
+        """The first datapoints on which they scored the same. The study's order is random."""
 
         self.most_steps = min(_MOST_STEPS // max(len(self.shown), 1), _MOST_STEPS_EACH)
         """Shown for one datapoint."""
@@ -356,56 +346,12 @@ class Differences:
         """The bytes of the page that each quoted text may take."""
 
     def conclusion(self) -> str:
-        if not self.origins:
+        losses, examined, _ = self._culprits
+        if not losses:
             return "The study's trials can't tell which role the losses come from."
-        (role, most), *others = self.origins
-        if 2 * most <= self.worse or (others and others[0][1] == most):
-            return "No one role is shown to cause most of the losses."
-        return f"Losses mostly come from {one_line(role)}: {most:,} of {self.worse:,}."
-
-
-def _gaps(analysis: Analysis, phase: Phase, ours: Measurements | None) -> dict[str, float]:
-    """By datapoint's id, a combo's score less the baseline's."""
-    figures, snapshot = analysis.phases[phase], analysis.snapshot
-    if not ours or not (todays := figures.measurements.get(BASELINE)):
-        return {}
-    datapoints, gaps = snapshot.datapoints if phase == "search" else snapshot.holdout, {}
-    for mine, theirs in zip(*ours.shared(todays), strict=True):
-        gap = float(ours.scores[mine] - todays.scores[theirs])
-        gaps[datapoints[ours.datapoints[mine]].id] = gap if abs(gap) > 1e-9 * figures.scale.span else 0.0
-    return gaps
-
-
-def _origins(analysis: Analysis, contrast: Contrast, losses: list[str]) -> dict[str, list[str]]:
-    """For each lost datapoint, the changed roles in which a combo that differs in no other didn't lose.
-
-    The replies are no evidence: two models seldom word one alike, so the first that differs is often harmless.
-    """
-    if len(contrast.changed) == 1:  # Then today's agent is such a combo.
-        return dict.fromkeys(losses, contrast.changed)
-    key, origins = contrast.combo._key, defaultdict[str, list[str]](list)
-    ours = analysis.search.measurements[key]
-    for role, neighbours in analysis.search.neighbours(key).items():
-        if set(roles_in(role)).isdisjoint(contrast.changed):
-            continue
-        better = [_gaps(analysis, "search", other) for other in neighbours if _clearly_beats(other, ours)]
-        for point in losses:
-            if any(gaps.get(point, -1) >= 0 for gaps in better):
-                origins[point].append(role)
-    return origins
-
-
-def _clearly_beats(one: Measurements, other: Measurements) -> bool:
-    mine, theirs = one.shared(other)
-    leads = one.scores[mine] - other.scores[theirs]
-    return bool(leads[leads > 0].sum() >= -_ODDS * leads[leads < 0].sum())
-
-
-def _side(snapshot: StudySnapshot, repeats: list[TrialRow], *, lost: bool) -> Side:
-    """The loser's worst run stands against the other's best."""
-    scores = [row.score or 0.0 for row in repeats]
-    shown = repeats[scores.index(min(scores) if lost else max(scores))]
-    return Side(snapshot.trials[shown.index], sum(scores) / len(scores), len(scores))
+        total = f"{self.worse:,}" if examined == self.worse else f"the {examined:,} examined"
+        shares = ", and from ".join(f"{one_line(role)}: {traced:,} of {total}" for role, traced in losses.items())
+        return f"{'Losses mostly' if 2 * max(losses.values()) > examined else 'Some losses'} come from {shares}."
 
 
 def _pairs(ours: Side, todays: Side) -> list[Pair]:

@@ -9,14 +9,16 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup, escape
 
+from rolecast._analysis.blame import explained
 from rolecast._analysis.measurements import Measurements, model_effects
+from rolecast._analysis.phase import PhaseAnalysis
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.messages import read_messages, speaker_of
@@ -42,6 +44,7 @@ _PURPOSES = {
     "selector": "Selector",
     "examples": "Examples to teach with",
     "proposal": "Trying the proposed models",
+    "ablation": "Tracing losses to a role",
 }
 
 _MOST_COMBOS = 500
@@ -148,12 +151,17 @@ class Grid(NamedTuple):
 class Charts:
     """The data of each chart. One with nothing to show is None or empty."""
 
-    def __init__(self, analysis: Analysis, words: Wording, ranks: Mapping[ComboResult, int]) -> None:
-        self._analysis, self._words, self._ranks = analysis, words, ranks
-        self._scored = [combo for combo in ranks if combo.datapoints]
+    def __init__(
+        self, analysis: Analysis, shown: PhaseAnalysis, words: Wording, ranks: Mapping[ComboResult, int]
+    ) -> None:
+        self._analysis, self._shown, self._words = analysis, shown, words
+        self._combos = {shown.result(combo._key): combo for combo in ranks if combo.datapoints}
+        """From the figures that are shown, to the combo that the text knows."""
+        self._ranks, self._scored = ranks, list(self._combos)
         # Those that the text names come first, then the best of the rest.
-        named = dict.fromkeys(filter(None, (analysis.best, analysis.baseline, analysis.bargain, *self._scored)))
-        priced = [combo for combo in named if combo in ranks and combo.cost is not None][:_BARS]
+        named = (analysis.best, analysis.baseline, analysis.bargain)
+        leading = sorted(self._scored, key=lambda combo: [self._combos[combo] is not each for each in named])
+        priced = [combo for combo in leading if combo.cost is not None][:_BARS]
         self._priced = priced if any(combo.cost for combo in priced) else []
 
     def cost(self) -> Scatter | None:
@@ -163,18 +171,18 @@ class Charts:
         return self._scatter(lambda measured: measured.latency)
 
     def _scatter(self, price: Callable[[Measurements], float | None]) -> Scatter | None:
-        search = self._analysis.search
+        search = self._shown
         prices = {combo: paid for combo in self._scored if (paid := price(search.measurements_of(combo))) is not None}
         if not prices:
             return None
         frontier = set(search.standings.frontier(price))
-        kinds = {combo: self._kind(combo, on_frontier=combo._key in frontier) for combo in prices}
+        kinds = {combo: self._kind(self._combos[combo], on_frontier=combo._key in frontier) for combo in prices}
         intervals = {combo: () if kinds[combo] == "thin" else combo.interval or () for combo in prices}
         x = Axis.for_prices([*prices.values()])
         y = Axis.linear([score for combo in prices for score in (combo.score or 0.0, *intervals[combo])])
         points = {
             combo: Point(
-                self._ranks[combo],
+                self._ranks[self._combos[combo]],
                 kinds[combo],
                 x.place(prices[combo]),
                 y.place(combo.score or 0.0),
@@ -192,7 +200,8 @@ class Charts:
                 return kind
         return "thin" if self._words.is_thin(combo) else "frontier" if on_frontier else "other"
 
-    def _name(self, combo: ComboResult) -> str:
+    def _name(self, shown: ComboResult) -> str:
+        combo = self._combos[shown]
         return f"#{rank} {self._words.name(combo)}" if (rank := self._ranks[combo]) else "The baseline"
 
     def _describe(self, combo: ComboResult) -> str:
@@ -248,10 +257,10 @@ class Charts:
 
 
 def render(analysis: Analysis) -> str:
-    view, script, ranks = View(analysis), asset("report.js"), _ranks(analysis)
+    view, script, subject = View(analysis), asset("report.js"), explained(analysis)
+    ranks = _ranks(analysis, subject)
     contrasts = {combo: Contrast(analysis, view.words, combo) for combo in ranks}
-    leader = analysis.leader
-    explained = leader and _explained(leader, contrasts, view.words)
+    shown = _as_compared(analysis, contrasts)
     return templates.get_template("report.html").render(
         result=analysis,
         snapshot=analysis.snapshot,
@@ -259,13 +268,15 @@ def render(analysis: Analysis) -> str:
         words=view.words,
         opening=view.opening,
         score=view.score,
-        leader=leader,
+        leader=analysis.leader,
+        shown=shown,
+        frontier=shown.standings.frontier(lambda measured: measured.cost),
         ranks=ranks,
         contrasts=contrasts,
-        charts=Charts(analysis, view.words, ranks),
+        charts=Charts(analysis, shown, view.words, ranks),
         causes=differences.failures(analysis.snapshot),
-        explained=explained,
-        differences=explained and differences.Differences(analysis, contrasts[explained]),
+        explained=subject,
+        differences=subject and differences.Differences(analysis, subject),
         reuse=wording.worth_showing(analysis.snapshot),
         style=Markup(asset("report.css")),
         script=Markup(script),
@@ -273,20 +284,30 @@ def render(analysis: Analysis) -> str:
     )
 
 
-def _ranks(analysis: Analysis) -> dict[ComboResult, int]:
+def _ranks(analysis: Analysis, subject: ComboResult | None) -> dict[ComboResult, int]:
     """The combos that the page has room for. The baseline is number 0."""
     most = min(_MOST_COMBOS, _MOST_ROLES_IN_ALL // max(len(analysis.snapshot.space._agent_roles), 1))
-    named = {analysis.closest, analysis.bargain, *analysis.frontier}
+    named = {subject, analysis.closest, analysis.bargain, *analysis.frontier}
     ranks = {combo: rank for rank, combo in enumerate(analysis.combos, 1) if rank <= most or combo in named}
     return {analysis.baseline: 0} | ranks if analysis.baseline else ranks
 
 
-def _explained(leader: ComboResult, contrasts: dict[ComboResult, Contrast], words: Wording) -> ComboResult:
-    """The combo whose losses are shown. If the leader is today's agent, the question is why nothing cheaper will do."""
-    if not contrasts[leader].is_todays:
-        return leader
-    others = (combo for combo, contrast in contrasts.items() if not contrast.is_todays and not words.is_thin(combo))
-    return next((combo for combo in others if combo.cost is not None and combo.cost < (leader.cost or 0.0)), leader)
+def _as_compared(analysis: Analysis, contrasts: Mapping[ComboResult, Contrast]) -> PhaseAnalysis:
+    """Each combo on the datapoints that its verdict rests on, and today's agent on the leader's.
+
+    Every figure of a combo comes from here, so the first screen, the charts and the table agree.
+    """
+    search, leader = analysis.search, analysis.leader and contrasts[analysis.leader]
+    if leader and analysis.baseline and leader.case.pair and not leader.is_todays:
+        today = contrasts[analysis.baseline]
+        today.case = replace(today.case, pick=leader.case.pair[1])
+    measurements = dict(search.measurements)
+    for combo, contrast in contrasts.items():
+        case = contrast.case
+        measurements[combo._key] = case.pair[0] if case.pair and not contrast.is_todays else case.pick
+    shown = PhaseAnalysis(analysis.snapshot, measurements, search.scale)
+    shown.leader = search.leader
+    return shown
 
 
 def render_frame(analysis: Analysis) -> str:

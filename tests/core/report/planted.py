@@ -1,6 +1,7 @@
 """A search of a three-role agent on the real SDK, with mistakes planted in its cheap model. It is all simulated."""
 
 import json
+from contextlib import contextmanager
 
 import rolecast
 from core.serving.helpers import client_of, search
@@ -18,17 +19,24 @@ def square(number):
 
 
 def planted(mistakes, questions=6, own_words=False, **keywords):
-    """`mistakes` has, by role, the numbers on which `small` errs there. With `own_words`, no two models plan alike."""
+    with agent_with(mistakes, questions, own_words) as (_, run):
+        return run(**keywords)
+
+
+@contextmanager
+def agent_with(mistakes, questions, own_words):
+    """Gives the provider, and a function that searches. `mistakes` has, by role, the numbers on which `small` errs."""
 
     async def script(request):
         role, number = request.system, int(request.prompt.split()[-1])
         slip = request.model == "small" and int(request.prompt.split()[0]) in mistakes.get(role, ())
+        voice = f"I, {request.model}, say: " * own_words
         if role == "planner":
-            return f"{f'I, {request.model}, would' if own_words else 'Just'} square {number + slip}"
+            return f"{voice}Just square {number + slip}"
         if role == "writer":
             return str(number + slip)
         return (
-            f"It is {request.tool_results[0]}"
+            f"{voice}It is {request.tool_results[0]}"
             if request.tool_results
             else ToolCall("square", {"number": number + slip})
         )
@@ -56,4 +64,4 @@ def planted(mistakes, questions=6, own_words=False, **keywords):
         client = client_of(provider)
         dataset = [(number, str(number * number)) for number in range(1, questions + 1)]
         defaults = {"models": {role: ["small"] for role in ROLES}, "prices": provider.prices}
-        return search(agent, dataset=dataset, **defaults | keywords)
+        yield provider, lambda **keywords: search(agent, **{"dataset": dataset} | defaults | keywords)

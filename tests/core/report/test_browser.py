@@ -68,30 +68,41 @@ def test_twelve_roles_and_long_names_are_whole_on_the_first_screen(show):
     assert len(set(page.texts("#chart-roles .bar > :first-child"))) == 10
 
 
-@pytest.fixture(scope="module")
-def mistaken():
-    models = {role: ["small", "large"] for role in ROLES}
-    return planted({"planner": [1], "solver": [2, 3, 4], "writer": [5]}, models=models, goal=Goal(cost_weight=1e6))
+def test_after_a_budget_cut_the_first_screen_the_table_and_the_charts_agree(show):
+    study = Study(("small", "large"), ("planner", "solver"))
+    study.add(("small", "small"), passes(19, 22), cost=[0.002] * 9 + [0.004] * 13, latency=[1] * 9 + [3] * 13)
+    study.add(("small", "large"), passes(3, 4), cost=0.006).add("baseline", passes(8, 9))
+    page = show(study.result(stop_reason="budget", budget=0.2, baseline_models=TODAY))
+    todays, ours, _ = page.rows("#combos")
+    scores, costs, latencies = page.each("header .tile", "[...e.querySelectorAll('b')].map((b) => b.innerText)")
+    assert scores == [todays[3], ours[3]] == ["0.889", "1.000"] and ours[5] == "+0.111"
+    assert costs == [todays[6], ours[6]] == ["$10.00", "$2.00"] and latencies == [todays[8], ours[8]]
+    assert "1.000 on 9 datapoints, $2.00 per 1,000 runs, 1.00 s" in page.each("#chart-cost button.best", "e.title")[0]
+    assert "1.000" in page.text("#chart-pairs") and "0.864" not in page.text("#chart-pairs")
+    assert "$2.00" in page.text("#chart-roles .bar") and "Of 9 datapoints" in page.text("#differences")
+    for row, cells in enumerate(page.rows("#combos"), 1):
+        page.click(f"#combos tbody tr:nth-child({row}) .choice")
+        assert page.texts("#chosen .tile:first-child b")[-1] == cells[3]
 
 
-def test_a_mistake_planted_in_each_of_three_roles_is_marked_in_that_role(mistaken, show):
-    page = show(mistaken)
-    assert page.text("#origin") == "Losses mostly come from solver: 3 of 5."
-    assert sorted(row[:2] for row in page.rows("#origins")) == [["planner", "1"], ["solver", "3"], ["writer", "1"]]
-    marked = {}
-    for place, number in enumerate(page.texts(".datapoint .clipped"), 1):
-        page.click(f".datapoint:nth-child({place}) summary")
-        marked[number] = page.text(f".datapoint:nth-child({place}) .parting")
-    heading = "the runs part here another model here avoided the loss Both were asked"
-    today, ours = r"Today large · \$[\d.]+ · [\d.]+ s", r"Proposed small · \$[\d.]+ · [\d.]+ s"
-    tool = r'Tool square · [\d.]+ s \{"number": %d\} %d'
-    expected = {
-        "1": f"1. planner {heading} 1 - plan how to square 1 {today} Reply Just square 1 {ours} Reply Just square 2",
-        "3": f"2. solver {heading} 3 Just square 3 {today} {tool % (3, 9)} {ours} {tool % (4, 16)}",
-        "5": f"4. writer {heading} 5 It is 25 {today} Reply 25 {ours} Reply 26",
-    }
-    assert [marked[number] for number, text in expected.items() if not re.fullmatch(text, marked[number])] == []
-    check_layouts(page, "planted")
+@pytest.fixture(scope="module", params=ROLES)
+def mistaken(request):
+    """The default selector takes the small model for every role, as it loses less than the goal allows."""
+    models, mistakes = {role: ["small", "mini"] for role in ROLES}, {request.param: [2, 7, 11]}
+    models[request.param] = ["small"]
+    return request.param, planted(mistakes, 16, own_words=True, models=models, selector="auto", goal=Goal(max_loss=0.5))
+
+
+def test_a_mistake_planted_in_each_of_three_roles_is_named_there_and_nowhere_else(mistaken, show):
+    role, result = mistaken
+    page = show(result)
+    assert page.text("#origin") == f"Losses mostly come from {role}: 3 of 3."
+    assert page.texts(".datapoint .where") == [f"in {role}"] * 3
+    # The solver takes two steps that both differ, and only one of them is the mistake.
+    assert page.each(".origin h3 bdi", "e.textContent") == [role] * 3 * (role != "solver")
+    page.click(".datapoint summary")
+    assert len(page.rows("#equals")) == 13 and all(all(row) for row in page.rows("#equals"))
+    check_layouts(page, f"planted-{role}")
 
 
 def test_an_escalation_fits_every_layout(show):
@@ -182,10 +193,10 @@ def test_a_combo_is_chosen_by_mouse_or_keyboard_and_its_command_exports_it(store
 
 def test_the_table_sorts_and_a_datapoint_opens(show):
     page = show(samples.two_roles().result(saved=0.3))
-    page.click("#combos th:nth-child(6)")
-    assert page.texts("#combos td:nth-child(6)") == ["$0.90", "$2.00", "$10.00", "$20.00", "unknown"]
-    page.click("#combos th:nth-child(6)")
-    assert page.texts("#combos td:nth-child(6)") == ["$20.00", "$10.00", "$2.00", "$0.90", "unknown"]
+    page.click("#combos th:nth-child(7)")
+    assert page.texts("#combos td:nth-child(7)") == ["$0.90", "$2.00", "$10.00", "$20.00", "unknown"]
+    page.click("#combos th:nth-child(7)")
+    assert page.texts("#combos td:nth-child(7)") == ["$20.00", "$10.00", "$2.00", "$0.90", "unknown"]
 
     assert "higher on 9 and lower on 4" in page.text("#differences")
     assert page.text(".outcome") == ""
@@ -227,7 +238,7 @@ def test_nothing_is_cut_or_overlaps_on_a_desktop_a_phone_or_a4(show, sample):
     page.click(".datapoint summary")
     check_layouts(page, sample)
     assert all(page.texts("#combos th.number, #combos tbody tr:last-child td, figure"))
-    assert page.each(".scroll", "e.scrollHeight - e.clientHeight") == [0, 0]
+    assert page.each(".scroll", "e.scrollHeight - e.clientHeight") == [0, 0, 0]
 
 
 def check_layouts(page, name):

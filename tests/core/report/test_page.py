@@ -33,16 +33,16 @@ def test_a_verdict_to_keep_names_todays_models():
 
 
 def test_the_terminal_the_report_and_the_data_agree():
-    study = Study("ab", ("planner", "solver"), holdout=10)
+    study = Study("ab", ("planner", "solver"))
     for combo, right, cost in ((("a", "b"), 36, 0.002), (("b", "b"), 31, 0.007), ("baseline", 30, 0.01)):
-        study.add(combo, passes(right, 40), cost=cost).add(combo, passes(right // 4, 10), cost=cost, phase="holdout")
+        study.add(combo, passes(right, 40), cost=cost)
     result = study.result(baseline_models={"planner": "b", "solver": "b"}, notes=["Usage was estimated."])
     data, terminal, page = result.to_dict(), " ".join(str(result).split()), words_of(result, "<main>", "</main>")
     for text in (terminal, page):
         assert data["summary"] in text and data["notes"][0] in text and "planner b a $4.00" in text
         for combo in (*data["combos"], data["baseline"]):
             low, high = combo["interval"]
-            assert f"{combo['score']:.3f} {low:.3f} to {high:.3f} ${1000 * combo['cost']:.2f}" in text
+            assert re.search(rf"{combo['score']:.3f} {low:.3f} to {high:.3f} (\S+ )?\${1000 * combo['cost']:.2f}", text)
 
 
 def test_a_pick_that_is_todays_agent_has_one_set_of_figures():
@@ -87,35 +87,29 @@ def test_with_repeats_the_run_that_lost_is_shown():
     assert "scored 0.000 Repeat 2. The mean of its 3 is 0.667. ours 1" in shown
 
 
-def origins_in(study):
-    result = study.result(Goal(cost_weight=1e6), baseline_models={"planner": "c", "solver": "c", "writer": "c"})
-    return words_of(result, 'id="origin">', "</b>")
-
-
-def losing_five():
-    """The cheapest combo changes two roles, and loses the first five datapoints."""
-    study = Study("abc", ("planner", "solver", "writer")).add("baseline", [1] * 40)
-    return study.add(("a", "a", "c"), [0] * 5 + [1] * 35, cost=0.001)
-
-
 @pytest.mark.parametrize(
-    ("other", "scores", "said"),
+    ("other", "scores", "wins", "said"),
     [
-        (("a", "b", "c"), [1] * 40, "Losses mostly come from solver: 5 of 5."),
-        (("a", "b", "c"), [0] * 3 + [1] * 37, "No one role is shown"),
-        (("a", "b", "c"), [1] * 35 + [0] * 5, "can't tell"),
-        (("b", "b", "c"), [1] * 40, "can't tell"),
-        (("a", "a", "b"), [1] * 40, "can't tell"),
+        (("a", "c", "c"), [1] * 40, 0, "Losses mostly come from solver: 8 of 8."),
+        (("a", "c", "c"), [0] * 4 + [1] * 36, 0, "Some losses come from planner: 4 of 8, and from solver: 4 of 8."),
+        (("a", "c", "c"), [1] * 40, 8, "can't tell"),
+        (("b", "c", "c"), [1] * 40, 0, "can't tell"),
     ],
-    ids=["one role differs", "it avoids few", "it loses others", "two roles differ", "a role that stays as today"],
+    ids=["one role differs", "two roles are at fault", "it wins as often", "two roles differ"],
 )
-def test_a_role_is_named_only_if_another_model_in_it_alone_avoids_the_losses(other, scores, said):
-    assert said in origins_in(losing_five().add(other, scores))
+def test_a_role_is_named_only_if_todays_model_in_it_alone_avoids_the_losses(other, scores, wins, said):
+    study = Study("abc", ("planner", "solver", "writer")).add("baseline", passes(40 - wins, 40))
+    steps = {"calls": (call("planner"), call("solver")), "excerpts": (Excerpt(0, "", "", (), "one plan"),)}
+    study.add(("a", "a", "c"), [0] * 8 + [1] * 32, cost=0.001, **steps).add(other, scores, **steps)
+    study.add(("c", "a", "c"), [1 - score for score in scores[:8]])
+    result = study.result(Goal(cost_weight=1e6), baseline_models={"planner": "c", "solver": "c", "writer": "c"})
+    assert said in words_of(result, 'id="origin">', "</b>")
 
 
-def test_of_two_roles_that_each_avoid_the_losses_neither_is_singled_out():
-    study = losing_five().add(("a", "b", "c"), [1] * 40).add(("b", "a", "c"), [1] * 40)
-    assert "No one role is shown" in origins_in(study)
+def test_twenty_outputs_stand_side_by_side_where_the_scores_are_equal():
+    study = Study().add("a", [1] * 40, cost=0.001, output="<b>Yes").add("baseline", [1] * 40, output="Yes, gladly.")
+    shown = words_of(study.result(), 'id="equals"', "</section>")
+    assert len(set(re.findall(r"Question (\d+) Yes, gladly. <b>Yes 1.000", shown))) == 20
 
 
 @pytest.mark.parametrize(
@@ -155,7 +149,7 @@ def test_long_texts_in_long_runs_take_under_15_mb(text):
         study.add(combo, [combo == "baseline"] * 200, output={"answer": text, "steps": []}, **steps)
     page = study.result().report("report.html").read_bytes()
     assert len(page) < 15_000_000
-    assert page.count(b'class="datapoint"') == page.count(b"the runs part here") == 200
+    assert page.count(b'class="datapoint"') == page.count(b"<h3>27. ") == 200
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ def differences_in(result):
 @pytest.mark.parametrize("role", ROLES)
 def test_other_combos_show_that_a_planners_own_wording_is_not_where_losses_begin(role):
     models = {each: ["small", "large"] for each in ROLES}
-    shown = differences_in(planted({role: [1, 2]}, questions=3, own_words=True, models=models, goal=CHEAPEST))
-    assert f"Losses mostly come from {role}: 2 of 2." in shown
-    assert re.findall(r"(\w+) the runs part here", shown) == ["planner"] * 2
-    assert set(re.findall(r"\d\. (\w+) (?:the runs part here )?another model here avoided the loss", shown)) == {role}
+    shown = differences_in(planted({role: [1, 2, 3]}, questions=4, own_words=True, models=models, goal=CHEAPEST))
+    assert f"Losses mostly come from {role}: 3 of 3." in shown
+    # The solver takes two steps that both differ, and only one of them is the mistake.
+    assert re.findall(r"\d\. (\w+) today's model here avoided the loss", shown) == [role] * 3 * (role != "solver")
 
 
 def test_with_no_other_combo_to_tell_by_no_role_is_named():
@@ -31,7 +31,7 @@ def test_with_no_other_combo_to_tell_by_no_role_is_named():
 
 def test_without_excerpts_the_report_says_why_it_has_no_steps():
     shown = differences_in(planted({"writer": [1]}, questions=2, excerpts=False))
-    assert "kept no excerpts" in shown and "part here" not in shown and "Proposed" not in shown
+    assert "kept no excerpts" in shown and "Reply" not in shown and "Proposed" not in shown
 
 
 def test_an_escalations_calls_make_one_step():
