@@ -18,10 +18,11 @@ from markupsafe import Markup, escape
 
 from rolecast._analysis.blame import explained
 from rolecast._analysis.measurements import Measurements, model_effects
-from rolecast._analysis.phase import PhaseAnalysis
+from rolecast._analysis.phase import FEWEST, PhaseAnalysis
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.messages import read_messages, speaker_of
+from rolecast._engine.domain.records import writes_of
 from rolecast._report import differences, wording
 from rolecast._report.opening import Contrast
 from rolecast._report.view import View
@@ -198,7 +199,11 @@ class Charts:
         for kind, named in (("best", analysis.best), ("closest", analysis.closest), ("baseline", analysis.baseline)):
             if combo is named:
                 return kind
-        return "thin" if self._words.is_thin(combo) else "frontier" if on_frontier else "other"
+        return "thin" if self.is_thin(combo) else "frontier" if on_frontier else "other"
+
+    def is_thin(self, combo: ComboResult) -> bool:
+        """Few beside the datapoints that the page shows for the others."""
+        return self._words.is_thin(combo) and (combo._key in self._shown.standings.thin or combo.datapoints < FEWEST)
 
     def _name(self, shown: ComboResult) -> str:
         combo = self._combos[shown]
@@ -358,6 +363,7 @@ templates.filters.update(
     gist=gist,
     isolate=isolate,
     why=wording.why,
+    writes=writes_of,
 )
 templates.globals.update(
     FEW=FEW, MOST_TOOLS=differences.MOST_TOOLS, MOST_CAUSES=differences.MOST_CAUSES, MOST_ERRORS=differences.MOST_ERRORS

@@ -76,7 +76,7 @@ def test_after_a_budget_cut_the_first_screen_the_table_and_the_charts_agree(show
     todays, ours, _ = page.rows("#combos")
     scores, costs, latencies = page.each("header .tile", "[...e.querySelectorAll('b')].map((b) => b.innerText)")
     assert scores == [todays[3], ours[3]] == ["0.889", "1.000"] and ours[5] == "+0.111"
-    assert costs == [todays[6], ours[6]] == ["$10.00", "$2.00"] and latencies == [todays[8], ours[8]]
+    assert costs == [todays[6], ours[6]] == ["$10.00", "$2.00"] and latencies == [todays[7], ours[7]]
     assert "1.000 on 9 datapoints, $2.00 per 1,000 runs, 1.00 s" in page.each("#chart-cost button.best", "e.title")[0]
     assert "1.000" in page.text("#chart-pairs") and "0.864" not in page.text("#chart-pairs")
     assert "$2.00" in page.text("#chart-roles .bar") and "Of 9 datapoints" in page.text("#differences")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from core.analysis.studies import Study, passes
 from rolecast import Goal
-from rolecast._engine.domain.records import Call, Datapoint, Excerpt, Usage
+from rolecast._engine.domain.records import Call, Datapoint, Excerpt, ToolUse, Usage
 from rolecast._engine.store.snapshot import PromptReuse
 from rolecast._report.page import Axis
 
@@ -107,9 +107,10 @@ def test_a_role_is_named_only_if_todays_model_in_it_alone_avoids_the_losses(othe
 
 
 def test_twenty_outputs_stand_side_by_side_where_the_scores_are_equal():
-    study = Study().add("a", [1] * 40, cost=0.001, output="<b>Yes").add("baseline", [1] * 40, output="Yes, gladly.")
+    study = Study().add("a", [1] * 40, cost=0.001, output="<b>Yes", tool_calls=(ToolUse("send", {"to": "Al"}),))
+    study.add("baseline", [1] * 40, output="Yes, gladly.")
     shown = words_of(study.result(), 'id="equals"', "</section>")
-    assert len(set(re.findall(r"Question (\d+) Yes, gladly. <b>Yes 1.000", shown))) == 20
+    assert len(set(re.findall(r"Question (\d+) Yes, gladly. <b>Yes Tool send ..to.: .Al.. 1.000", shown))) == 20
 
 
 @pytest.mark.parametrize(
