@@ -136,8 +136,8 @@ def test_a_timeout_that_waited_on_another_trials_call_is_in_that_calls_role():
         client = client_of(provider)
         client.chat.completions.create(model="large", messages=[{"role": "user", "content": "Warm up."}])
         try:
-            models = {"writer": ["small", "large"]}
-            result = search(agent, dataset=[("Why?", "So")], models=models, prices=prices, limits=Limits(seconds=1.5))
+            options = {"models": {"writer": ["small", "large"]}, "limits": Limits(seconds=1.5), "budget": math.inf}
+            result = search(agent, dataset=[("Why?", "So")], prices=prices, **options)
         finally:
             released.set()
     assert [place_of(trial) for trial in result.trials] == [("in", "solver")] * 3
