@@ -225,7 +225,7 @@ def test_prompts_that_are_refused_with_a_403_fail_alone_and_the_summary_says_why
     dataset = [(prompt, "It is 4") for prompt in ("rude", "2+2?", "ruder")]
     result = search(framework, agent, [bare("gpt-4o-mini")], dataset=dataset)
     assert sorted(trial.score for trial in result.trials) == [0, 0, 1]
-    summary = " ".join(str(result).split())
+    summary = " ".join(result.details().split())
     assert "gpt-4o-mini failed in 2 of the 3 trials" in summary and "violates usage guidelines" in summary
 
 

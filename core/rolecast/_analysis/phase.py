@@ -228,7 +228,15 @@ class PhaseAnalysis:
         return {key: found.score if (found := self.compare(key, self.winner)) else None for key in others}
 
     def ties(self) -> list[Combo]:
-        return [key for key, gap in self._gaps.items() if gap is None or gap.interval[0] <= 0 <= gap.interval[1]]
+        """A pair that shares few datapoints can't be told apart on those, but their own intervals may still do it."""
+
+        def overlaps(key: Combo) -> bool:
+            assert self.winner is not None
+            ours, best = self.result(key).interval, self.result(self.winner).interval
+            return not (ours and best) or (ours[0] <= best[1] and best[0] <= ours[1])
+
+        close = (key for key, gap in self._gaps.items() if gap is None or gap.interval[0] <= 0 <= gap.interval[1])
+        return list(filter(overlaps, close))
 
     def bargain(self) -> Combo | None:
         if self.winner is None or not (ceiling := self.measurements[self.winner].cost):

@@ -114,6 +114,10 @@ class ScoreFormat:
     def signed(self, score: float) -> str:
         return f"{score:+z.{self._places}f}"
 
+    def between(self, one: float, other: float) -> float:
+        """`one` less `other` as they are shown, so that the three figures add up."""
+        return round(one, self._places) - round(other, self._places)
+
     def interval(self, interval: tuple[float, float] | None) -> str:
         return "-" if interval is None else f"{self(interval[0])} to {self(interval[1])}"
 

@@ -59,6 +59,8 @@ class Finding(NamedTuple):
     """About how many datapoints like these would rule the margin out, if any number would."""
     exceeded: tuple[str, ...] = ()
     """The goal's limits, `max_cost` and `max_latency`, that are clearly passed."""
+    score: float | None = None
+    """The score now, on the datapoints that `change` comes from."""
 
 
 class Verifier(Selector):
@@ -125,10 +127,10 @@ class Verifier(Selector):
         gaps = (scores - before)[~np.isnan(before)]
         scale = Scale.of([np.array([*recorded.scores.values()] or [recorded.score]), scores])
         change, low, high = _unpaired(scores, recorded, scale, tail)
-        needed = None
+        needed, compared = None, scores
         if len(gaps) > 1:  # Only pairs can show a drop, as datapoints that were added since may be harder.
             gap = scale.difference(gaps + recorded.score - recorded.estimate, tail, tail)
-            change, high = gap.mean, gap.interval[1]
+            change, high, compared = gap.mean, gap.interval[1], scores[~np.isnan(before)]
         if self.by_pairs:
             low = max(float(gaps.mean()) - _reach(gaps, scale.span, tail), -scale.span)
             needed = _needed(gaps, scale.span, self._margin)
@@ -138,7 +140,7 @@ class Verifier(Selector):
         holds = low > -self._margin and (within or tail == _LAST_TAIL)
         verdict: Literal["holds", "worse", "cant_tell"]
         verdict = "worse" if high < 0 or exceeded else "holds" if holds else "cant_tell"
-        return Finding(verdict, change, (low, high), needed, exceeded)
+        return Finding(verdict, change, (low, high), needed, exceeded, float(compared.mean()))
 
 
 def _early_looks(datapoints: int) -> list[int]:

@@ -361,7 +361,7 @@ class _Goal(TypedDict, total=False):
     goal: Annotated[
         Goal,
         Setting(
-            Flag("--max-loss SCORE", "take the cheapest combo this near the baseline", "max_loss"),
+            Flag("--max-loss SCORE|none", "take the cheapest combo this near the baseline", "max_loss"),
             Flag("--tolerance SCORE", "take the cheapest combo this near the best", "tolerance"),
             Flag("--cost-weight X", "the score that a dollar is worth", "cost_weight"),
             Flag("--latency-weight X", "the score that a second is worth", "latency_weight"),
@@ -429,6 +429,13 @@ class _Money(TypedDict, total=False):
             check=_budget,
             default=5,
             example="5.00",
+        ),
+    ]
+    runs_per_month: Annotated[
+        int | None,
+        Setting(
+            Flag("--runs-per-month N", "show savings by the month, at this traffic"),
+            check=lambda name, value: None if value is None else check_count(name, value),
         ),
     ]
     prices: Annotated[

@@ -76,6 +76,7 @@ def optimize(agent: Callable[[Any], Any] | str, **keywords: Unpack[SearchKeyword
         goal: A `Goal`, which says what "best" means. The default asks for the highest score.
         budget: A cap, in dollars, on what providers bill the study over all its runs: 5 by default. `math.inf`
             lifts it.
+        runs_per_month: How often the agent runs in production. Savings are then shown by the month.
         limits: `Limits` on each trial, and on the number of trials. By default a trial may take 600 seconds.
         prices: A `Price`, by name, for each model that is not a candidate and has no list price.
         tools: How tools run in trials: `"skip"`, which only tells the model that the call succeeded; `"replay"`, which

@@ -25,7 +25,7 @@ from rolecast._util.errors import UsageError, check_count, did_you_mean, shown
 from rolecast._util.files import FileKind, write_file
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from rich.text import Text
 
     from rolecast._analysis.escalation import EscalationRate
     from rolecast._analysis.study import Analysis
@@ -58,7 +58,7 @@ class Suggestion(records.Suggestion):
 
 
 class Result:
-    """What a study shows. Print it for a summary, or call `report`. A stored study loads as the same result."""
+    """What a study shows. Print it for a summary, or call `details` or `report`. A stored study loads as the same."""
 
     def __init__(self, snapshot: StudySnapshot) -> None:
         self._snapshot = snapshot
@@ -207,6 +207,12 @@ class Result:
             sitting.answer(reviewer(question.pair.input, *question.outputs()))
         return Result(sitting.snapshot)
 
+    def details(self) -> str:
+        """The long form of the summary, as `rolecast show` prints it: the combos, the intervals and every note."""
+        from rolecast._report.view import plain_text
+
+        return plain_text(self._analysis)
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the trials, as JSON data with a `version`.
 
@@ -285,15 +291,15 @@ class Result:
 
         return render_frame(self._analysis)
 
-    def __rich__(self) -> RenderableType:
-        from rolecast._report.view import renderable
+    def __rich__(self) -> Text:
+        from rich.text import Text
 
-        return renderable(self._analysis)
+        return Text(repr(self))
 
     def __repr__(self) -> str:
-        from rolecast._report.view import plain_text
+        from rolecast._report.summary import Summary
 
-        return plain_text(self._analysis)
+        return str(Summary(self._analysis))
 
 
 def default_report(result: Result) -> Path:

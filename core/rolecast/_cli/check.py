@@ -19,7 +19,8 @@ from rolecast._analysis.role_groups import Seen, propose_roles
 from rolecast._api.config import resolve_settings
 from rolecast._api.optimize import wire_search
 from rolecast._cli.launch import Launch, missing_flags
-from rolecast._cli.output import Exit, Output, percent, table, with_flags
+from rolecast._cli.output import Exit, Output, table, with_flags
+from rolecast._cli.parser import again
 from rolecast._cli.short_search import ShortSearch, Tried
 from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.pricing import PriceBook, Tariff
@@ -33,7 +34,7 @@ from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._extensions.tool_replay import ran_live
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
-from rolecast._util.text import count, dollars, one_line, per_thousand
+from rolecast._util.text import count, dollars, one_line, per_thousand, percent
 
 _NEVER_RUN = ("skip", "stand-in")
 
@@ -243,7 +244,12 @@ def check(options: Namespace, output: Output) -> Exit:
     found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"])
     found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
     output.give({"ok": not problems, **found}, *shown(found))
-    return Exit.STOPPED if problems else Exit.OK
+    if problems:
+        output.suggest("mend that, and try it again", again(options, "check"))
+        return Exit.STOPPED
+    limit = "no budget" if settings.budget is None else f"a budget of {dollars(settings.budget)}"
+    output.suggest(f"search with {limit}", again(options, "run", without=("--datapoints", "--check-budget")))
+    return Exit.OK
 
 
 def _findings(search: ShortSearch) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class EditCheck(Extension):
 
 
 def _not_edited(model: Model, own: Sequence[SiteFact]) -> str | None:
-    # A framework's adapter may see the name with a prefix, as in `litellm/openai/gpt-4o`.
+    # A framework's adapter may see the name with a prefix, as in `litellm/openai/gpt-5.4`.
     if others := [name for name in values_of(own, "model") if not f"/{name}".endswith(f"/{model.id}")]:
         return f"calls {min(others)}, and not {model.id}"
     if model.base_url and (others := [url for url in values_of(own, "endpoint") if not url.startswith(model.base_url)]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
@@ -51,6 +52,11 @@ class Output:
     def __init__(self, stdout: TextIO, *, as_json: bool) -> None:
         self._stdout = stdout
         self.as_json = as_json
+        self.said: list[str] = []
+        """What has gone to standard error."""
+
+    def columns(self, most: int) -> int:
+        return min(most, os.get_terminal_size(self._stdout.fileno()).columns or most) if self._stdout.isatty() else most
 
     def give(self, data: Mapping[str, Any], *shown: RenderableType) -> None:
         """The command's result, once: `data` with --json, and else `shown`."""
@@ -62,7 +68,13 @@ class Output:
         self._stdout.flush()
 
     def say(self, text: str) -> None:
+        self.said.append(text)
         print(printable(text), file=sys.stderr, flush=True)
+
+    def suggest(self, purpose: str, how: str) -> None:
+        """The next step, with which a command ends. It is for people, so it is no part of the result."""
+        if not self.as_json:
+            self.say(f"Next, {purpose}: {how}")
 
     def fail(self, error: BaseException) -> Exit:
         code, message = exit_for(error), with_flags(str(error))
@@ -99,10 +111,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> RenderableT
     for row in rows:
         made.add_row(*(Text(one_line(cell)) for cell in row))
     return made
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def with_flags(message: str) -> str:

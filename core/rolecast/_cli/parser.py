@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import math
 import re
+import shlex
 import tomllib
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
@@ -23,15 +24,18 @@ _SETTING = "setting:"
 _NONE = ("none", "off", "false", "inf")
 
 _EXAMPLE = """\
-example:
-  rolecast check app.py:graph --dataset evals.csv --score exact
-  rolecast run app.py:graph --dataset evals.csv --score exact --max-loss 0.02 --budget 5
-  rolecast report
+the main way, on which each command names the next:
+  rolecast init
+  rolecast check
+  rolecast run
+  rolecast export
 """
 _LATEST = "a study's name (default: the latest)"
 _TARGET = "a graph, factory, Agent or function, as app.py:graph, package.module:name or langgraph.json[:GRAPH]"
 _FROM_CONFIG = "What you leave out comes from rolecast.toml, or [tool.rolecast] in pyproject.toml."
 
+_MAIN_FLAGS = "--dataset --model --score --judge --max-loss --budget --runs-per-month --tool --report --export"
+"""Those that `--help` shows, of the commands that take every setting. `--help-all` has the rest."""
 _VERIFY_FLAGS = """
     --command --dataset --input --expected --score --judge --rubric --contender --max-cost --max-latency --seed
     --repeats --budget --price --max-trials --trial-seconds --trial-calls --trial-dollars --concurrency --executor
@@ -43,6 +47,7 @@ _TAKES: dict[str, Callable[[str, str], bool]] = {
     "resume": lambda setting, flag: setting not in ("study", "store"),
     "verify": lambda setting, flag: flag in _VERIFY_FLAGS.split(),
     "replay": lambda setting, flag: setting == "goal",
+    **dict.fromkeys(("show", "report"), lambda setting, flag: setting == "runs_per_month"),
 }
 
 
@@ -279,6 +284,8 @@ def parse(arguments: Sequence[str], stdout: TextIO) -> argparse.Namespace | None
             command = commands[arguments[0]]
             if takes := _TAKES.get(arguments[0]):
                 add_setting_flags(command, takes)
+            if arguments[0] in ("init", "check", "run", "resume"):
+                _shorten_help(command, arguments)
             options, unknown = command.parse_known_intermixed_args(arguments[1:])
     except SystemExit:
         stdout.flush()
@@ -288,7 +295,33 @@ def parse(arguments: Sequence[str], stdout: TextIO) -> argparse.Namespace | None
         raise UsageError(f"{command.prog} has no flag {flag}.{near} See: {command.prog} --help")
     if unknown:
         command.error(f"{unknown[0]!r} is one argument too many. For several values, repeat the flag")
+    options.arguments = list(arguments)
     return options
+
+
+def _shorten_help(command: _Parser, arguments: Sequence[str]) -> None:
+    """Unless all of it is asked for, the help has only the main flags and the command's own."""
+    command.add_argument("--help-all", action="help", help="show every flag")
+    if "--help-all" in arguments or not {"-h", "--help"} & {*arguments}:
+        return
+    by_flag, main = command._option_string_actions, _MAIN_FLAGS.split()
+    rest = {"--json", "--traceback", "--config", "--allow-changes", "--help"}
+    short = command.add_argument_group("main flags")._group_actions
+    for group in command._action_groups[:-1]:
+        own = (action for action in group._group_actions if not action.dest.startswith(_SETTING))
+        group._group_actions[:] = [action for action in own if not {*main, *rest} & {*action.option_strings}]
+    short += [by_flag[flag] for flag in main if flag in by_flag]
+
+
+def again(options: Namespace, command: str, *added: str, without: Collection[str] = ()) -> str:
+    """The command line as it was typed, for this or another command. The flags in `without` each take a value."""
+    kept, typed = [], iter(options.arguments[1:])
+    for word in typed:
+        if word in without:
+            next(typed, None)
+        elif word.partition("=")[0] not in without:
+            kept.append(word)
+    return shlex.join(["rolecast", command, *kept, *added])
 
 
 def _build() -> tuple[_Parser, dict[str, _Parser]]:
@@ -324,7 +357,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
             added.add_argument("target", nargs="?", metavar="FILE:NAME", help=_TARGET)
         return added
 
-    init = command("init", "run:init", "write rolecast.toml", "[FILE:NAME]")
+    init = command("init", "init:init", "write rolecast.toml", "[FILE:NAME]")
     init.add_argument("--force", action="store_true", help="replace the settings that this folder has")
 
     about = "try the agent and each model, and show what a search could save and cost"
@@ -365,7 +398,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         overrule.add_argument(flag, dest="state", action="store_const", const=state, help=about)
 
     command("studies", "store:studies", "list the stored studies")
-    command("show", "store:show", "print a study's result", "[STUDY]")
+    command("show", "store:show", "print a study's result in full", "[STUDY]")
     report = command("report", "store:report", "write a study's HTML report", "[STUDY] [FILE]")
     _add_file(report, "report.html in the store")
     export = command("export", "store:export", "write a study's proven winner or its figures", "[STUDY] [FILE]")

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 from rolecast._analysis.reviewing import Sitting
 from rolecast._api.result import Result, Store, analysis_of
 from rolecast._cli.output import Exit, Output
-from rolecast._cli.store import find_store
+from rolecast._cli.store import find_store, summarise
 from rolecast._report import review_page
 from rolecast._util.errors import RolecastError, UsageError
 
@@ -93,7 +93,10 @@ def review(options: Namespace, output: Output) -> Exit:
     else:
         _serve(sitting, options.port, output)
     result = Result(sitting.snapshot)
-    output.give(result.to_dict() if output.as_json else {}, result)
+    if output.as_json:
+        output.give(result.to_dict())
+    else:
+        output.say(summarise(result, output).ending())
     return Exit.OK
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import re
+import shlex
 from argparse import ArgumentTypeError, Namespace
 from datetime import timedelta
 from pathlib import Path
@@ -21,16 +22,20 @@ from rolecast._api.result import (
     Result,
     Store,
     StudyInfo,
+    analysis_of,
     default_report,
 )
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
-from rolecast._cli.parser import pairs
+from rolecast._cli.parser import given_settings, pairs
 from rolecast._engine.domain.selector import by_role
+from rolecast._report.opening import shell_command
+from rolecast._report.summary import COLUMNS, Summary
+from rolecast._report.view import renderable
 from rolecast._serving import combo_file, litellm
-from rolecast._util.errors import UsageError
+from rolecast._util.errors import UsageError, check_count
 from rolecast._util.files import FileKind, check_destination, write_file
-from rolecast._util.text import count, dollars
+from rolecast._util.text import count, dollars, one_line
 
 _JSON = FileKind("a result as JSON", (".json",), re.compile(r'\{\s*"version": \d+,\s*"summary":').match, private=True)
 _FILES = {
@@ -42,6 +47,14 @@ _FILES = {
 }
 _SUFFIXES = (".html", ".htm", ".yaml", ".yml", ".csv", ".json")
 _MEGABYTE = 10**6
+_ROLLOUT = """\
+Next, try it on 5% of your traffic. It widens or withdraws by itself, as `rolecast rollout` shows:
+
+import rolecast
+feedback = rolecast.Feedback("feedback.sqlite")
+deployment = rolecast.use({file}, rollout=0.05, feedback=feedback)
+# For each request:  run = deployment.run(agent, input, key=user_id)
+# Once you know whether run.output was good:  feedback.record(run.id, True)"""
 
 
 def find_store(options: Namespace) -> Path:
@@ -77,9 +90,19 @@ def studies(options: Namespace, output: Output) -> Exit:
 
 
 def show(options: Namespace, output: Output) -> Exit:
-    result = Store(find_store(options)).load(options.study)
-    output.give(result.to_dict() if output.as_json else {}, result)
+    result = _load(options, options.study)
+    output.give(result.to_dict() if output.as_json else {}, renderable(analysis_of(result)))
+    if not output.as_json:
+        output.say(Summary(analysis_of(result), shell=True).ending())
     return Exit.OK
+
+
+def summarise(result: Result, output: Output) -> Summary:
+    """Prints it, all but the next step."""
+    summary = Summary(analysis_of(result), shell=True, said=[*output.said], columns=output.columns(COLUMNS))
+    # A study that isn't stored can't be shown later.
+    output.give({}, summary.body() if result._snapshot.store else renderable(analysis_of(result)))
+    return summary
 
 
 def report(options: Namespace, output: Output) -> Exit:
@@ -106,7 +129,36 @@ def export(options: Namespace, output: Output) -> Exit:
         write_file(path, json.dumps(result.to_dict(), indent=2) + "\n", kind)
     else:
         (result.to_csv if form == "csv" else result.to_recording)(path)
-    return _wrote(result, path, output)
+    _wrote(result, path, output)
+    if form == "rolecast" and not output.as_json:
+        say_how_to_serve(result, path, output, options.combo)
+    return Exit.OK
+
+
+def say_how_to_serve(result: Result, path: Path, output: Output, combo: str | None = None) -> None:
+    file = combo_file.load(path)
+    name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    proposal = f" Its unproven proposal is {_served(file.proposal)}." if file.proposal else ""
+    output.say(one_line(f"{name} serves {_served(file)}.{proposal}"))
+    if not (file.proposal or file.roles or file.cascade):
+        output.say(Summary(analysis_of(result), shell=True).ending())
+        return
+    if result._snapshot.store:
+        output.say(f"For the evidence, as a page: {shell_command(result._snapshot, 'report')}")
+    if result._snapshot.store and not file.proposal:
+        flags = ["--format", "edits", *([] if combo is None else [f"--combo={combo}"])]
+        output.say(f"To edit your code by hand, with no rollout: {shell_command(result._snapshot, 'export', flags)}")
+    if not file.proposal:
+        output.say(f"To guard it in CI: {shlex.join(['rolecast', 'verify', name])}")
+    output.say(_ROLLOUT.format(file=json.dumps(name, ensure_ascii=False)))
+
+
+def _served(file: combo_file.ComboFile) -> str:
+    if file.cascade is not None:
+        return f"the cascade {file.cascade}"
+    models = {role: choice.endpoints[0] for role, choice in file.roles.items()}
+    swapped = [f"{role}={model.label}" for role, model in models.items() if model._swaps]
+    return ", ".join(swapped) or "the agent as written"
 
 
 def cache(options: Namespace, output: Output) -> Exit:
@@ -133,7 +185,14 @@ def _study_and_file(options: Namespace) -> tuple[Result, str | None]:
     store, name, file = Store(find_store(options)), options.study, options.output or options.file
     if file is None and name and name.lower().endswith(_SUFFIXES) and all(s.name != name for s in store.studies()):
         name, file = None, name
-    return store.load(name), file
+    return _load(options, name), file
+
+
+def _load(options: Namespace, name: str | None) -> Result:
+    result = Store(find_store(options)).load(name)
+    if (runs := given_settings(options).get("runs_per_month")) is None:
+        return result
+    return Result(dataclasses.replace(result._snapshot, runs_per_month=check_count("--runs-per-month", runs)))
 
 
 def _combo(result: Result, name: str | None) -> ComboResult | None:

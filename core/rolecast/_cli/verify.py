@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import secrets
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from rolecast._api.result import Result, Store, analysis_of
 from rolecast._cli.edited import EditCheck
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
-from rolecast._cli.parser import given_settings
+from rolecast._cli.parser import again, given_settings
 from rolecast._cli.store import find_store
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.selector import Goal
@@ -61,11 +62,12 @@ def shown(found: dict[str, Any], span: float) -> Iterator[RenderableType]:
     if now["trials"]:
         yield from (table(("", ">then", ">now", ">change"), _rows(found, score)), "")
     if found["change"] is not None:
-        low, high = map(score.signed, found["bounds"])
+        ends = sorted([*found["bounds"], _change(found, score)])
+        low, high = score.signed(ends[0]), score.signed(ends[-1])
         how = "datapoint by datapoint" if found["paired"] else "by its mean"
         yield f"The score's change lies between {low} and {high}, each with 95% confidence. It was compared {how}."
-        if then["estimate"] is not None and score(then["estimate"]) != score(then["score"]):
-            yield f"Less what it owed to luck in the search, the score then was {score(then['estimate'])}."
+        if score(_compared(found)[0]) != score(then["score"]):
+            yield f"The file's score is {score(then['score'])}. 'then' is on the same datapoints, less any luck."
     for role, names in now["answered_by"].items():
         if (before := then["answered_by"].get(role)) and not set(names) <= set(before):
             yield one_line(f"Role {role!r} is now answered by {', '.join(names)}; it was {', '.join(before)}.")
@@ -83,54 +85,74 @@ def _headline(found: dict[str, Any], score: ScoreFormat, span: float) -> str:
     if found["verdict"] == "holds":
         return f"Holds: no drop in score shows, and one of {_margin_text(found, score)} or more is ruled out."
     if found["verdict"] == "worse":
-        reasons = [f"the score has dropped by about {score(-found['change'])}"] if found["bounds"][1] < 0 else []
+        reasons = [f"the score has dropped by about {score(-_change(found, score))}"] if found["bounds"][1] < 0 else []
         units = {"max_cost": ("cost", dollars), "max_latency": ("latency", seconds)}
         for name, limit in found["exceeded"].items():
             reasons.append(f"the {units[name][0]} of a run is over its limit of {units[name][1](limit)}")
         return f"Worse: {', and '.join(reasons)}."
     if flaw := found["flaw"]:
-        return (
-            f"Can't tell: {_FLAWS[flaw]}, so a bad model would score as well as a good one. "
-            "Mend the scorer or the dataset until `rolecast check` passes, then search and export again."
-        )
+        return f"Can't tell: {_FLAWS[flaw]}, so a bad model would score as well as a good one."
     if found["change"] is None or found["bounds"][0] <= -span:
-        return f"Can't tell: too few trials were scored to rule out any drop. {_next_step(found)}"
+        return "Can't tell: too few trials were scored to rule out any drop."
     ruled_out = f"a drop of more than {score(max(-found['bounds'][0], 0))} is ruled out"
-    return f"Can't tell: {ruled_out}, but not one of {_margin_text(found, score)}. {_next_step(found)}"
+    needed = f" That takes about {found['needed']:,} datapoints." if found["needed"] else ""
+    return f"Can't tell: {ruled_out}, but not one of {_margin_text(found, score)}.{needed}"
 
 
 def _margin_text(found: dict[str, Any], score: ScoreFormat) -> str:
     return f"{score(max(found['margin'], 0))} ({found['margin_from']})"
 
 
-def _next_step(found: dict[str, Any]) -> str:
-    if found["stop_reason"] in ("budget", "trials"):
-        return f"Raise {'--budget' if found['stop_reason'] == 'budget' else '--max-trials'}, which stopped it."
-    if unavailable := found["now"]["unavailable"]:
-        return f"With {count(unavailable, 'trial')} unavailable, try again later."
-    if found["margin"] <= 0:
-        return "The goal leaves no room for chance, so say with --margin what drop you accept."
-    if found["change"] is not None and found["change"] <= -found["margin"]:
-        return f"The score seems to have dropped by {-found['change']:.2g}, so look at what has changed."
-    needed = f", as that takes about {found['needed']:,}" if found["needed"] else ""
-    return (
-        f"The datapoints are too few{needed}. Export the combo from a study that measured it on more, "
-        "or say with --margin what drop you accept."
-    )
+def _next_step(found: dict[str, Any], options: Namespace, span: float) -> tuple[str, str]:
+    def again_with(flag: str, value: str) -> str:
+        return again(options, "verify", flag, value, without=[flag])
+
+    def for_a_search(command: str) -> str:
+        typed = [word for word in options.arguments if word not in (options.file, "--as-written")]
+        return again(Namespace(arguments=typed), command, without=["--margin"])
+
+    if found["verdict"] == "holds":
+        return "guard it in CI with this step", again(options, "verify")
+    if found["verdict"] == "cant_tell":
+        if found["flaw"]:
+            return "mend the scorer or the dataset, and try it", for_a_search("check")
+        if found["stop_reason"] == "budget":
+            return "raise the budget, which stopped it", again_with("--budget", f"{2 * found['budget'] or 1:g}")
+        if found["stop_reason"] == "trials":
+            return "lift the limit on trials, which stopped it", again_with("--max-trials", "none")
+        if found["now"]["unavailable"] or found["change"] is None:
+            return "try again later", again(options, "verify")
+        if found["change"] > -found["margin"] or found["change"] >= 0:
+            drop = math.ceil(100 * max(-found["bounds"][0], 0) / span + 1e-9) * span / 100
+            return "add examples and search again, or accept a larger drop", again_with("--margin", f"{drop:g}")
+    # Cached calls would hide a model that has changed.
+    return "undo what has changed, or search afresh", for_a_search("run") + " --no-cache"
+
+
+def _compared(found: dict[str, Any]) -> tuple[float | None, float | None]:
+    """The scores then and now, of which the change is the difference."""
+    if found["change"] is None:
+        return found["then"]["score"], found["now"]["score"]
+    return found["compared_score"] - found["change"], found["compared_score"]
+
+
+def _change(found: dict[str, Any], score: ScoreFormat) -> float:
+    return score.between(found["compared_score"], found["compared_score"] - found["change"])
 
 
 def _rows(found: dict[str, Any], score: ScoreFormat) -> Iterator[tuple[str, str, str, str]]:
     then, now = found["then"], found["now"]
 
     def relative(name: str, heading: str, show: Callable[[float | None], str]) -> tuple[str, str, str, str]:
-        change = f"{now[name] / then[name] - 1:+z.0%}" if then[name] and now[name] is not None else ""
-        return heading, show(then[name]), show(now[name]), change
+        before, after = (each[name] and round(each[name], 2 if name == "latency" else 12) for each in (then, now))
+        change = f"{after / before - 1:+z.0%}" if before and after is not None else ""
+        return heading, show(before), show(after), change
 
     def share(figures: dict[str, Any], name: str) -> str:
         return "-" if None in (figures[name], figures["trials"]) else f"{figures[name]:,} of {figures['trials']:,}"
 
-    change = "" if found["change"] is None else score.signed(found["change"])
-    yield "score", score(then["score"]), score(now["score"]), change
+    before, after = _compared(found)
+    yield "score", score(before), score(after), "" if found["change"] is None else score.signed(_change(found, score))
     yield relative("cost", "cost of 1,000 runs", per_thousand)
     yield relative("latency", "latency", seconds)
     yield "failed trials", share(then, "failures"), share(now, "failures"), ""
@@ -176,6 +198,7 @@ def verify(options: Namespace, output: Output) -> Exit:
     if file.proposal:
         found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
     output.give(found, *shown(found, span))
+    output.suggest(*_next_step(found, options, span))
     return _EXITS[finding.verdict]
 
 
@@ -282,6 +305,7 @@ def _described(finding: Finding, evidence: Evidence, result: Result, settings: S
     return {
         "verdict": finding.verdict,
         "change": finding.change,
+        "compared_score": finding.score,
         "bounds": finding.bounds,
         "needed": finding.needed,
         "exceeded": {limit: goal[limit] for limit in finding.exceeded},

@@ -19,6 +19,7 @@ from rolecast._extensions.shutdowns import is_ending
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
+    from genai_prices.types import Provider as Seller
 
 _LEAST_CONTEXT = 100_000
 _SPECIAL = re.compile(
@@ -86,11 +87,21 @@ def current_models(provider: Provider, today: str) -> list[str]:
     return [each.name for each in sorted({*latest.values(), *family.values()}, key=doubt)]
 
 
-def _listed(provider: Provider) -> list[_Entry]:
+def chat_models(provider: Provider) -> set[str]:
+    """Every name of every one, also of those that are ending."""
+    seller = _seller(provider)
+    infos = filter(_is_chat_model, seller.models if seller else ())
+    return {name for info in infos for name in (info.id, *matched_names(info.match))}
+
+
+def _seller(provider: Provider) -> Seller | None:
     from genai_prices.data_snapshot import get_snapshot
 
-    seller = next((seller for seller in get_snapshot().providers if seller.id == provider.price_id), None)
-    if seller is None:
+    return next((seller for seller in get_snapshot().providers if seller.id == provider.price_id), None)
+
+
+def _listed(provider: Provider) -> list[_Entry]:
+    if (seller := _seller(provider)) is None:
         return []
     entries = [_entry(info) for info in seller.models if _is_chat_model(info) and not is_ending(info.id)]
     # A maker's list also has the others' models that its cloud resells, at another address.

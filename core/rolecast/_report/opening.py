@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +13,13 @@ from rolecast._analysis.case import Case
 from rolecast._analysis.measurements import covering, role_costs
 from rolecast._analysis.phase import FEWEST
 from rolecast._analysis.proof import changed_roles
-from rolecast._analysis.records import ComboResult, Comparison, title
+from rolecast._analysis.records import ComboResult, title
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN, label_in, members_data
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._report.wording import Wording, account, delay, is_short, saving
-from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
+from rolecast._report.wording import Wording, account, delay, saving
+from rolecast._util.text import count, dollars, one_line, per_thousand, percent, seconds, shorten
 
 _VERDICTS = {
     "switch": "At 95% confidence it meets the goal, and serves it better than today's agent.",
@@ -28,15 +29,21 @@ _VERDICTS = {
     "none": "The evidence supports no advice on it.",
 }
 
-_FEWEST_LOSSES = 3  # The rule of three: no proof is possible on fewer datapoints than would allow so many.
-
-_CUT_SHORT = {
-    "budget": "The budget cut the search short",
-    "trials": "The limit on trials cut the search short",
-    "interrupted": "The search was interrupted",
-    "disk_full": "A full disk cut the search short",
-    "error": "An error cut the search short",
+_ACTIONS = {
+    "switch": "Switch",
+    "likely": "Promising, but not proven",
+    "unsure": "Can't tell yet",
+    "keep": "Keep the baseline",
 }
+CUT_SHORT = {
+    "budget": "the budget",
+    "trials": "the limit on trials",
+    "interrupted": "an interruption",
+    "disk_full": "a full disk",
+    "error": "an error",
+}
+_ROUNDING = 0.005  # Of a saving.
+_LONGEST_REFUSAL = 200  # Characters.
 
 
 class Tile(NamedTuple):
@@ -70,13 +77,25 @@ class Contrast:
         if not self.is_todays:
             self.changed = changed_roles(self._snapshot, combo.combo, self.case) if combo.combo else list(self.models)
 
-    def changes(self) -> list[RoleRow]:
-        """The largest saving first."""
+    def changes(self, runs: int = 1000) -> list[RoleRow]:
+        """With the saving on so many `runs`, the largest first."""
         savings, todays_model = self._savings(list(self.models)), self._snapshot.todays_model
+        shown = {role: dollars(saved and saved * runs) for role, saved in savings.items()}
         return [
-            RoleRow(role, todays_model(role) or "-", self.models[role], per_thousand(savings.get(role)))
+            RoleRow(role, todays_model(role) or "-", self.models[role], shown.get(role, "-"))
             for role in sorted(self.changed, key=lambda role: -(savings.get(role) or 0.0))
         ]
+
+    def rest(self, shown: int, runs: int) -> list[RoleRow]:
+        """After the first rows of `changes`, one that makes the savings add up to the whole. None if they do."""
+        left, cost = len(self.changed[shown:]), self.case.gap.cost if self.case.gap else None
+        name = count(left, "more change") if left else "other roles"
+        if cost is None:
+            return [RoleRow(name, "", "", "")] * bool(left)
+        savings = self._savings(list(self.models))
+        largest = sorted((savings[role] or 0.0 for role in self.changed), reverse=True)[:shown]
+        rest = round(-cost.mean - sum(largest), 12)
+        return [RoleRow(name, "", "", dollars(rest * runs))] * bool(left or abs(rest) > _ROUNDING * abs(cost.mean))
 
     def unchanged(self) -> list[RoleRow]:
         """The other roles. Their costs may move too, with what the changed ones hand them."""
@@ -117,7 +136,8 @@ class Contrast:
             (shown, per_thousand(side.cost), seconds(side.latency)) for shown, side in zip(scores, sides, strict=True)
         ]
         if gap := None if self.is_todays else case.gap:
-            figures.append((score.difference(gap.score), saving(gap.cost).capitalize(), delay(gap.latency)))
+            shown = gap.score if case.reviewed else replace(gap.score, mean=score.between(*(s.score for s in sides)))
+            figures.append((score.difference(shown), saving(gap.cost).capitalize(), delay(gap.latency)))
         return list(map(Tile, (*names, "Latency"), *figures))
 
     def basis(self) -> str:
@@ -145,16 +165,19 @@ class Contrast:
 
     def command(self) -> str:
         """What writes it as a combo file: a shell command, or Python for a study that was kept in memory."""
-        snapshot, name = self._snapshot, one_line(self._snapshot.name)
-        best = self.combo is self._analysis.best and not is_short(self.combo)
-        if snapshot.store is None:
-            combo = "result.best" if best else repr(self.combo.name or self.combo.combo)
-            return f"result.export('combo.yaml', combo={combo})"
-        words = ["rolecast", "export", f"--combo={'best' if best else shlex.quote(title(self.combo))}"]
-        folder = snapshot.store.relative_to(Path.cwd()) if snapshot.store.is_relative_to(Path.cwd()) else snapshot.store
-        if folder != Path(".rolecast"):
-            words.append(f"--store={shlex.quote(str(folder))}")
-        return " ".join([*words, *["--"] * name.startswith("-"), shlex.quote(name), "combo.yaml"])
+        if self._snapshot.store is None:
+            return f"result.export('combo.yaml', combo={self.combo.name or self.combo.combo!r})"
+        # It is spelt out, as the best may be another once the study has continued.
+        return shell_command(self._snapshot, "export", [f"--combo={title(self.combo)}"]) + " combo.yaml"
+
+
+def shell_command(snapshot: StudySnapshot, command: str, flags: Sequence[str] = ()) -> str:
+    """A command on a stored study, to paste in the working directory."""
+    assert snapshot.store
+    folder = snapshot.store.relative_to(Path.cwd()) if snapshot.store.is_relative_to(Path.cwd()) else snapshot.store
+    flags = [*flags, *[f"--store={folder}"] * (folder != Path(".rolecast"))]
+    name = one_line(snapshot.name)
+    return shlex.join(["rolecast", command, *flags, *["--"] * name.startswith("-"), name])
 
 
 def _models_of(snapshot: StudySnapshot, combo: ComboResult) -> dict[str, str]:
@@ -188,6 +211,8 @@ class Opening:
         shown = None if self._snapshot.blind_spots else analysis.leader or analysis.baseline
         self.contrast = Contrast(analysis, words, shown) if shown else None
         """Of the combo that the verdict is about."""
+        self.is_unchecked = self._snapshot.scorer_asks_a_model and not analysis.reviews
+        """A judge gave the scores, and no review has checked it."""
 
     def text(self) -> str:
         return " ".join([self.headline(), *self.remarks()])
@@ -198,13 +223,8 @@ class Opening:
     def verdict(self) -> str:
         """What to do, in a few words."""
         advice = self._advice
-        if self.contrast and self.proposes:
-            best = self.contrast.combo
-            action = "Use" if advice.verdict == "switch" else "Probably use"
-            changed = f"new models in {len(self.contrast.changed)} of {count(len(best.combo), 'role')}"
-            return f"{action} {self._words.name(best) if is_short(best) else changed}"
-        if advice.verdict in ("keep", "unsure"):
-            return "Keep the baseline" if advice.verdict == "keep" else "Can't tell yet"
+        if advice.verdict != "none":
+            return _ACTIONS[advice.verdict]
         if advice.ground == "no pick":
             return "No combo meets the goal" if self._analysis.closest else "No combo was measured well enough to win"
         causes = {"blind": "This measurement can't be trusted", "too few": "Not enough evidence"}
@@ -212,144 +232,149 @@ class Opening:
 
     def reason(self) -> str:
         """The rest of the sentence that `verdict` begins."""
-        if self._advice.ground == "blind":
+        advice, words, best, case = self._advice, self._words, self._analysis.best, self._compared()
+        if advice.ground == "blind":
             return "change nothing on its account."
-        is_unchecked = (
-            self._snapshot.scorer_asks_a_model and not self._analysis.reviews and self._advice.verdict != "none"
-        )
-        return "by a judge that no review has checked, " * is_unchecked + self._finding()
-
-    def _finding(self) -> str:
-        advice, words, best = self._advice, self._words, self._analysis.best
-        if best is None and self._analysis.reviews and self.contrast and (gap := self.contrast.case.gap):
-            return f"the closest combo {self._lead(self.contrast.case, gap)} and {words.saving(gap.cost)}."
+        if case and self.contrast:
+            name = self.contrast.combo.name
+            subject = f"{one_line(name)} is " if name else "" if self.proposes else f"{words.leader_name} is "
+            return f"{subject}{self._price(case)}; {self._answers(case)}{'; proven' * (advice.verdict == 'switch')}."
+        if closest := self._analysis.closest:
+            return f"the closest combo {words.misses(closest)}."
         if best is None:
-            if closest := self._analysis.closest:
-                name = f" is {words.name(closest)}, which" if is_short(closest) else ""
-                return f"the closest combo{name} {words.misses(closest)}."
             if refused := self._analysis.incompatible:
-                return one_line(f"no candidate could take the agent's calls. {refused[0].incompatible}")
-            if advice.keep_baseline:
-                return "no combo was measured well enough to compare with it."
-            return "each needs a scored trial, and at most half of its trials unavailable."
-        subject = "the best combo"
-        if is_short(best):
-            subject = "it" if self.proposes else f"{subject}, {words.name(best)},"
+                refusal = shorten(one_line(f"{refused[0].incompatible}"), _LONGEST_REFUSAL)
+                return f"no candidate could take the agent's calls. {refusal}"
+            return "no combo was scored on at least half of its trials."
         if advice.case is None:
-            return f"every trial of {subject} failed."
+            return "every trial of the best combo failed."
         if advice.ground == "unchanged":
-            return f"{subject} is what the agent uses already."
-        case = advice.case
+            return "the best combo is what the agent uses already."
         if advice.ground == "too few":
-            verb = "was scored on" if case.baseline is None else "and the baseline were both scored on"
+            case = advice.case
             shared = len(case.pick if case.baseline is None else case.pick.shared(case.baseline)[0])
-            return f"{subject} {verb} only {count(shared, 'datapoint')}. Advice takes {FEWEST}, and proof far more."
-        if case.gap is None:
-            return f"{subject} {words.figures(best)}."
-        return f"{subject} {self._lead(case, case.gap)} and {words.saving(case.gap.cost)}."
+            return f"it rests on only {count(shared, 'datapoint')}. Advice takes {FEWEST}, and proof far more."
+        return f"with no baseline to compare, the best combo {words.figures(best)}."
 
-    def _lead(self, case: Case, gap: Comparison, datapoint: str = "datapoint") -> str:
+    def _compared(self) -> Case | None:
+        """The case that the headline's figures come from, if it compares a combo with today's agent."""
+        is_reviewed = self._advice.ground == "no pick" and self._analysis.reviews
+        if self.contrast and self.contrast.case.gap and (self._advice.ground == "evidence" or is_reviewed):
+            return self.contrast.case
+        return None
+
+    def _price(self, case: Case) -> str:
+        assert case.pair and case.gap
+        (ours, theirs), goal = (each.cost for each in case.pair), self._snapshot.goal
+        runs, lag = self._snapshot.runs_per_month, case.gap.latency.mean
+        if ours is None or theirs is None:
+            price = "at an unknown cost"
+        elif not (saved := round(theirs - ours, 12)):
+            price = "the same price"
+        else:
+            share = f"{percent(abs(saved) / theirs)} " if theirs else ""
+            amount = dollars(abs(saved) * (runs or 1000)) + (" a month" if runs else " per 1,000 runs")
+            price = f"{share}cheaper, saving {amount}" if saved > 0 else f"{share}dearer, adding {amount}"
+            price += " (nominal)" * self._snapshot.nominal_prices
+        time_counts = goal.latency_weight or goal.max_latency is not None or price == "the same price"
+        if time_counts and round(lag, 2):
+            price += f", {seconds(abs(lag))} {'slower' if lag > 0 else 'faster'}"
+        return price
+
+    def _answers(self, case: Case) -> str:
         assert case.pair
-        (ours, theirs), (low, high) = (self._score(each.score) for each in case.pair), gap.score.interval
-        scores = f"scores {ours} against the baseline's {theirs}{' in agreement' * case.by_agreement}"
-        if case.reviewed:
-            scores = f"scores {self._score.signed(gap.score.mean)} against the baseline, going by the reviews,"
-        is_fresh = 0 < self._analysis.proof.start <= case.pair[0].datapoints[0] and case is not self._advice.held_out
-        return (
-            f"{scores} on the same {count(gap.datapoints, 'fresh ' * bool(is_fresh) + datapoint)} "
-            f"(95% interval of the difference {self._score.signed(low)} to {self._score.signed(high)})"
-        )
+        if case.reviewed:  # The scorer's counts would contradict the reviews.
+            return f"by the reviews it scores {self._score.signed(case.reviewed.mean)} against today"
+        ours, theirs = (each.scores for each in case.pair)
+        answers = count(case.size, "answer")
+        if case.by_agreement:
+            expected = "the label or today's" if self._snapshot.some_labelled else "today's"
+            return f"{(ours < 1).sum():,} of {answers} differ from {expected}"
+        return f"{(ours < theirs).sum():,} of {answers} got worse and {(ours > theirs).sum():,} better"
+
+    def basis(self) -> str:
+        """The scores behind the headline, and the loss that the evidence leaves possible. Empty if it has none."""
+        if (case := self._compared()) is None:
+            return ""
+        assert case.pair and case.gap
+        low, max_loss = case.gap.score.interval[0], self._snapshot.goal.max_loss
+        ours, theirs = (self._score(each.score) for each in case.pair)
+        scores = "" if case.reviewed else f"{self._words.measure.capitalize()} {ours} against today's {theirs}. "
+        if self._advice.verdict == "switch":
+            bound = f"At 95% confidence it {'loses at most' if low < 0 else 'gains at least'} {self._score(abs(low))}"
+        else:
+            bound = f"It might lose up to {self._score(-low)}" if low < 0 else "No loss shows so far"
+        return scores + bound + ("." if max_loss is None else f"; max_loss is {max_loss:g}.")
+
+    def limits_in_doubt(self) -> list[str]:
+        if (case := self._advice.case) is None or self._advice.verdict != "likely":
+            return []
+        return [name for name, claim in case.limits.items() if claim.proof < critical(case.tail)]
 
     def remarks(self) -> Iterator[str]:
         """What a reader must know along with the headline."""
-        analysis, advice, case = self._analysis, self._advice, self._advice.case
+        analysis, advice, case = self._analysis, self._advice, self._compared()
         yield from map(one_line, self._snapshot.blind_spots)
+        if case:
+            yield f"{self.basis()} {self._datapoints(case)}"
+        if self.is_unchecked and advice.verdict != "none":
+            yield "The scores are by a judge that no review has checked."
         if held_out := advice.held_out:
             yield self._holdout(held_out)
-        if case and advice.verdict == "likely":
-            yield " ".join(self._doubts(case))
-        elif advice.verdict == "unsure":
-            yield " ".join(self._open_question())
-        elif unproven := analysis.unproven:
-            yield " ".join(self._cheaper(unproven))
-        elif (
-            case
-            and advice.verdict == "switch"
-            and (unchecked := case.by_agreement and analysis.proof.left_to_review(case))
-        ):
-            yield (
-                f"Today's agent changes its own answers about as often. To check that the {unchecked:,} that differ "
-                "are no worse, run `rolecast review`."
-            )
+        if limits := self.limits_in_doubt():
+            yield f"It may miss {' and '.join(limits)} on new data."
+        if outlook := " ".join(self.outlook()):
+            yield outlook
         if reviews := analysis.reviews:
             agreed = "" if reviews.agreed is None else f", and the scorer said the same of {reviews.agreed:,}"
             yield f"Reviews judged {count(reviews.pairs, 'pair')} of outputs{agreed}."
-        if cut_short := _CUT_SHORT.get(self._snapshot.stop_reason):
-            yield f"{cut_short}, so a better combo may have been missed."
+        if cause := CUT_SHORT.get(self._snapshot.stop_reason):
+            yield f"The search was cut short by {cause}, so a better combo may have been missed."
+
+    def _datapoints(self, case: Case) -> str:
+        """Those behind the headline. A table gives each combo's mean over all of its own, which may be another."""
+        assert case.pair and self.contrast
+        fresh = "fresh " * bool(0 < self._analysis.proof.start <= case.pair[0].datapoints[0])
+        text = f"That is on the same {count(case.size, f'{fresh}datapoint')}."
+        combo = self.contrast.combo
+        if not case.reviewed and self._score(combo.score) != self._score(case.pair[0].score):
+            text += f" On all {combo.datapoints:,} that it ran on in the search, it scores {self._score(combo.score)}."
+        return text
 
     def _holdout(self, held_out: Case) -> str:
-        if held_out.gap:
-            figures = self._lead(held_out, held_out.gap, "held-out datapoint")
-        else:
-            figures = self._words.figures(self._analysis.phases["holdout"].result(held_out.key))
+        figures = self._words.figures(self._analysis.phases["holdout"].result(held_out.key))
+        if held_out.pair:
+            ours, theirs = (self._score(each.score) for each in held_out.pair)
+            figures = f"scores {ours} against today's {theirs} on {count(held_out.size, 'datapoint')}"
         if self._advice.holdout_disagrees and (self.proposes or self._analysis.proof.case(held_out.key).z >= 0):
             return f"The holdout disagrees with the search: there it {figures}."
         return f"On the holdout alone, it {figures}."
 
-    def _cheaper(self, combo: ComboResult) -> Iterator[str]:
-        case, proven = self._analysis.case_of(combo), self._advice.case
-        assert proven
-        shares = f"would save {_share_saved(case):.0%} of the bill rather than {_share_saved(proven):.0%}"
-        yield f"A cheaper combo, {self._words.name(combo)}, {shares}, but isn't proven."
-        yield from self._next_step(case)
-
-    def _open_question(self) -> Iterator[str]:
-        yield "Keep the baseline for now."
-        if not (cases := self._analysis.open_cases):
-            yield "Continue the study once its models are available."
+    def outlook(self) -> Iterator[str]:
+        """What is still open, and what would settle it."""
+        analysis, proven = self._analysis, self._advice.case if self._advice.verdict == "switch" else None
+        case = analysis.case_to_settle
+        if proven and case:
+            shares = f"{_share_saved(case)} of the bill rather than {_share_saved(proven)}"
+            yield f"A cheaper combo would save {shares}, but isn't proven."
+        if case and self.contrast and case.key != self.contrast.combo._key:
+            yield f"The most hopeful is {self._words.name(analysis.search.result(case.key))}."
+        case = case or (proven if proven and proven.by_agreement else None)
+        if case is None or case.gap is None:
             return
-        if self.contrast and cases[0].key != self.contrast.combo._key:
-            yield f"The most hopeful change is {self._words.name(self._analysis.search.result(cases[0].key))}."
-        yield from self._next_step(cases[0])
-
-    def _doubts(self, case: Case) -> Iterator[str]:
-        yield "That is the best guess, and is not proven."
-        if limits := [name for name, claim in case.limits.items() if claim.proof < critical(case.tail)]:
-            yield f"It may miss {' and '.join(limits)} on new data."
-        if case.gap is None:
-            yield "No baseline was measured, so what it might lose is unknown. A search with one would settle that."
-            return
-        if not case.keeps_up.on_average and not case.baseline_misses(0.0):
-            yield "So few datapoints say little, and the search's trials of other combos speak for it."
-        yield from self._next_step(case)
-
-    def _next_step(self, case: Case) -> Iterator[str]:
-        """What the combo might lose, and what would settle its case."""
-        if case.gap is None:
-            yield "It shares too few datapoints with the baseline. Continue the study with a larger budget."
-            return
-        if case.missed:
-            yield f"It was unavailable on {count(case.missed, 'datapoint')}, which continuing the study tries again."
-        if to_review := self._analysis.proof.left_to_review(case):
-            yield f"On {count(to_review, 'input')} its answer differs from today's, and may be better or worse."
-            yield "To compare them, run `rolecast review`."
-            if case.size * case.goal.margin < _FEWEST_LOSSES * case.scale.span and case.goal.margin:
+        if to_review := analysis.proof.left_to_review(case):
+            yield f"`rolecast review` can tell whether the {to_review:,} answers that differ are worse."
+            if not case.is_large_enough:
                 yield f"A proof also takes more than these {case.size:,} datapoints."
-            return
-        if (low := case.gap.score.interval[0]) < 0:
-            yield f"It might lose up to {self._score(-low)} in {self._words.compared}."
-        if (more := self._analysis.datapoints_to_settle(case)) is not None:
-            yield self._settlement(case, more)
-        elif self._snapshot.goal.weighs_cost:
-            yield "It is too near the limit of the goal to say how many more datapoints would settle it."
-        else:
-            yield "No data can show that a loss is exactly zero. To settle it, accept a small one with max_loss."
-        unused = len(self._snapshot.datapoints) + len(self._snapshot.holdout) - self._analysis.proof.start - case.size
-        if unused > 0 and (more or case.goal.margin):
-            yield f"The dataset has {unused:,} that they haven't both run on."
+        elif case is not proven:
+            yield self._settlement(case)
 
-    def _settlement(self, case: Case, more: int) -> str:
+    def _settlement(self, case: Case) -> str:
         assert case.pair
+        if (more := self._analysis.datapoints_to_settle(case)) is None:
+            if self._snapshot.goal.weighs_cost:
+                return "It is too early, or too near the limit, to say how many more datapoints would settle it."
+            return "No data can prove a loss of exactly zero, so accept a small one with max_loss."
         step = 10 ** max(len(str(more)) - 2, 0)
         more = -(-more // step) * step
         ours, theirs = (each.cost for each in case.pair)
@@ -360,6 +385,6 @@ class Opening:
         return f"About {more:,} more datapoints{price}{reviewed} would probably settle it."
 
 
-def _share_saved(case: Case) -> float:
+def _share_saved(case: Case) -> str:
     ours, theirs = (each.cost or 0.0 for each in case.pair or ())
-    return 1 - ours / theirs if theirs else 0.0
+    return percent(1 - ours / theirs if theirs else 0.0)

@@ -22,13 +22,14 @@ from rolecast._analysis.records import ComboResult, Comparison, title
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo, Goal
-from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._engine.domain.tools import OTHERS
+from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
 from rolecast._inputs.scoring.answers import Ambiguous, answer_of, as_text
 from rolecast._report import wording
 from rolecast._report.opening import Opening
 from rolecast._report.wording import FEW, Wording, delay, first_few, is_short, reuse_by_role, reuse_rows, uncached_notes
 from rolecast._util.errors import UsageError
-from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
+from rolecast._util.text import count, dollars, one_line, per_thousand, seconds, shorten
 
 _STOPS = {
     "finished": "The search finished",
@@ -74,7 +75,9 @@ class View:
         self._analysis, self._snapshot = analysis, analysis.snapshot
         self.words = words = Wording(analysis)
         self.score, self.measure, self.opening = words.score, words.measure, Opening(analysis, words)
-        self.frontier, self.ties = set(analysis.frontier), set(analysis.ties)
+        self.frontier = set(analysis.frontier)
+        self.ties = {combo for combo in analysis.ties if not words.is_thin(combo)}
+        """Less those that ran on few datapoints, whose means may be far from the best one's."""
 
     def row(self, combo: ComboResult) -> dict[str, Figure]:
         """By the name of the field that each figure shows."""
@@ -139,14 +142,13 @@ class View:
 
     def _alternatives(self, best: ComboResult) -> Iterator[tuple[str, str]]:
         analysis, words = self._analysis, self.words
-        if ties := analysis.ties:
-            thin = sum(combo._key in analysis.search.standings.thin for combo in ties)
-            few = f" {thin:,} of them ran on few datapoints." if thin else ""
-            shown = list(filter(words.is_worth_showing, ties))
-            named = f": {words.some(shown)}" if shown else ""
-            yield "Too close to call", f"The data can't tell {count(len(ties), 'combo')} from the best{named}.{few}"
-        elif len(analysis.search.entrants) > 1:
-            yield "Too close to call", f"None: every other combo's {self.measure} clearly differs from the best one's."
+        if ties := [combo for combo in analysis.ties if combo in self.ties]:
+            yield (
+                "Too close to call",
+                f"The data can't tell {count(len(ties), 'combo')} from the best: {words.some(ties)}.",
+            )
+        if thin := len(analysis.ties) - len(ties):
+            yield "Too few datapoints", f"{count(thin, 'combo')} ran on too few to be compared with the best."
         bargain = analysis.bargain
         if bargain and words.is_worth_showing(bargain) and (gap := analysis.search.compare(bargain._key, best._key)):
             change = f"a difference in {self.measure} of {self.score.difference(gap.score)}"
@@ -176,11 +178,19 @@ class View:
             without = [combo for combo in combos if role in combo.uncalled]
             share = f"{times:,} of {count(len(combos), 'combo')}"
             yield f"The role {one_line(role)} went uncalled in {share}: {self.words.some(without)}."
-        if failures := self._total("failures") - sum(combo.failures for combo in analysis.incompatible):
+        if failures := self.total("failures") - sum(combo.failures for combo in analysis.incompatible):
             failed = f"{count(failures, 'trial')} failed and scored {self._snapshot.goal.failure_score:g}."
-            own = self._total("failures", analysis.best)
+            own = self.total("failures", analysis.best)
             yield f"{failed} The best combo had {f'{own:,}' if own else 'none'}." if analysis.best else failed
-        if unavailable := self._total("unavailable"):
+        if stand_ins := self._snapshot.stand_ins:
+            tools = first_few(["all others" if name == OTHERS else one_line(name) for name in stand_ins], ", ")
+            yield f"These tools were skipped or had stand-ins, so what they would really do is unmeasured: {tools}."
+        if causes := self.unavailable():
+            cause = causes.most_common()[0][0]
+            first = next(row for row in self._snapshot.rows() if row.score is None and _cause(row) == cause)
+            why = ", ".join(f"{cause} on {times:,}" for cause, times in causes.most_common())
+            if error := self._snapshot.trials[first.index].error:
+                why += f", such as: {shorten(error, _SHOWN * 2).rstrip('.')}"
             barred = [
                 combo for combo in combos if combo._key not in analysis.search.entrants and not combo.incompatible
             ]
@@ -189,9 +199,28 @@ class View:
                 if barred
                 else ""
             )
-            yield f"{count(unavailable, 'unavailable trial')} went unscored.{out}"
+            yield one_line(f"{count(causes.total(), 'unavailable trial')} went unscored: {why}.{out}")
         yield from uncached_notes(self._snapshot)
         yield from map(one_line, self.notes())
+
+    def unavailable(self) -> Counter[str]:
+        """How many trials each cause left unscored."""
+        return Counter(_cause(row) for row in self._snapshot.rows() if row.score is None)
+
+    def has_unpriced(self) -> bool:
+        return any(len(measured) and measured.cost is None for measured in self._analysis.search.measurements.values())
+
+    def role_lines(self, most: int | None = None, columns: int | None = None) -> list[str]:
+        """A heading and a line for each role that changes, up to the `most`. Names are cut to fit the `columns`."""
+        contrast, runs = self.opening.contrast, self._snapshot.runs_per_month or 1000
+        if not contrast or not contrast.changed or self._analysis.advice.ground == "failed":
+            return []
+        changes, heading = contrast.changes(runs)[:most], ("role", "today", self.opening.heading, "saving")
+        rows = [list(map(one_line, row)) for row in (heading, *changes, *contrast.rest(len(changes), runs))]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        while columns and sum(widths) + 2 * (len(widths) - 1) > columns and max(widths[:-1]) > 2:
+            widths[widths.index(max(widths[:-1]))] -= 1
+        return ["  ".join(map(_fitted, row, widths)).rstrip() for row in rows]
 
     def notes(self) -> list[str]:
         """The search's warnings, and one more if the wording of answers may have decided it."""
@@ -218,7 +247,7 @@ class View:
             "scorer that fits these answers."
         )
 
-    def _total(self, name: str, combo: ComboResult | None = None) -> int:
+    def total(self, name: str, combo: ComboResult | None = None) -> int:
         """A count of trials over the search and the holdout, for one combo or for all."""
         return sum(
             getattr(measured, name)
@@ -236,16 +265,24 @@ class View:
         """How the search ended and what it was billed."""
         analysis, snapshot = self._analysis, self._snapshot
         budget = "" if snapshot.budget is None else f" of a {dollars(snapshot.budget)} budget"
-        unpriced = any(len(measured) and measured.cost is None for measured in analysis.search.measurements.values())
-        trials = self._total("trials")
+        trials = self.total("trials")
         return (
             f"{_STOPS[snapshot.stop_reason]} after {count(trials, 'trial')} on {len(analysis.combos):,} of "
             f"{count(snapshot.space.size, 'combo')}. Spent {dollars(analysis.snapshot.spent)}{budget}"
             f"{' (nominal)' if snapshot.nominal_prices else ''}"
-            f"{', not counting calls whose price is unknown' if unpriced else ''}"
+            f"{', not counting calls whose price is unknown' if self.has_unpriced() else ''}"
             f"{f'; the cache saved {dollars(snapshot.saved)}' if snapshot.saved else ''}."
             f"{_beyond_spent(snapshot)}"
         )
+
+
+def _cause(row: TrialRow) -> str:
+    return row.cause or "cause unknown"
+
+
+def _fitted(name: str, width: int) -> str:
+    """Models' names tend to begin alike, and to differ at their ends."""
+    return name.ljust(width) if len(name) <= width else f"…{name[1 - width :]}"
 
 
 def _beyond_spent(snapshot: StudySnapshot) -> str:
@@ -282,7 +319,9 @@ def renderable(analysis: Analysis) -> Group:
     evidence.add_row(Text("Study"), Text(f"{one_line(analysis.snapshot.name)}. {view.account()}"))
     opening = view.opening
     parts: list[RenderableType] = [Text(opening.headline(), style="bold"), *map(Text, opening.remarks()), Text()]
-    return Group(*parts, *_changes(view), *_combos(analysis, view), evidence)
+    if roles := view.role_lines():
+        parts += [*map(Text, roles), Text()]
+    return Group(*parts, *_combos(analysis, view), evidence)
 
 
 def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
@@ -293,19 +332,6 @@ def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
     for heading in numbers:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
-
-
-def _changes(view: View) -> list[RenderableType]:
-    contrast = view.opening.contrast
-    # With nothing to compare it to, the headline has said all that there is to say of a short combo.
-    if not contrast or not contrast.changed or (contrast.case.pair is None and is_short(contrast.combo)):
-        return []
-    table = _table(("role", "today", view.opening.heading), ("saving",))
-    for change in contrast.changes():
-        table.add_row(*(Text(one_line(cell)) for cell in change))
-    same = len(contrast.models) - len(contrast.changed)
-    legend = "Savings are per 1,000 runs." + f" No change in {count(same, 'other role')}." * bool(same)
-    return [table, Text(legend, style="dim"), Text()]
 
 
 def _combos(analysis: Analysis, view: View) -> list[RenderableType]:

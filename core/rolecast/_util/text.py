@@ -58,5 +58,10 @@ def per_thousand(amount: float | None) -> str:
     return dollars(None if amount is None else 1000 * amount)
 
 
+def percent(share: float | None) -> str:
+    """It never rounds to none or to all."""
+    return "-" if share is None else "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def seconds(amount: float | None) -> str:
     return "-" if amount is None else f"{amount:z,.2f} s"

@@ -12,7 +12,7 @@ GOAL = Goal(max_loss=0.03)
 
 
 def said(result):
-    return " ".join(str(result).split())
+    return " ".join(result.details().split())
 
 
 def beside_a_perfect_baseline(count, datapoints=None, **losses):
@@ -30,7 +30,7 @@ def test_150_identical_results_rule_out_a_loss_of_two_points():
 def test_a_sure_saving_is_advised_and_a_doubtful_larger_one_is_shown():
     result = beside_a_perfect_baseline(200, a=0, b=4).result(GOAL, recommended="b")
     assert (result.verdict, result.best.combo, result.unproven.combo) == ("switch", {"agent": "a"}, {"agent": "b"})
-    assert "A cheaper combo, agent=b, would save 98% of the bill rather than 70%, but isn't proven." in said(result)
+    assert "would save 98% of the bill rather than 70%, but isn't proven. The most hopeful is agent=b." in said(result)
     assert result.to_dict()["unproven"]["combo"] == {"agent": "b"}
 
 

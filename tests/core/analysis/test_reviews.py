@@ -216,7 +216,7 @@ def test_with_no_labels_a_judge_picks_the_better_answer_in_both_orders(judging, 
         )
     assert (result.verdict, result.best.score, result.baseline.score) == ("switch", pytest.approx(score), 1)
     assert Counter(entry.model for entry in provider.ledger)["judge"] == 80
-    assert result.to_dict()["summary"].startswith("Use agent=weak: by a judge that no review has checked, it scores")
+    assert result.verdict == "switch" and "by a judge that no review has checked" in result.to_dict()["summary"]
     reviewed = result.review(Reviewer())
     assert "no review has checked" not in reviewed.to_dict()["summary"]
     assert (reviewed.reviews.agreed == reviewed.reviews.pairs) == (judging == "fairly")

@@ -39,7 +39,7 @@ def test_the_drafts_whose_mistakes_differ_are_suggested():
     assert (found.drafts, found.to, found.versus, found.escalated) == (("a", "c"), "z", "z", 0.25)
     assert found.score.mean == 0 and found.cost_ratio == pytest.approx(0.1 + 0.25, abs=0.02)
     assert found.candidate.label == "a + c -> z"
-    assert "--model 'agent=a + c -> z'" in " ".join(str(result).split())
+    assert "--model 'agent=a + c -> z'" in " ".join(result.details().split())
     assert result.to_dict()["suggestions"][0]["to"] == "z"
 
 
@@ -63,7 +63,7 @@ def test_a_suggestion_keeps_within_max_loss(max_loss, drafts):
     result = result_of({model: wrong_at(*how, of=200) for model, how in wrong.items()}, Goal(max_loss=max_loss))
     (found,) = result.suggestions
     assert (found.drafts, found.to) == (drafts, "as written") and found.score.mean >= -max_loss
-    assert "with today's model on doubt" in " ".join(str(result).split())
+    assert "with today's model on doubt" in " ".join(result.details().split())
 
 
 def test_the_estimate_allows_for_the_pick():

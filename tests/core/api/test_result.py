@@ -63,7 +63,7 @@ def test_the_frontier_of_a_full_grid_is_the_pareto_set():
 def test_when_no_combo_meets_the_limits_the_closest_is_named():
     result = Study().add("a", passes(20, 40)).add("b", passes(30, 40)).result(Goal(min_score=0.9))
     assert (result.best, result.closest.combo) == (None, {"agent": "b"})
-    assert "No combo meets the goal: the closest combo is agent=b, which scores 0.750" in str(result)
+    assert "No combo meets the goal: the closest combo scores 0.750" in str(result)
 
 
 def test_tolerance_picks_the_cheapest_near_the_top():

@@ -70,9 +70,11 @@ def test_init_finds_what_it_can_and_check_then_finds_the_roles(cli, project):
     assert cli("init").code == 2
     Path("rolecast.toml").unlink()
     Path("flow.py").write_text("import re\nword = re.compile('a')\ngraph = builder.compile()\n")
-    assert cli("init --json").data["missing"] == ["score"]
+    assert cli("init --json").data["missing"] == []
     written = tomllib.loads(Path("rolecast.toml").read_text())
-    assert written == {"version": 1, "target": "flow.py:graph", "dataset": "evals.csv", "budget": 5}
+    found = {"target": "flow.py:graph", "dataset": "evals.csv", "score": "numeric"}
+    assert written == {"version": 1, **found, "budget": 5, "goal": {"max_loss": 0.02}}
+    Path("rolecast.toml").write_text('dataset = "evals.csv"')
     ran = cli("check app.py:agent --budget none")
     assert ran.code == 3 and ran.out.splitlines()[1].startswith("planner") and "Missing: score" in ran.out
 

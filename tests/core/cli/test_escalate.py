@@ -18,8 +18,8 @@ def test_a_suggestion_is_measured_as_offered_and_for_nothing(cli, project, provi
 
     provider.script = script
     Path("evals.csv").write_text("question,answer\n" + "".join(f"Double {n},{2 * n}\n" for n in range(10, 35)))
-    ran = cli("run --study s --model solver=openai:weak,openai:new,openai:strong --price new=2,4")
-    offer = re.search(r"resume with (--model '.*?')", " ".join(ran.out.split()))[1]
+    cli("run --study s --model solver=openai:weak,openai:new,openai:strong --price new=2,4")
+    offer = re.search(r"resume with (--model '.*?')", " ".join(cli("show").out.split()))[1]
     billed = provider.billed
     found = cli(f"resume s {offer} --json").data
     assert found["best"]["combo"] == {"solver": "openai:new + openai:weak -> as written"}
@@ -36,8 +36,8 @@ def test_the_offer_lets_other_roles_stay_as_written_where_its_estimate_does(cli,
 
     provider.script = script
     Path("evals.csv").write_text("question,answer\n" + "".join(f"Double {n},{2 * n}\n" for n in range(10, 40)))
-    ran = cli("run --study s --model planner=openai:weak --model solver=openai:weak,openai:new --price new=2,4")
-    offer = re.search(r"resume with (--model '.*?' --model 'solver=as written')", " ".join(ran.out.split()))[1]
+    cli("run --study s --model planner=openai:weak --model solver=openai:weak,openai:new --price new=2,4")
+    offer = re.search(r"resume with (--model '.*?' --model 'solver=as written')", " ".join(cli("show").out.split()))[1]
     best = cli(f"resume s {offer} --json").data["best"]
     assert (best["score"], best["combo"]) == (1, {"planner": "openai:weak -> as written", "solver": "as written"})
 

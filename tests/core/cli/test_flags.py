@@ -39,6 +39,6 @@ def test_an_optional_list_may_be_empty(key):
 def test_every_flag_in_the_reference_exists():
     helps = io.StringIO()
     for command in _build()[1]:
-        parse([command, "--help"], helps)
+        parse([command, "--help-all" if command in ("init", "check", "run", "resume") else "--help"], helps)
     flags = re.compile(r"--[a-z][a-z-]+").findall
     assert set(flags((DOCS / "reference" / "cli.md").read_text())) - set(flags(helps.getvalue())) <= {"--version"}

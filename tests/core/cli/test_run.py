@@ -58,7 +58,7 @@ def test_the_documented_commands_take_a_graph_and_a_csv_to_a_report(cli, project
             monkeypatch.setenv(name, value)
         ran, reported = (cli(command.removeprefix("rolecast ")) for command in commands)
     assert (ran.code, reported.code) == (0, 0), ran.err
-    proposed = re.match(r"(?:Use|Probably use) planner=([^,]+),", ran.out)[1]
+    proposed = re.search(r"(?m)^planner +gpt-5 +(\S+)", ran.out)[1]
     assert proposed in Path(reported.out.strip()).read_text()
 
 
@@ -100,7 +100,7 @@ def test_every_shared_keyword_and_field_has_a_flag():
             "--study s --no-store --no-cache --allow-changes --max-trials 1 --trial-seconds none --trial-calls 1 "
             "--trial-dollars 1 --tolerance 1 --cost-weight 1 --latency-weight 1 --min-score 1 --max-cost 1 "
             "--max-latency 1 --max-loss 1 --failure-score -1 --prior p --conversation --tool replay "
-            "--cache-days 1 --volatile v --no-excerpts --role r=p"
+            "--cache-days 1 --volatile v --no-excerpts --role r=p --runs-per-month 1"
         ),
         None,
     )
@@ -115,7 +115,9 @@ def test_every_shared_keyword_and_field_has_a_flag():
 def test_a_model_is_a_table_or_the_label_of_one_in_the_config(cli, project, provider):
     table = f'{{name = "new", base_url = "{provider.base_url}", api_key_env = "OPENAI_API_KEY", label = "mine"}}'
     assert cli(f"init app.py:agent --force --score exact --model 'solver={table}' --budget none").code == 0
-    assert cli("run --model planner=mine --no-store --json").data["best"]["combo"] == {"planner": "mine"}
+    assert cli("run --model planner=mine --no-store --max-loss none --json").data["best"]["combo"] == {
+        "planner": "mine"
+    }
     assert {entry.model for entry in provider.ledger} == {"new", "strong"} and not Path(".rolecast").exists()
 
 
@@ -178,7 +180,7 @@ def test_warnings_are_plain_lines(cli, project):
 
 def test_resume_buys_only_new_evidence_from_another_folder_and_after_a_move(cli, project, provider, monkeypatch):
     first = cli("run --study s --budget 0.0004 --concurrency 1")
-    assert "rolecast resume s --add-budget" in first.err
+    assert "rolecast resume --add-budget 0.0004 s" in first.err
     moved = Path(shutil.move(project, project.with_name("moved")))
     monkeypatch.chdir(moved.parent)
     Path("rolecast.toml").write_text('score = "numeric"\nrepeats = 3\n')

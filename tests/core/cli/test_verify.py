@@ -79,7 +79,7 @@ def test_a_drop_is_caught_early_with_only_the_repository(cli, deployed, skill):
 def test_it_cannot_tell_when_the_budget_or_the_data_runs_out(cli, deployed, provider):
     billed = provider.billed
     ran = cli(f"verify combo.yaml --budget {billed / 20}")
-    assert ran.code == 7 and "Raise --budget" in ran.out and provider.billed - billed <= billed / 15
+    assert ran.code == 7 and "raise the budget" in ran.err and provider.billed - billed <= billed / 15
     ran = cli("verify combo.yaml --margin 0.01")
     assert ran.code == 7 and "scored 80 of 80" in ran.out
     assert ran.out.startswith("Can't tell: a drop of more than 0.042 is ruled out, but not one of 0.010 (--margin).")

@@ -44,7 +44,7 @@ def test_a_model_that_may_have_lost_for_its_style_is_named_with_examples(score, 
         (warning,) = warnings_of(result)
         assert "writer=wordy, it found no answer in 1 and was in doubt about 9 of 10 trials" in warning
         assert '"It is City' in warning
-        assert "The winner could change" in " ".join(str(result).split())
+        assert "The winner could change" in " ".join(result.details().split())
         assert warning in result.to_dict()["notes"]
 
 

@@ -86,11 +86,11 @@ def test_a_person_reviews_by_keyboard_with_an_undo_and_a_restart(tmp_path):
                 picture(width)
             while page.locator("#input").count():
                 judge()
-            assert browser.text("h1").startswith("Use agent=better")
+            assert browser.text("h1").startswith("Switch:")
             picture("settled")
             assert page.evaluate("window.ran") is None
             judged = press("q")
-            assert (process.wait(60), process.stdout.read()[:16]) == (0, "Use agent=better")
+            assert (process.wait(60), process.stdout.read()[:7]) == (0, "Switch:")
         assert [problem for problem in browser.problems if not problem.startswith("http://127.0.0.1:")] == []
     assert (Store().load().verdict, Store().load().reviews.pairs) == ("switch", judged)
     assert judged >= 30

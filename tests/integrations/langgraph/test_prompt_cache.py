@@ -34,5 +34,5 @@ def test_an_agent_inside_a_node_is_one_role_with_todays_model():
         models = {"solver": [provider.model("written")]}
         result = search(line(solver=solver), models, questions(4), baseline=True, prices=PRICES)
     assert set(result.baseline.role_costs) == {"solver/model"}
-    assert "solver/model" not in str(result)
-    assert "is what the agent uses already" in str(result)
+    assert "solver/model" not in result.details()
+    assert "is what the agent uses already" in result.details()

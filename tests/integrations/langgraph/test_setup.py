@@ -222,5 +222,5 @@ def test_the_example_runs(capsys):
     example = Path(__file__).parents[3] / "examples" / "langgraph_support.py"
     runpy.run_path(str(example), run_name="__main__")
     output = capsys.readouterr().out
-    assert "Probably use triage=small, support/model=medium" in output
+    assert re.search(r"(?m)^triage +\S+ +small ", output) and re.search(r"(?m)^support/model +\S+ +medium ", output)
     assert "Deployed: Order 1003 has shipped." in output

@@ -189,7 +189,7 @@ def test_the_weak_planner_wins_when_the_strong_one_skips_the_solver(provider):
     )
 
     assert result.best.combo == {"planner": "gpt", "solver": "claude"}
-    assert "uncalled" in str(result)
+    assert "uncalled" in result.details()
     assert result.spent == pytest.approx(provider.billed)
     assert sum(entry.model == "gpt" and entry.prompt.startswith("Plan") for entry in provider.ledger) == 8
 

@@ -171,6 +171,7 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         scoring=_SCORING,
         scorer_asks_a_model=bool(settings.scorer.models),
         against_today=settings.against_today,
+        runs_per_month=settings.runs_per_month,
     )
 
 

@@ -164,6 +164,7 @@ class Settings:
     holdout: float
     budget: float | None
     """None when there is no cap."""
+    runs_per_month: int | None
     prices: Mapping[str, Price]
     limits: Limits
     concurrency: int

@@ -115,6 +115,7 @@ class StudySnapshot:
     stand_ins: Sequence[str] = ()
     patterns: PatternsData = field(default_factory=dict)
     nominal_prices: bool = False
+    runs_per_month: int | None = None
     created: float = 0.0
     store: Path | None = None
     """The store's folder. None for a study in memory."""
@@ -348,6 +349,7 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         judgments=study.judgments(),
         study=study,
         stand_ins=design.stand_ins,
+        runs_per_month=design.runs_per_month,
         patterns=design.patterns,
         nominal_prices=outcome.nominal_prices or any(price.get("nominal") for price in prices),
         created=study.created,

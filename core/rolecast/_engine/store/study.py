@@ -182,6 +182,7 @@ class Design:
     scorer_asks_a_model: bool = False
     against_today: bool = False
     """A judge compares each answer with today's."""
+    runs_per_month: int | None = None
 
     def space(self) -> Space:
         candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())

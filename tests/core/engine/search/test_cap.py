@@ -56,7 +56,7 @@ def test_a_call_whose_usage_never_arrives_stays_against_the_cap(reply, call, opt
     assert result.spent < 0.001 < provider.billed <= result.spent + result.unconfirmed <= 0.05
     assert (result.stop_reason, again.unconfirmed) == ("budget", result.unconfirmed)
     assert result.unconfirmed == Store().studies()[0].unconfirmed == result.to_dict()["unconfirmed"] > 0.04
-    assert "usage never arrived may have been billed $0.0" in " ".join(str(result).split())
+    assert "usage never arrived may have been billed $0.0" in " ".join(result.details().split())
 
 
 def test_lost_usage_is_shown_without_a_budget_too():
@@ -176,7 +176,7 @@ def test_a_server_that_ignores_the_limit_is_believed_and_the_overshoot_reported(
         result = search(provider, count=20, budget=0.05)
     assert (len(provider.ledger), result.best.score) == (1, 1)
     assert result.overshoot == result.to_dict()["overshoot"] == pytest.approx(0.15)
-    assert "$0.15 over the budget" in " ".join(str(result).split())
+    assert "$0.15 over the budget" in " ".join(result.details().split())
 
 
 def test_in_production_each_retry_of_a_timeout_stays_against_the_runs_cap():

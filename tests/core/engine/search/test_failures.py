@@ -337,10 +337,10 @@ def test_a_model_that_refuses_every_call_is_incompatible_and_has_no_score(alone)
     weak = by_model(result)["weak"]
     assert (weak.score, weak.interval, weak.failures) == (None, None, 8)
     assert "takes no prompts in English" in weak.incompatible
-    assert "incompatible" in str(result) and "takes no prompts in English" in result.report().read_text()
+    assert "incompatible" in result.details() and "takes no prompts in English" in result.report().read_text()
     if alone:
         assert (result.verdict, result.best) == ("keep", None)
         assert "no candidate could take the agent's calls" in result.to_dict()["summary"]
     else:
         assert (result.best.score, result.best.incompatible) == (7 / 8, None)
-        assert "1 trial failed and scored 0" in " ".join(str(result).split())
+        assert "1 trial failed and scored 0" in " ".join(result.details().split())

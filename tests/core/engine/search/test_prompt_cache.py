@@ -286,7 +286,7 @@ def test_a_swap_that_loses_its_caching_is_told_with_the_figure():
     assert rows["m"]["cached"] == 0
     assert rows["m"]["repeated"] == pytest.approx(rows["other"]["cached"], abs=0.02)
     assert rows["m"]["saving"] == pytest.approx(uncached.cost - cached.cost, rel=0.05)
-    shown = " ".join(str(result).split())
+    shown = " ".join(result.details().split())
     times = float(shown.partition("That makes it ")[2].split()[0])
     assert times == pytest.approx(uncached.cost / cached.cost, rel=0.05)
     assert "try Model('anthropic:m', prompt_cache=True)" in shown
@@ -297,7 +297,7 @@ def test_a_swap_that_loses_its_caching_is_told_with_the_figure():
 def test_short_prompts_bring_no_talk_of_caching():
     with serve("automatic") as provider:
         result = search(talker(provider, "automatic", "Be brief."), "pqr", [label(provider, "automatic", "a")])
-    assert "cach" not in str(result).lower()
+    assert "cach" not in result.details().lower()
     json.dumps(result.to_dict(), allow_nan=False)
 
 

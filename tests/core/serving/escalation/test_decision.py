@@ -151,7 +151,7 @@ def test_a_search_says_how_often_it_escalated_and_why():
     assert (rate.role, rate.drafts, rate.to, rate.calls, rate.escalated) == ("solver", ("small", "mini"), "large", 4, 3)
     assert rolecast.Store("store").load(result.study).escalations == [rate]
     assert json.loads(json.dumps(result.to_dict()))["escalations"][0]["reasons"] == {"disagreement": 2, "empty": 1}
-    assert "75% of 4 calls (disagreement 2, empty 1)" in " ".join(str(result).split())
+    assert "75% of 4 calls (disagreement 2, empty 1)" in " ".join(result.details().split())
     assert result.spent == pytest.approx(provider.billed) == 4 * result.best.cost
 
 

@@ -100,7 +100,7 @@ def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, m
 
         result = search(agent, Model(name, price=Price(1, 1)), prompts=[200], budget=math.inf, tools=LIVE)
         assert result.best.score == 1
-        assert said in " ".join(result.adaptations[name]) and said in " ".join(str(result).split())
+        assert said in " ".join(result.adaptations[name]) and said in " ".join(result.details().split())
 
         measured, calls = provider.ledger[-1].body, len(provider.ledger)
         monkeypatch.setattr(_adapting, "_learnt", {})

@@ -1,0 +1,170 @@
+"""The summary of a result: what a person would say of it, the roles that change, and the one thing to do next."""
+
+from __future__ import annotations
+
+import functools
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rolecast._analysis.study import Analysis
+from rolecast._report.opening import CUT_SHORT, shell_command
+from rolecast._report.view import View
+from rolecast._util.text import count, dollars, one_line, shorten
+
+USUAL_LOSS = 0.02
+"""The `max_loss` that is offered: one answer in fifty."""
+
+COLUMNS, _LINES = 100, 24
+_WORDS, _ROLES = 130, 3  # Further roles add their rows to the words.
+_FEWEST_ROWS = 6  # Notes don't crowd out the roles that save the most.
+_LONGEST_NOTE = 180  # Characters.
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
+_EXPLANATION = re.compile(r"^([^:]{80,}): .*")
+
+_IN_PYTHON = {
+    "show": "print(result.details())",
+    "export": 'result.export("combo.yaml")',
+    "review": "result.review(reviewer)",
+    "report": "result.report()",
+}
+
+
+class Step(NamedTuple):
+    """What to do next, and the command that does it."""
+
+    purpose: str
+    command: str
+    flags: Sequence[str] = ()
+
+
+def next_step(analysis: Analysis) -> Step:
+    snapshot, advice, case = analysis.snapshot, analysis.advice, analysis.case_to_settle
+    if advice.ground in ("blind", "failed"):
+        return Step("mend that, and try it", "check")
+    if snapshot.stop_reason in ("interrupted", "disk_full", "error"):
+        return Step("go on", "resume")
+    if advice.verdict == "switch":
+        return Step("ship it", "export")
+    if case and case.is_large_enough and analysis.proof.left_to_review(case):
+        return Step("compare the answers that differ", "review")
+    if snapshot.stop_reason == "budget":
+        return Step("go on with a larger budget", "resume", ["--add-budget", f"{snapshot.budget or 1:g}"])
+    if snapshot.stop_reason == "trials":
+        return Step("go on with more trials", "resume", ["--max-trials", "none"])
+    if case.missed if case else advice.verdict == "unsure":
+        return Step("retry what was unavailable", "resume")
+    if case and analysis.best and case.key == analysis.best._key:
+        return Step("settle it on live traffic" if analysis.baseline else "write the combo file", "export")
+    if case or advice.ground == "too few":
+        return Step("add examples to the dataset, and go on", "resume")
+    if advice.verdict == "keep" and not snapshot.goal.weighs_cost and not snapshot.goal.latency_weight:
+        return Step("accept a small loss for a saving", "resume", ["--max-loss", f"{USUAL_LOSS}"])
+    return Step("see why", "report")
+
+
+class Summary:
+    """Fits a screen. What doesn't fit is counted, and is in the details.
+
+    Args:
+        shell: Whether it is read at a command line, and not in Python.
+        said: What the command has printed already, which takes room and isn't said again.
+    """
+
+    def __init__(
+        self, analysis: Analysis, *, shell: bool = False, said: Sequence[str] = (), columns: int = COLUMNS
+    ) -> None:
+        self._analysis, self._snapshot, self._view = analysis, analysis.snapshot, View(analysis)
+        self._shell, self._said, self._columns = shell, said, columns
+        self.step = next_step(analysis)
+
+    def __str__(self) -> str:
+        return f"{self.body()}\n{self.ending()}"
+
+    def ending(self) -> str:
+        return f"Next, {self.step.purpose}: {self._how(self.step.command, *self.step.flags)}"
+
+    def _how(self, command: str, *flags: str) -> str:
+        snapshot = self._snapshot
+        can_resume = bool(snapshot.study and snapshot.study.design.launch)
+        if snapshot.store and (can_resume or (self._shell and command in _IN_PYTHON)):
+            return "rolecast check" if command == "check" else shell_command(snapshot, command, flags)
+        same_study = f" with study={snapshot.name!r}" if snapshot.store and command == "resume" else ""
+        return _IN_PYTHON.get(command, f"run the search again{same_study}")
+
+    def body(self) -> str:
+        opening, spots = self._view.opening, list(map(one_line, self._snapshot.blind_spots))
+        caveats = "; ".join(self._caveats())
+        table_of = functools.cache(functools.partial(self._view.role_lines, columns=self._columns))
+        notes = [one_line(note) for note in self._snapshot.notes if not any(note in line for line in self._said)]
+        extras = [*(f"Note: {_gist(note)}" for note in notes), *map(_gist, opening.outlook())]
+        shown: list[str] = []
+
+        def lines(rows: int) -> list[str]:
+            table = table_of(rows)
+            hidden = sum(extra not in shown for extra in extras[: len(notes)])
+            more = f"Details and {count(hidden, 'more note')}" if hidden else "Details"
+            return [
+                *self._wrapped(opening.headline(), *spots, opening.basis()),
+                *(["", *table, ""] if table else []),
+                *self._wrapped(caveats and f"Caveats: {caveats}.", *shown, self._bill()),
+                f"{more}: {self._how('show')}",
+            ]
+
+        around = self._wrapped(*self._said, self.ending())
+
+        def fits() -> bool:
+            words = " ".join([*around, *lines(_ROLES)]).split()
+            return len(words) <= _WORDS and len(around) + len(lines(_FEWEST_ROWS)) <= _LINES
+
+        if not fits():
+            spots = list(map(_gist, spots))
+        for extra in extras:
+            shown.append(extra)
+            if not fits():
+                shown.pop()
+        rows = _LINES
+        while rows > _ROLES and len(around) + len(lines(rows)) > _LINES:
+            rows -= 1
+        return "\n".join(lines(rows))
+
+    def _wrapped(self, *paragraphs: str) -> list[str]:
+        return [line for text in paragraphs for line in textwrap.wrap(text, self._columns, break_on_hyphens=False)]
+
+    def _caveats(self) -> Iterator[str]:
+        """What weakens the figures, in the fewest words. These are never left out."""
+        analysis, snapshot, view = self._analysis, self._snapshot, self._view
+        if snapshot.unlabelled:
+            meaning = "a judge's (1 is as good as today)" if snapshot.against_today else "agreement, not correctness"
+            yield f"without labels, scores are {meaning}"
+        if view.opening.is_unchecked:
+            yield "judge unreviewed"
+        if analysis.in_question:
+            yield "scorer may have misread decisive answers"
+        if analysis.advice.holdout_disagrees:
+            yield "holdout disagrees"
+        if limits := view.opening.limits_in_doubt():
+            yield f"may miss {' and '.join(limits)}"
+        if snapshot.stand_ins:
+            yield "tools skipped or faked"
+        if analysis.best and (failures := view.total("failures", analysis.best)):
+            yield f"it failed {count(failures, 'trial')}"
+        if causes := view.unavailable():
+            yield f"{count(causes.total(), 'trial')} unavailable ({one_line(causes.most_common()[0][0])})"
+        if analysis.incompatible:
+            yield f"{count(len(analysis.incompatible), 'combo')} incompatible"
+        if cause := CUT_SHORT.get(snapshot.stop_reason):
+            yield f"cut short by {cause}"
+
+    def _bill(self) -> str:
+        snapshot = self._snapshot
+        most = f" to {dollars(snapshot.spent + snapshot.unconfirmed)}" if snapshot.unconfirmed else ""
+        budget = "" if snapshot.budget is None else f" of {dollars(snapshot.budget)}"
+        unpriced = ", plus unpriced calls" * self._view.has_unpriced()
+        return f"Spent {dollars(snapshot.spent)}{most}{budget}{' (nominal)' * snapshot.nominal_prices}{unpriced}."
+
+
+def _gist(text: str) -> str:
+    """Its first sentence, less any explanation that follows a long clause."""
+    return shorten(_EXPLANATION.sub(r"\1.", _SENTENCE_END.split(text)[0]), _LONGEST_NOTE)
