@@ -67,7 +67,8 @@ class WireExchange(Exchange[Any]):
         self._request = request
         self._started = 0.0
         # Only Responses and Interactions, whose turns are their `input`, can be continued.
-        self._kept = worth_keeping(self.instructions) if written.route.format.turns == "input" else None
+        self._continues = written.route.format.turns == "input"
+        self._kept = worth_keeping(self.instructions) if self._continues else None
 
     def request_for(self, model: Model | None) -> Request:
         written, library = self._written, self._sender.library
@@ -87,7 +88,8 @@ class WireExchange(Exchange[Any]):
 
     def instructions(self) -> Instructions:
         form, body = self._written.route.format, self._written.body
-        return as_continued(Instructions.read(form.prompt(body), tool_names(body)), body)
+        own = Instructions.read(form.prompt(body), tool_names(body))
+        return as_continued(own, body) if self._continues else own
 
     def limit_output(self, tokens: int | None) -> None:
         self._limit.tokens = tokens
