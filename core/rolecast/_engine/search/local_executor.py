@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rolecast._engine.calls.broker import Broker
+from rolecast._engine.calls.choose import callers_in
 from rolecast._engine.calls.hooks import require_adapters
 from rolecast._engine.calls.permission import Guard, guards
 from rolecast._engine.calls.prompt_text import ColdPrefixes
@@ -94,7 +95,7 @@ class ContentionWatch:
 
 def _seconds_lost(trial: TrialSupervisor, before: _Wait, wait: _Wait, now: float, tick: float) -> float:
     """Of the tick between two samples that both saw it waiting."""
-    streaming = any(attempt.so_far for attempt in list(trial.run.open_attempts))
+    streaming = any(attempt.so_far for attempt in list(trial.open_attempts))
     if streaming and now - wait.since < _STREAM_SLACK:
         return 0.0
     waited_throughout = wait.handles.keys() & before.handles.keys()
@@ -168,7 +169,7 @@ class _RunningTrial:
     def __init__(self, executor: LocalExecutor, job: Job) -> None:
         self._executor, self._job, self._workload = executor, job, executor.workload
         self._supervisor = TrialSupervisor(self._workload, job, executor.broker, self._interrupt)
-        self._run = self._supervisor.run
+        self._run = self._supervisor.new_run()
         self._supervisor.threads, self._run.cold_prefixes = executor.workers, executor.cold_prefixes
         self._callers = CallerWatch(self._supervisor, executor.attribution)
         self._run.meters = (self._callers, *self._run.meters)  # First, so that it hears the calls that are refused.
@@ -193,7 +194,7 @@ class _RunningTrial:
             if self._activity:
                 self._activity.end_trial(trial, supervisor.verdict)
         report = supervisor.report(trial)
-        report.sites = list(facts_in(self._run))
+        report.sites, report.callers = list(facts_in(self._run)), list(callers_in(self._run))
         report.error, report.reworded = self._scorer_error, self._reworded
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()
@@ -360,7 +361,7 @@ class _RunningTrial:
 
     def _end(self) -> None:
         run, supervisor, executor = self._run, self._supervisor, self._executor
-        supervisor.ended = True
+        supervisor.end()
         if supervisor.waited() or supervisor.tools.claimed:
             executor.broker.withdraw(run.id)
         executor.loose_attempts.update(list(run.open_attempts))

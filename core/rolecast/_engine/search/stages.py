@@ -173,7 +173,7 @@ def completer(workload: Workload, broker: Broker) -> Callable[[str, object], str
         job = Job(Datapoint("", None), {}, "selector", repeat=round, purpose="selector", number=-1 - round)
         supervisor = TrialSupervisor(unlimited, job, broker, stop=lambda: None)
         try:
-            with entered(Scope(supervisor.run, {})):
+            with entered(Scope(supervisor.new_run(), {})):
                 return complete(workload.models.get(model, model) if isinstance(model, str) else model, prompt)
         except Exception as error:
             if supervisor.verdict is None:

@@ -11,6 +11,7 @@ import re
 import threading
 import time
 import uuid
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -18,13 +19,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rolecast._engine.calls import volatile
 from rolecast._engine.calls.broker import Broker
-from rolecast._engine.calls.choose import callers_in
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.inside import current_role
 from rolecast._engine.calls.pricing import key_variable
 from rolecast._engine.calls.prompt_text import SentPrompt, TextPool, messages_of
 from rolecast._engine.calls.redaction import as_stored, without_keys
-from rolecast._engine.calls.run import Meter, Run, Supervisor, Timing, TrialTools, UnseenCall, uncharged
+from rolecast._engine.calls.run import Meter, OpenAttempt, Run, Supervisor, Timing, TrialTools, UnseenCall, uncharged
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import Message, Prompt
@@ -244,23 +244,16 @@ class TrialOver(BaseException):
 
 
 class TrialSupervisor(Supervisor, Meter):
-    """Records one trial's calls, holds it to its limits, and keeps its verdict."""
+    """Records one trial's calls, holds it to its limits, and keeps its verdict.
+
+    Once the trial has ended, nothing that it holds refers back to it. A cycle for each trial would set off the garbage
+    collector, which stops every thread.
+    """
 
     is_trial = True
 
     def __init__(self, workload: Workload, job: Job, broker: Broker, stop: Callable[[], None]) -> None:
-        combo = job.name or ", ".join(f"{role}={label}" for role, label in job.labels.items())
-        attributes = {"rolecast.study": workload.study, "rolecast.combo": combo, "rolecast.datapoint": job.datapoint.id}
-        self.run = Run(
-            str(job.number),
-            workload.prices,
-            workload.listener,
-            attributes,
-            (self,),
-            broker,
-            workload.needs_prices,
-            self,
-        )
+        self.open_attempts: set[OpenAttempt] = set()
         self.purpose, self.pool, self.source = job.purpose, job.pool, job.source
         self._examples: dict[tuple[str, str], Example | None] = {}
         self.calls: list[Call] = []
@@ -269,7 +262,7 @@ class TrialSupervisor(Supervisor, Meter):
         cache_tools = workload.cache or workload.cache_tools
         self.tools: TrialTools = TrialTools(workload.tools, job.datapoint.id, self.timings, cache=cache_tools)
         self.excerpts = Excerpts(self.tools.slots)
-        self.keys = CacheKeys(workload, job, self, self.calls)
+        self.keys = CacheKeys(workload, job, weakref.proxy(self), self.calls)
         self.unmarked = [] if job.surveyed else None
         self.own_endpoints: dict[str, str] = {}
         self.notes: set[str] = set()
@@ -277,13 +270,33 @@ class TrialSupervisor(Supervisor, Meter):
         self.asked: dict[str, Model | None] = {}
         self.orphans: list[asyncio.Task[Any]] = []
         self.ended = False
-        self._workload, self._job, self._stop = workload, job, stop
+        self._workload, self._job, self._broker, self._stop = workload, job, broker, stop
+        self._id = str(job.number)
         self._unseen: list[UnseenCall] = []
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._begun = self._refused = self._waiters = 0
         self._cost = self._waited = self._waiting_since = 0.0
         self._held_up = self._clock = 0.0
+
+    def new_run(self) -> Run:
+        workload, job = self._workload, self._job
+        combo = job.name or ", ".join(f"{role}={label}" for role, label in job.labels.items())
+        attributes = {"rolecast.study": workload.study, "rolecast.combo": combo, "rolecast.datapoint": job.datapoint.id}
+        return Run(
+            self._id,
+            workload.prices,
+            workload.listener,
+            attributes,
+            (self,),
+            self._broker,
+            workload.needs_prices,
+            self,
+            self.open_attempts,
+        )
+
+    def end(self) -> None:
+        self.ended, self._stop = True, lambda: None
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -397,7 +410,7 @@ class TrialSupervisor(Supervisor, Meter):
         """When the agent or the scorer has ended, and so has had its chance to `charge` for them."""
         unseen, self._unseen = self._unseen, []
         for call in uncharged(unseen, self.calls):
-            dollars_decide = self.run.broker and self.run.broker.capped if call.scoring else self.run.needs_prices
+            dollars_decide = self._broker.capped if call.scoring else self._workload.needs_prices
             # An agent that failed midway may not have got as far as its charge.
             if dollars_decide and (self.verdict is None or call.role not in self.asked):
                 self.judge(Verdict("fatal", "usage", call.describe()))
@@ -444,7 +457,7 @@ class TrialSupervisor(Supervisor, Meter):
         self.orphans.append(task)
 
     def report(self, trial: Trial | None) -> Report:
-        """Hands over the prompts. It is in a cycle with its run, and would hold them until the next full collection."""
+        """Hands over the prompts, as a cancelled timer or a traceback may keep the run alive for long."""
         report = Report(
             trial,
             self.verdict,
@@ -454,14 +467,13 @@ class TrialSupervisor(Supervisor, Meter):
             own_endpoints=self.own_endpoints,
             unmarked=self.unmarked or (),
             sent=self.sent,
-            callers=list(callers_in(self.run)),
             examples=list(filter(None, self._examples.values())),
         )
         self.sent = []
         return report
 
     def got_anothers_refusal(self, error: BaseException | None) -> bool:
-        return getattr(error, "_trial", self.run.id) != self.run.id
+        return getattr(error, "_trial", self._id) != self._id
 
     def _over_dollars(self) -> None:
         message = f"The trial passed its limit of ${self._workload.limits.dollars:g}."
@@ -474,5 +486,5 @@ class TrialSupervisor(Supervisor, Meter):
                 raise TrialOver(reason)
             time.sleep(_PAUSE)  # A thread of the agent's own may be serving other trials too, and must live.
         refusal = CallRefused(reason)
-        vars(refusal)["_trial"] = self.run.id
+        vars(refusal)["_trial"] = self._id
         raise refusal
