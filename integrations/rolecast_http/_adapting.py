@@ -462,7 +462,7 @@ class Adapter:
         return Preview(self._form, "word" if may_starve else None)
 
     def mended(self, reply: ReplyBody) -> ReplyBody:
-        changes = {each.change for each in self.made}.intersection(_MENDED)
+        changes = {each.change for each in self.made if each.change in _MENDED}
         if not changes:
             return reply
         stops = self._wanted.get("stop") if "stop_afterwards" in changes else None

@@ -71,8 +71,7 @@ class WireExchange(Exchange[Any]):
         self._kept = worth_keeping(self.instructions) if self._continues else None
 
     def request_for(self, model: Model | None) -> Request:
-        written, library = self._written, self._sender.library
-        self._target = written if model is None else target_for(model, written, library, self._headers)
+        self._target = self._written if model is None else target_for(model, self._written, self._headers)
         if model is not None and model._is_taught:
             from rolecast_http._teaching import teach
 

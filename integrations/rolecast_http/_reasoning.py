@@ -96,7 +96,7 @@ class ReasoningState:
 
     def __init__(self, form: Format, endpoint: str, model: str, body: Body, *, swapped: bool) -> None:
         self._format, self._endpoint, self._model, self._body, self._swapped = form, endpoint, model, body, swapped
-        self._memory: _Memory = trial_local(_Memory, _Memory) if in_trial() else _in_production
+        self._memory: _Memory = trial_local(_Memory, lambda: _Memory() if in_trial() else _in_production)
         self._memory.has_swapped |= swapped
 
     @property

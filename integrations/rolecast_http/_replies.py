@@ -51,7 +51,7 @@ class ReplyBody:
         if self._reader is None:
             reader, content = self._format.reader(), self.content
             self._parsed = list(map(parse, map(data_of, events_in(content)))) if self.streamed else parse(content)
-            for chunk in objects(self._parsed) or objects([self._parsed]):
+            for chunk in objects(self._parsed if isinstance(self._parsed, list) else [self._parsed]):
                 reader.read(chunk)
             self._reader = reader
         return self._reader

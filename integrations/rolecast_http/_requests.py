@@ -96,6 +96,8 @@ def offered_in(body: Body) -> list[Tool | str]:
 
 def tool_names(body: Body) -> list[str]:
     """A tool of the provider's own may have only a type."""
+    if _PLAIN_REQUEST.issuperset(body):
+        return []
     names = (
         name_in(tool, "name") or name_in(tool, "type") or name_in(tool, "systemTool.name") for tool in _tools_in(body)
     )

@@ -193,15 +193,21 @@ def steady(headers: Any) -> Headers:
 
 
 @functools.lru_cache(maxsize=128)
-def rekeyed(library: Any, headers: Headers, key: Header | None, *, moved: bool) -> Any:
-    """The headers for a call with this key, which are shared and not to be changed. None if its own will do."""
+def rekeyed(headers: Headers, key: Header | None, *, moved: bool) -> Headers | None:
+    """The headers for a call with this key. None if its own will do."""
     if moved:
         kept = [pair for pair in headers if _is_portable(pair[0].lower())]
     elif any((name.lower(), value) == key for name, value in headers):
         return None
     else:
         kept = [pair for pair in headers if pair[0].lower() not in _ACCOUNT_HEADERS]
-    return library.Headers([*kept, key] if key else kept)
+    return (*kept, key) if key else tuple(kept)
+
+
+@functools.lru_cache(maxsize=128)
+def parsed_headers(library: Any, headers: Headers) -> Any:
+    """They are shared, and not to be changed."""
+    return library.Headers(headers)
 
 
 def _is_portable(name: bytes) -> bool:

@@ -115,9 +115,8 @@ def _set_key(call: Target) -> None:
 
 
 def _set_conversation_header(call: Target) -> None:
-    if call.headers is not None:
-        call.headers = call.headers.copy()  # They are shared.
-        call.headers.setdefault("x-grok-conv-id", _key(call.body))
+    if call.headers is not None and all(name.lower() != b"x-grok-conv-id" for name, _ in call.headers):
+        call.headers += ((b"x-grok-conv-id", _key(call.body).encode()),)
 
 
 def _say_unsupported(call: Target) -> None:
@@ -206,7 +205,7 @@ class Target:
     swapped: bool = False
     pinned: frozenset[str] = frozenset()
     """The paths that the model's own `params` set."""
-    headers: Any = None
+    headers: _routes.Headers | None = None
     """None keeps the call's own, and the client's `auth` with them."""
     fitted: tuple[Adaptation, ...] = ()
     """What `body` already has of its provider's dialect."""
@@ -216,7 +215,7 @@ class Target:
     """The agent expects a reply with none in it."""
 
 
-def target_for(model: Model, written: Target, library: Any, headers: _routes.Headers) -> Target:
+def target_for(model: Model, written: Target, headers: _routes.Headers) -> Target:
     """`written` is the call as the agent made it, with these `headers`."""
     endpoint = model.endpoint()
     _check(model, endpoint, written.route)
@@ -227,7 +226,7 @@ def target_for(model: Model, written: Target, library: Any, headers: _routes.Hea
         route = renamed(written.route, model.id)
         target = Target(route, model.id, written.provider, body, swapped=True)
     else:
-        target = _move(model, endpoint, written.route, body, library, headers)
+        target = _move(model, endpoint, written.route, body, headers)
     form = target.route.format
     dialect = _dialect(model, target)
     if model.params:
@@ -249,9 +248,7 @@ def target_for(model: Model, written: Target, library: Any, headers: _routes.Hea
     return target
 
 
-def _move(
-    model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, library: Any, headers: _routes.Headers
-) -> Target:
+def _move(model: Model, endpoint: Endpoint, origin: ApiRoute, body: Body, headers: _routes.Headers) -> Target:
     route = relocated(origin, model.provider, endpoint.base_url, model.id)
     if route.format.model_in_path:
         body.pop("model", None)
@@ -262,7 +259,7 @@ def _move(
         raise UsageError(f"The key of {model.label} holds a character that no key has. Copy it again.")
     key = _routes.key_header(route, target.provider, endpoint.api_key) if endpoint.api_key else None
     if key or not _shares_signer(origin, route):
-        target.headers = _routes.rekeyed(library, headers, key, moved=route.base != origin.base)
+        target.headers = _routes.rekeyed(headers, key, moved=route.base != origin.base)
     return target
 
 
@@ -320,7 +317,7 @@ def fingerprint(target: Target, headers: _routes.Headers) -> bytes | None:
     route, body = target.route, target.body
     if not route.format.cacheable(body):
         return None
-    versions, routing = _header_facts(headers, headers if target.headers is None else _routes.steady(target.headers))
+    versions, routing = _header_facts(headers, headers if target.headers is None else target.headers)
     fields = [(key, body[key]) for key in sorted(body) if key not in _LABELS]
     facts = dump([route.base, route.action, route.public_query, target.model, versions, fields]) + routing
     # People may edit the adaptations in a combo file. Those that are learnt follow from the request.
@@ -333,7 +330,7 @@ def request_to(target: Target, body: Body, library: Any, original: Any, written:
     if same_place and target.headers is None and body == written.body:
         return original
     url, content = original.url if same_place else parsed_url(library, target.route), dump(body)
-    headers = original.headers if target.headers is None else target.headers
+    headers = original.headers if target.headers is None else _routes.parsed_headers(library, target.headers)
     stream = library.ByteStream(content)
     request = library.Request("POST", url, headers=headers, stream=stream, extensions=original.extensions)
     request.headers.encoding = headers.encoding  # Or the copy would decode each header to work it out again.

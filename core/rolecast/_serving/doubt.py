@@ -90,7 +90,7 @@ def progress(prompt: Prompt, earlier: Sequence[Call]) -> Progress:
         steps=max(turns["assistant"], len(replies)),
         user_turns=turns["user"],
         tool_errors=tool_errors,
-        repeats=len(calls) - len(set(map(_spelt, calls))),
+        repeats=len(calls) - len(set(map(_spelt, calls))) if calls else 0,
         tools=dict(Counter([call.name for call in calls])) if calls else {},
     )
 

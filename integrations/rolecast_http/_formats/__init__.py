@@ -303,15 +303,16 @@ def openai_usage(usage: Any, inputs: str, outputs: str, web_searches: int = 0) -
         return None
     details = counts(usage.get(f"{inputs}_details"))
     reasoning = counts(usage.get(f"{outputs}_details"))["reasoning_tokens"]
+    stored = details["cache_write_tokens"]
     # xAI and Gemini bill reasoning as output, but show it only in the total.
     unlisted = max(0, tokens["total_tokens"] - read - written)
     return Usage(
         input=read,
         output=written + unlisted,
         cache_read=details["cached_tokens"] or tokens["prompt_cache_hit_tokens"],
-        cache_write=details["cache_write_tokens"],
+        cache_write=stored,
         reasoning=reasoning or unlisted,
-        cache_write_1h=counts(get(usage, f"{inputs}_details.cache_write_tokens_details"))["ttl_12h_tokens"],
+        cache_write_1h=stored and counts(get(usage, f"{inputs}_details.cache_write_tokens_details"))["ttl_12h_tokens"],
         web_searches=web_searches,
     )
 

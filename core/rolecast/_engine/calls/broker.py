@@ -197,11 +197,8 @@ class Billed(NamedTuple):
     """Our limit cut it, so it would have been longer."""
     excess: float
     """The dollars that its quote doesn't explain, as for input that the provider added."""
-
-    @property
-    def room(self) -> int:
-        """What is generous for another like it."""
-        return self.output_tokens * (_GROWTH if self.outgrown else _MARGIN)
+    room: int
+    """The tokens that are generous for another like it."""
 
 
 class RecentAnswers:
@@ -358,7 +355,7 @@ class Budget:
         self._surprised = self._surprised or hold.spent > hold.reserved + _ROUNDING
         tokens = max(bill.output_tokens, hold.output_tokens) if bill.outgrown else bill.output_tokens
         excess = max(hold.spent - quote.cost(min(tokens, quote.max_output_tokens or tokens)), 0.0)
-        billed = Billed(tokens, bill.outgrown, excess)
+        billed = Billed(tokens, bill.outgrown, excess, tokens * (_GROWTH if bill.outgrown else _MARGIN))
         for answers in {self._seen, self._own}:
             answers.add(hold.ask.kind, billed)
 

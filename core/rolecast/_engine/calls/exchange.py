@@ -285,8 +285,8 @@ class Choice:
     request_seen: bool = False
     fault: Fault[Any] | None = None
     """Why the client's last request failed. Its SDK hides that in an exception of its own."""
+    model: Model | None = field(init=False)
+    """None for the model that the agent asked for."""
 
-    @property
-    def model(self) -> Model | None:
-        """None for the model that the agent asked for."""
-        return self.candidate if self.candidate and self.candidate._swaps else None
+    def __post_init__(self) -> None:
+        self.model = self.candidate if self.candidate and self.candidate._swaps else None

@@ -11,15 +11,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal
+from typing import Any, TypeAlias
 
 from rolecast._engine.calls.client_exchange import ClientExchange
 from rolecast._engine.calls.exchange import Choice, Exchange, Request
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Scope
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.sites import SiteFact
+from rolecast._engine.domain.sites import FactKind, SiteFact
 from rolecast._util.user_code import held_by, is_installed, walk
+
+_Fact: TypeAlias = tuple[str, FactKind, str, str]
+"""The fields of a `SiteFact`. Most calls repeat earlier ones', so it is made only when the trial ends."""
 
 _RUNNERS = ("langgraph.", "langchain.agents.", "agents.", "autogen_agentchat.", "crewai.")
 """The modules that run agents. A line that reaches a model through them doesn't make the call itself."""
@@ -28,8 +31,8 @@ _owners: dict[str, str] = {}
 """Whose code each file holds. Every call of a trial looks up some twenty frames here."""
 
 
-def facts_in(run: Run) -> set[SiteFact]:
-    facts: set[SiteFact] = run.locals.setdefault(SiteFact, set())
+def facts_in(run: Run) -> set[_Fact]:
+    facts: set[_Fact] = run.locals.setdefault(SiteFact, set())
     return facts
 
 
@@ -37,33 +40,32 @@ def note_call(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Re
     """Hear of a framework's call once it has a client, and of a `request` once it has an endpoint."""
     if scope.run.is_trial and scope.swapping and exchange.swappable:
         with suppress(Exception):  # What can't be read mustn't cost the agent its answer.
-            facts_in(scope.run).update(_facts(exchange, scope, choice, request))
+            _note(facts_in(scope.run), exchange, scope, choice, request)
 
 
-def _facts(exchange: Exchange[Any], scope: Scope, choice: Choice, request: Request | None) -> Iterator[SiteFact]:
-    role, model, written = choice.role, choice.model, exchange.written_model()
-    label = model.label if model else ""
+def _note(facts: set[_Fact], exchange: Exchange[Any], scope: Scope, choice: Choice, request: Request | None) -> None:
+    role, label, written = choice.role, choice.model.label if choice.model else "", exchange.written_model()
     if request is not None:
-        yield SiteFact(role, "endpoint", request.endpoint, label)
-        yield SiteFact(role, "settings", request.settings, label)
-    if isinstance(exchange, ClientExchange):
+        facts |= {(role, "endpoint", request.endpoint, label), (role, "settings", request.settings, label)}
+    elif isinstance(exchange, ClientExchange):
         client = exchange.chosen.client
-        yield SiteFact(role, "client", type(client).__name__, label)
+        facts.add((role, "client", type(client).__name__, label))
         if not label:
             written = written or Model(client).name  # The framework's default.
             # The trial holds the client, so that no other gets its id.
             _, roles = scope.run.locals.setdefault((SiteFact, id(client)), (client, set()))
             roles.add(role)
-            yield from (SiteFact(one, "shares", other) for one, other in itertools.permutations(roles.copy(), 2))
+            facts |= {(one, "shares", other, "") for one, other in itertools.permutations(roles.copy(), 2)}
     if scope.choice is None:  # Else it is a client's own request, whose call has been noted.
         if written:
-            yield SiteFact(role, "model", written)
-        yield from _users_line(role)
+            facts.add((role, "model", written, ""))
+        if line := _users_line(role):
+            facts.add(line)
 
 
-def _users_line(role: str) -> Iterator[SiteFact]:
+def _users_line(role: str) -> _Fact | None:
     """The last one on the way to the call, if there is any. Frameworks start tasks, so those that await it count."""
-    kind: Literal["call", "run"] = "call"
+    kind: FactKind = "call"
     frame: FrameType | None = sys._getframe()
     awaiting = _awaiting_frames()
     while frame:
@@ -71,13 +73,13 @@ def _users_line(role: str) -> Iterator[SiteFact]:
             _owners[path] = _owner(path, str(frame.f_globals.get("__name__")))
         match _owners[path]:
             case "search":  # Beyond lies the code that began the search.
-                return
+                break
             case "user":
-                yield SiteFact(role, kind, f"{users_file(path, os.getcwd())}:{frame.f_lineno}")
-                return
+                return role, kind, f"{users_file(path, os.getcwd())}:{frame.f_lineno}", ""
             case "runner":
                 kind = "run"
         frame = (frame.f_back if _owners[path] != "loop" else None) or next(awaiting, None)
+    return None
 
 
 def _owner(path: str, module: str) -> str:

@@ -246,7 +246,7 @@ class Model:
         """Where calls go, with the key. None for a bare name or an object, which keep their own."""
         provider = PROVIDERS[self.provider] if self.provider else None
         if self.base_url:
-            return Endpoint(provider, self.base_url, self._key(()))
+            return Endpoint(provider, self.base_url, self._key(()) if self.api_key_env else None)
         if provider is None or not provider.wires:
             return None
         url = configured_url(provider)

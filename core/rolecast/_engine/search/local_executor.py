@@ -25,6 +25,7 @@ from rolecast._engine.calls.sites import facts_in
 from rolecast._engine.calls.threads import SHARED_THREAD, Attribution, CallerWatch, abandon_threads
 from rolecast._engine.domain.integration import NO_GRADE, SCORING, NoGrade, Scoring, check_score
 from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict, same_writes, writes_of
+from rolecast._engine.domain.sites import SiteFact
 from rolecast._engine.search.executor import RETURNED_A_GRAPH, Executor, Job, Report, Workload, is_a_graph
 from rolecast._engine.search.supervisor import TrialSupervisor
 from rolecast._engine.search.workers import UserCall, Workers
@@ -194,7 +195,8 @@ class _RunningTrial:
             if self._activity:
                 self._activity.end_trial(trial, supervisor.verdict)
         report = supervisor.report(trial)
-        report.sites, report.callers = list(facts_in(self._run)), list(callers_in(self._run))
+        report.sites = list(map(SiteFact._make, list(facts_in(self._run))))
+        report.callers = list(callers_in(self._run))
         report.error, report.reworded = self._scorer_error, self._reworded
         if self._job.purpose == "reference":
             report.output, report.details = output, self._details()

@@ -1,9 +1,12 @@
 """A search makes trials wait only where that protects the budget. Answers and prices are simulated."""
 
+import gc
 import threading
+import weakref
 
 import rolecast
-from core.engine.search.helpers import search, serve
+from core.engine.search.helpers import ask, search, serve
+from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.search import dispatch
 
 
@@ -49,3 +52,20 @@ def test_a_continued_study_knows_what_a_trial_takes_and_starts_at_full_width(mon
         search(provider, agent, 2, study="pace", store=tmp_path)
         result = search(provider, agent, 4, study="pace", store=tmp_path)
     assert [trial.status for trial in result.trials] == ["ok"] * 4
+
+
+def test_a_trial_is_freed_without_the_garbage_collector():
+    trials = []
+
+    def agent(question):
+        trials.append(weakref.ref(current_scope().run.supervisor))
+        return ask(provider, question)
+
+    with serve() as provider:
+        ask(provider, "first")  # Importing the SDK's parts leaves cycles that hold the caller's frames.
+        gc.disable()
+        try:
+            search(provider, agent, 6, concurrency=1)
+            assert [trial() for trial in trials[1:4]] == [None] * 3
+        finally:
+            gc.enable()
