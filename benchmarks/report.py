@@ -79,7 +79,9 @@ def simulate(*, worst: bool) -> Result:
         "baseline": sum(row.spent for row in rows[-200:]),
     }
     snapshot = StudySnapshot(
-        *("simulated data: made-up models, scores and prices", Goal(), space, datapoints, lambda: iter(rows), trials),
+        "simulated data: made-up models, scores and prices",
+        *(Goal(max_loss=0.05), space, datapoints, lambda: iter(rows), trials),
+        models={name: {"name": name} for name in MODELS},
         selector="brute_force",
         baseline_models=WRITTEN,
         spending=spending,

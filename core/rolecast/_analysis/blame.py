@@ -155,7 +155,8 @@ class Blame:
         (trial, ours), (todays, theirs) = self.run_of(self.combo._key, point), self.run_of(BASELINE, point)
         changes = self.changes_of(self.combo._key)
         lost, halfway = Ablation.of(trial, changes), (sum(ours) / len(ours) + sum(theirs) / len(theirs)) / 2
-        callers = list(dict.fromkeys([*(call.role for call in trial.calls if not call.scoring), *trial.role_costs]))
+        # A role that only looked up its model, or was still waiting when the run ended, has no call.
+        callers = [*(call.role for call in trial.calls if not call.scoring), *trial.role_costs, trial.raised_in or ""]
         roles = list(dict.fromkeys(role for caller in callers if (role := covering(changes, caller))))
         if not roles:
             return None
@@ -187,7 +188,8 @@ class Blame:
             if ablation[:3] == (point, repeat, changes):
                 return ablation
         for row in self._rows[point]:
-            if row.repeat == repeat and self.changes_of(row.combo) == changes:
+            is_known = row.repeat == repeat and row.combo in self._analysis.search.measurements
+            if is_known and self.changes_of(row.combo) == changes:
                 return Ablation.of(self._snapshot.trials[row.index], changes)
         raise _Missing(point, repeat, changes)
 

@@ -25,6 +25,7 @@ from rolecast._engine.domain.messages import read_messages, speaker_of
 from rolecast._engine.domain.records import writes_of
 from rolecast._report import differences, wording
 from rolecast._report.opening import Contrast
+from rolecast._report.summary import Summary
 from rolecast._report.view import View
 from rolecast._report.wording import FEW, Wording
 from rolecast._util import text
@@ -272,6 +273,7 @@ def render(analysis: Analysis) -> str:
         view=view,
         words=view.words,
         opening=view.opening,
+        summary=Summary(analysis, shell=True),
         score=view.score,
         leader=analysis.leader,
         shown=shown,

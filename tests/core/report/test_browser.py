@@ -48,14 +48,22 @@ def test_the_first_screen_of_a_search_that_was_cut_short(show):
     page = show(study.result(Goal(max_loss=0.05), stop_reason="budget", budget=0.5, baseline_models=TODAY))
 
     headline, (scores, costs, _) = page.text("h1"), page.texts("header .tile")
-    assert "scores 0.820 against the baseline's 0.880 on the same 50 datapoints" in headline
+    assert "7 of 50 answers got worse and 4 better" in headline and "Of 50 datapoints" in page.text("#differences")
+    assert "higher on 4 and lower on 7" in page.text("#differences")
+    assert [row[3] for row in page.rows("#combos")] == ["0.880", "0.820"]
     assert re.search(r"Today 0.880 \D+ 0.820 -0.060", scores)
-    saving, interval = re.search(r"saves (\S+) per 1,000 runs (\(.*\))", headline).groups()
-    assert saving == "$6.00" and costs.endswith(f"Saves {saving} {interval}")
+    assert "saving $6.00 per 1,000 runs" in headline and "Saves $6.00" in costs
+    assert "larger budget" in page.text("#next")
     planner, solver = page.rows("header .changes")
     assert (planner, solver) == (["planner", "large", "small", "$7.00"], ["solver", "large", "no change", "-$1.00"])
-    assert "The holdout disagrees" in page.text("header") and "The budget cut the search short" in page.text("header")
+    assert "The holdout disagrees" in page.text("header") and "cut short by the budget" in page.text("header")
     assert page.boxes("header")[0]["bottom"] < 800
+
+
+@pytest.mark.parametrize(("judged", "said"), [(False, "not correctness"), (True, "1 as good")])
+def test_with_inputs_only_the_scores_meaning_comes_before_any_score(show, judged, said):
+    page = show(samples.two_roles().result(unlabelled=True, against_today=judged, notes=["A note."]))
+    assert said in page.text("h1 + #meaning") and page.text("header").count(said) == 1
 
 
 def test_twelve_roles_and_long_names_are_whole_on_the_first_screen(show):
@@ -220,7 +228,7 @@ def test_users_text_stays_text(show):
 def test_right_to_left_text_keeps_its_order_and_leaves_ours_alone(show):
     page = show(samples.right_to_left())
     page.click(".datapoint summary")
-    lefts = [box["left"] for box in page.boxes("h1 strong bdi")]
+    lefts = [box["left"] for box in page.boxes("#chart-roles .bar:nth-of-type(1) bdi")]
     assert len(lefts) == 4 and lefts == sorted(lefts)
     arabic, english, frame = page.run("""() => {
       const pre = document.querySelector(".datapoint pre"), range = document.createRange();

@@ -37,7 +37,7 @@ def test_the_terminal_the_report_and_the_data_agree():
     for combo, right, cost in ((("a", "b"), 36, 0.002), (("b", "b"), 31, 0.007), ("baseline", 30, 0.01)):
         study.add(combo, passes(right, 40), cost=cost)
     result = study.result(baseline_models={"planner": "b", "solver": "b"}, notes=["Usage was estimated."])
-    data, terminal, page = result.to_dict(), " ".join(str(result).split()), words_of(result, "<main>", "</main>")
+    data, terminal, page = result.to_dict(), " ".join(result.details().split()), words_of(result, "<main>", "</main>")
     for text in (terminal, page):
         assert data["summary"] in text and data["notes"][0] in text and "planner b a $4.00" in text
         for combo in (*data["combos"], data["baseline"]):
