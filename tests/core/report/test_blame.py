@@ -110,6 +110,13 @@ def test_they_take_a_twentieth_of_the_budget_at_most():
     assert "ablation" not in limited.to_dict()["spending"]
 
 
+def test_a_holdout_and_repeats_are_traced_and_measured_as_planned():
+    with agent_with({"solver": range(7)}, 16, own_words=True) as (_, run):
+        result = run(**AUTO, holdout=0.4, repeats=2)
+    assert conclusion(result) == "Losses mostly come from solver: 6 of 6."
+    assert len(result.trials) == 16 * 2 * 2
+
+
 def test_with_inputs_only_they_are_scored_against_todays_answers():
     with agent_with({"planner": [1, 2, 3]}, 10, own_words=True) as (_, run):
         result = run(**AUTO, dataset=[{"input": number} for number in range(1, 11)])
