@@ -227,6 +227,8 @@ class Scale:
     dispersion: float
     """The variance, as a share of the most that the range allows: 1 for pass-or-fail scores."""
     variance: float
+    step: float = 0.0
+    """How far any one score may be from the usual one, even where none has been yet. 0 if that isn't known."""
 
     @classmethod
     def of(cls, combos: Iterable[Floats], *, against_today: bool = False) -> Scale:
@@ -235,11 +237,13 @@ class Scale:
         low, high, span = _range(np.concatenate(samples) if samples else np.zeros(1))
         if against_today:
             low, high, span = min(low, 0.0), 2.0, 1.0
+        step = span * against_today
         squares = sum(float(scores.var()) * len(scores) for scores in samples)
         most = sum(float((scores.mean() - low) * (high - scores.mean())) * len(scores) for scores in samples)
         if squares <= 1e-20 * span**2:  # Nothing has varied yet, which doesn't show that nothing can.
-            return cls(low, high, span, 1.0, span**2 / 4)
-        return cls(low, high, span, min(1.0, squares / most), squares / sum(len(scores) - 1 for scores in samples))
+            return cls(low, high, span, 1.0, span**2 / 4, step)
+        variance = squares / sum(len(scores) - 1 for scores in samples)
+        return cls(low, high, span, min(1.0, squares / most), variance, step)
 
     @property
     def is_unit(self) -> bool:
@@ -274,7 +278,9 @@ class Scale:
         width = self.high - self.low
         share = min(max((mean - self.low) / width, 0.0), 1.0)
         below, above = _reach(share, size, freedom, lower_tail), _reach(1 - share, size, freedom, upper_tail)
-        return max(self.low, mean - below * width), min(self.high, mean + above * width)
+        # A run of ties is no surer than a run of passes.
+        down, up = (self.step and self.step * _reach(1.0, len(scores), 0, tail) for tail in (lower_tail, upper_tail))
+        return max(self.low, mean - max(below * width, down)), min(self.high, mean + max(above * width, up))
 
     def floor(self, mean: float, variance: float, freedom: int) -> float:
         """The lower end of the 95% interval for a quantity that is known by its mean and variance."""

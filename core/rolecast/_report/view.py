@@ -99,12 +99,12 @@ class View:
         if best := analysis.best:
             corrected = self.score(best.estimate)
             luck = f" Allowing for luck in the pick, expect {corrected}." if corrected != self.score(best.score) else ""
-            yield "Best", f"{words.name(best) if is_short(best) else 'It'} {words.figures(best)}.{luck}"
+            yield "Best", f"{self._own_figures(best, words.name(best) if is_short(best) else 'it')}{luck}"
         if twins := advice.ground == "unchanged" and advice.case and same_trials(advice.case):
             yield "Baseline", "The agent as written makes the same calls, and has the same results."
         elif (baseline := analysis.baseline) and baseline.score is not None:
             if words.is_comparable(baseline):
-                yield "Baseline", f"The agent as written {words.figures(baseline)}."
+                yield "Baseline", self._own_figures(baseline, "the agent as written")
             if self._snapshot.goal.shortfall(analysis.search.measurements[BASELINE]):
                 yield "Limits", f"The baseline misses the goal: it {words.misses(baseline)}."
         if not twins and (gap := analysis.versus_baseline):
@@ -132,6 +132,12 @@ class View:
             yield "Incompatible", one_line(f"{words.some(refused)}. Every trial was refused: {refused[0].incompatible}")
         for label, changes in analysis.adaptations.items():
             yield "Adapted", one_line(f"For {label}, {'; '.join(changes)}.")
+
+    def _own_figures(self, combo: ComboResult, name: str) -> str:
+        """The headline's are on the datapoints that two combos share, which may be others."""
+        shared = self.opening.contrast.case.size if self.opening.contrast else 0
+        scope = "In the search" if shared in (0, combo.datapoints) else "Over all its own datapoints in the search"
+        return f"{scope}, {name} {self.words.figures(combo)}."
 
     def _differences(self, gap: Comparison) -> str:
         return (

@@ -140,3 +140,9 @@ def test_figures_that_stand_together_agree(seed):
     for most in (2, None):
         saved = [numbers(line)[0] for line in view.role_lines(most)[1:]]
         assert sum(saved) == pytest.approx(old - new, abs=0.01 * len(saved) + 0.005 * abs(old - new) + 0.01)
+
+
+def test_a_run_of_ties_with_today_is_no_surer_than_its_verdict_says():
+    study = Study().add("a", [1] * 24, cost=0.001).add("b", passes(2, 14), cost=0.0001).add("baseline", [1] * 24)
+    result = study.result(Goal(max_loss=0.02), unlabelled=True, against_today=True)
+    assert result.verdict == "likely" and result.best.interval[0] < 0.9

@@ -91,7 +91,8 @@ def test_no_key_is_stored_or_shown_and_no_score_changes(key):
         result = search(provider, agent, dataset=dataset)
     assert sorted((trial.status, trial.score) for trial in result.trials) == [("failed", 0), ("ok", 0), ("ok", 1)]
     result.report("report.html"), result.to_csv("result.csv")
-    assert not leaks(str(result), json.dumps(result.to_dict()), repr(list(result.trials)), as_json([key]))
+    assert not leaks(str(result), result.details())
+    assert not leaks(json.dumps(result.to_dict()), repr(list(result.trials)), as_json([key]))
 
 
 @pytest.mark.parametrize("stream", [False, True])
