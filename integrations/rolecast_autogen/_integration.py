@@ -156,6 +156,7 @@ class AutoGen(Integration):
         patches = self.patches
         # Every agent class has turn methods of its own, and classes may be defined after the hooks go in.
         patches.wrap(ChatAgent, "__getattribute__", _turns_in_role)
+        # With `_in_callers_context`, this carries the run into a runtime that was started elsewhere.
         patches.wrap(BaseGroupChat, "run_stream", _remembering_caller)
         patches.wrap(SelectorGroupChatManager, "select_speaker", lambda method: _managing(method, SELECTOR))
         # The orchestrator calls its model straight from handlers that the runtime has bound already.

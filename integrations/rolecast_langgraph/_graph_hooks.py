@@ -146,10 +146,12 @@ class TrialStore(BaseStore):
 
 
 def install(patches: Patches) -> None:
+    # These enter each task as its role. The public config loses the node in chains, and callbacks can't surround it.
     patches.wrap(_runner, "run_with_retry", _hook_task)
     patches.wrap(_runner, "arun_with_retry", _hook_async_task)
+    # Only here are a graph's checkpointer, store and cache settled, between its own and its parent's.
     patches.wrap(Pregel, "_defaults", _hook_run)
-    for name in _STATE_METHODS:
+    for name in _STATE_METHODS:  # So that they read and write the trial's own checkpoints.
         patches.wrap(Pregel, name, _hook_state_method)
         patches.wrap(Pregel, f"a{name}", _hook_state_method)
     for name in filter(vars(RemoteGraph).__contains__, _REMOTE_METHODS):

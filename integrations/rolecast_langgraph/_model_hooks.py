@@ -58,7 +58,7 @@ def install(patches: Patches) -> None:
         patches.wrap(BaseLLM, name, _hook_text_model)
     for name in filter(vars(BaseChatModel).__contains__, _EVENT_STREAMS):
         patches.wrap(BaseChatModel, name, _hook)
-    patches.wrap(RunnableWithFallbacks, "runnables", _hook_runnables)
+    patches.wrap(RunnableWithFallbacks, "runnables", _hook_runnables)  # Fallback models stay as written.
     if find_spec("langchain") is not None:
         # An agent holds its middleware's methods from the day it is built, so hook the attribute that they read.
         middleware = importlib.import_module("langchain.agents.middleware").ModelFallbackMiddleware

@@ -154,9 +154,9 @@ def _parts_of(part: Any) -> list[object]:
 
 
 def install(patches: Patches) -> None:
-    for name in ("on_trace_start", "on_span_end"):
+    for name in ("on_trace_start", "on_span_end"):  # Keeps trials out of the upload to OpenAI.
         patches.wrap(processors.BatchTraceProcessor, name, _unless_unasked)
-    for name in ("run", "run_streamed"):
+    for name in ("run", "run_streamed"):  # Tells a cascade that a run adds to a session.
         patches.wrap(AgentRunner, name, _reporting_sessions)
 
 

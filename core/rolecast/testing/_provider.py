@@ -124,7 +124,8 @@ class Provider(Address):
         api_key: When it is given, any other key is refused.
         reasoning: The models that refuse `max_tokens` and `temperature`. The rest then refuse a reasoning effort.
         rules: A model that has a real one's name refuses what that one does.
-        prompt_cache: "automatic" or "breakpoints", for all models or by name.
+        prompt_cache: "automatic", like OpenAI's, or "breakpoints", like Claude's, for all models or by name. A cache
+            holds prefixes of 1,024 tokens or more, and never expires.
         gzip: Compress answers, streams included, for clients that accept it.
         port: A free one by default.
     """
@@ -320,7 +321,10 @@ class Provider(Address):
 
 
 class ProviderProcess(Address):
-    """Takes `Provider`'s arguments. The script must be importable, and only the ledger's totals can be read."""
+    """Takes `Provider`'s arguments. The script must be importable, and only the ledger's totals can be read.
+
+    The program needs an `if __name__ == "__main__":` guard. Either provider serves the totals at `GET /ledger`.
+    """
 
     def __init__(
         self,

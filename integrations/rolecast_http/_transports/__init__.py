@@ -23,11 +23,13 @@ class _Seam(NamedTuple):
 
 
 _SEAMS = (
+    # These swap and count calls.
     _Seam("requests", "Session", "send", "via_requests.hook"),
     _Seam("aiohttp", "ClientSession", "_request", "via_aiohttp.hook"),
     _Seam("botocore.endpoint", "Endpoint", "make_request", "via_botocore.hook"),
     *(_Seam(module, "StdlibTransport", "stream", "via_lm15.hook") for module in _LM15),
     *(_Seam(module, "StdlibAsyncTransport", "stream", "via_lm15.hook_async") for module in _LM15),
+    # These only notice calls that can't be swapped or counted.
     _Seam("urllib3.connectionpool", "HTTPConnectionPool", "urlopen", "bridge.hook_urllib3"),
     _Seam("urllib.request", "AbstractHTTPHandler", "do_open", "bridge.hook_urllib"),
 )
