@@ -215,7 +215,8 @@ class Ray(Executor):
                 problem = await actor.prepare.remote(self._pickled, self._workload.target.folder, self._broker.capped)
                 if problem is not None:
                     raise UsageError(
-                        f"On a Ray worker: {problem} Workers need the same code and keys: see docs/searching/ray.md."
+                        f"On a Ray worker: {problem} Workers need the same code and keys: "
+                        "see docs/searching/selectors.md."
                     )
                 if self._closing:
                     break

@@ -11,6 +11,7 @@ With scores scaled to run from 0 to 1, combo c's score on datapoint d is
 
 Sharing the first two terms is what pairs trials, in whatever order combos meet the datapoints. The fit is by
 iteratively reweighted least squares, with each datapoint's effects integrated out.
+Every term has a normal prior, and the variances are learnt by MacKay's updates.
 """
 
 from __future__ import annotations

@@ -7,6 +7,10 @@ In each draw of the truth from the posterior, the loss of naming combo c is
 `top` is the highest utility, or under `max_loss` the baseline's score.
 
 A stride of n trials of combo c is worth  Σ_questions weight × Cov(question, trial of c)² / Var(mean of the n trials).
+Each question asks whether a rival's loss is below the leader's. If that difference has mean m and standard deviation s,
+its weight is φ(m / s) / 2s, where φ is the normal density. The strides with the most value for their price are bought.
+
+The search stops when the leader's expected regret is small (`settled`) and no combo is owed trials (`owed_trials`).
 """
 
 from __future__ import annotations

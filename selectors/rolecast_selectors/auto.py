@@ -1,4 +1,7 @@
-"""The default selector: a Bayesian search that buys the trials most likely to change the answer, dollar for dollar."""
+"""The default selector: a Bayesian search that buys the trials most likely to change the answer, dollar for dollar.
+
+The equations of its model are in `_belief`, and those of its choices in `_decision`.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,14 @@ class Auto(Selector):
 
     One regression shares evidence between combos with a model in common, the baseline and earlier studies included.
     Each batch holds the trials that lower the expected loss of the pick most for their price, and the search stops when
-    little loss is left. It has no settings. docs/explanation/auto.md has the equations.
+    little loss is left. It has no settings.
+
+    The winner is the combo with the least expected loss over draws from the posterior, so it needn't have the highest
+    plain mean. At most a tenth of the budget is in flight at once, whatever `concurrency` says.
+
+    A space of over 256 combos is searched from a shortlist, so a combo whose merit is pure interaction is rarely tried.
+    Give such a search a budget, as stopping by itself can take tens of thousands of trials. Rare, very large costs are
+    underestimated until one is seen, which matters near `max_cost`.
     """
 
     hears_baseline = True

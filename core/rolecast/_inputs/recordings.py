@@ -1,4 +1,4 @@
-"""Reads a recording, and the list prices that go with it, from CSV. See docs/searching/replay.md."""
+"""Reads a recording, and the list prices that go with it, from CSV. See docs/searching/selectors.md."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""The Jaeger that .ci/install-jaeger installs is older than its support for OTLP, so it is sent Zipkin's format."""
+
 import json
 import shutil
 from pathlib import Path
