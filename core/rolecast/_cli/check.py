@@ -46,7 +46,7 @@ _CAP = 1.0
 _QUOTED = 80  # Characters of an error by which a note is known to quote it, as notes cut long ones.
 _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 """The roles can be found before it is chosen."""
-# What `auto` does in simulation: see docs/explanation/auto.md.
+# What `auto` does in simulation: see docs/benchmarks.md.
 _SMALL_SPACE, _SMALL_SPACE_SHARE = 256, 1 / 3
 _RUNS_WORTH_BUYING = 300
 

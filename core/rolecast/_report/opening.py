@@ -258,10 +258,12 @@ class Opening:
 
     def _compared(self) -> Case | None:
         """The case that the headline's figures come from, if it compares a combo with today's agent."""
-        is_reviewed = self._advice.ground == "no pick" and self._analysis.reviews
-        if self.contrast and self.contrast.case.gap and (self._advice.ground == "evidence" or is_reviewed):
-            return self.contrast.case
-        return None
+        if not (self.contrast and self.contrast.case.gap) or self.contrast.is_todays:
+            return None
+        case, ground = self.contrast.case, self._advice.ground
+        # A closest combo that misses only max_loss is told in the same way. Any other limit must be named.
+        is_near = ground == "no pick" and self._advice.verdict != "none" and not case.goal.shortfall(case.pick)
+        return case if ground == "evidence" or is_near or (ground == "no pick" and self._analysis.reviews) else None
 
     def _price(self, case: Case) -> str:
         assert case.pair and case.gap

@@ -100,11 +100,12 @@ class Summary:
         notes = [one_line(note) for note in self._snapshot.notes if not any(note in line for line in self._said)]
         extras = [*(f"Note: {_gist(note)}" for note in notes), *map(_gist, opening.outlook())]
         shown: list[str] = []
+        details = "Details"
 
         def lines(rows: int) -> list[str]:
             table = table_of(rows)
-            hidden = sum(extra not in shown for extra in extras[: len(notes)])
-            more = f"Details and {count(hidden, 'more note')}" if hidden else "Details"
+            hidden = len(notes) - sum(extra.startswith("Note: ") for extra in shown)
+            more = f"{details} and {count(hidden, 'more note')}" if hidden else details
             return [
                 *self._wrapped(opening.headline(), *spots, opening.basis()),
                 *(["", *table, ""] if table else []),
@@ -118,8 +119,9 @@ class Summary:
             words = " ".join([*around, *lines(_ROLES)]).split()
             return len(words) <= _WORDS and len(around) + len(lines(_FEWEST_ROWS)) <= _LINES
 
-        if not fits():
-            spots = list(map(_gist, spots))
+        if spots and not fits():
+            spots, details = list(map(_gist, spots)), "How to mend it"
+            extras.clear()  # No note takes the room that the fix was denied.
         for extra in extras:
             shown.append(extra)
             if not fits():

@@ -125,7 +125,7 @@ def test_max_loss_picks_the_cheapest_near_the_baseline_on_the_datapoints_that_th
 def test_when_all_lose_more_than_max_loss_the_closest_is_named():
     result = pair(30, 40).add("b", passes(20, 40), cost=0.001).result(Goal(max_loss=0.05))
     assert (result.verdict, result.best, result.closest.combo) == ("keep", None, {"agent": "a"})
-    assert "scores 0.250 below the baseline where max_loss is 0.05" in " ".join(str(result).split())
+    assert all(words in " ".join(str(result).split()) for words in ("10 of 40 answers got worse", "max_loss is 0.05"))
 
 
 @pytest.mark.parametrize(("right", "verdict"), [(18, "likely"), (8, "unsure")])

@@ -61,6 +61,7 @@ def test_it_fits_a_screen_and_keeps_what_safety_needs(verdict, burden):
         assert lines[-1].startswith("Next, ")
         assert ("; proven." in said) == (verdict == "switch") and ("not proven" in said) == (verdict == "likely")
         assert ("max_loss is 0.02" in said) == (verdict != "none")
+        assert ("80% cheaper" in said) == (verdict != "none")
         assert ("seldom agrees with itself" in said) == (verdict == "none")
         needed = {
             "unlabelled": "without labels",
