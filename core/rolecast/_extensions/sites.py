@@ -64,7 +64,7 @@ def _from_source(role: str, facts: list[SiteFact], texts: dict[str, list[_Text]]
     anchors = {*values_of(facts, "call"), *named}
     own_files = {place.rpartition(":")[0] for place in anchors}
     for model in values_of(facts, "model"):
-        # A framework may take it with a prefix, as in `openai:gpt-4o` or `openai/gpt-4o`.
+        # A framework may take it with a prefix, as in `openai:gpt-5.4` or `openai/gpt-5.4`.
         hits = [(file, text) for file, text in everywhere if f":{text.value}".endswith((f":{model}", f"/{model}"))]
         own = [(file, text) for file, text in hits if any(f"{file}:{line}" in anchors for line in text.span)]
         for file, text in sorted(own or hits, key=lambda hit: (hit[0] not in own_files, hit[0], hit[1].line)):

@@ -64,8 +64,9 @@ def test_the_documented_commands_take_a_graph_and_a_csv_to_a_report(cli, project
 
 def test_one_named_column_becomes_a_dict_for_a_graph_that_takes_nothing_else(cli, project):
     Path("app.py").write_text(GRAPH.replace('"plan": str', '"plan": str, "query": str').replace("gpt-5", "strong"))
+    assert cli("check app.py:graph --json").data["sample"]["score"] == 1
+    Path("evals.csv").write_text(Path("evals.csv").read_text().replace("question", "prompt"))
     assert "--input COLUMN" in cli("check app.py:graph").err
-    assert cli("check app.py:graph --input question --json").data["sample"]["score"] == 1
 
 
 @pytest.mark.parametrize("source", [TEAM, AGENT], ids=["team factory", "Agent"])
