@@ -4,6 +4,9 @@ Each search draws one or more of `CASES`, a cap, a concurrency and a selector. A
 The seed fixes the scenario but not the timing, so figures vary a little. It needs POSIX signals.
 Each search is logged on stderr.
 Usage: python benchmarks/cap.py [--searches 200] [--deployments 40] [--seed 0] [--workers 10]
+
+The production runs each fan out to 40 calls on $0.10 to $1, which seldom covers them. So much of their money goes on
+answers that the output limit cuts.
 """
 
 import argparse

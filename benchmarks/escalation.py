@@ -2,13 +2,16 @@
 
 python benchmarks/escalation.py FOLDER --drafts MODEL MODEL --to MODEL [--splits 20] [--seed 0]
 
-Each CSV file in the folder that has an `action` column is a recording (docs/searching/replay.md) of one role.
+Each CSV file in the folder that has an `action` column is a recording (docs/searching/selectors.md) of one role.
 `action` is equal for two replies that call the same tools with the same arguments, and empty for a reply that calls
 none. A provider on loopback gives each model's recorded action and bills its recorded cost, so every call takes the
 real call path.
 
 One study tries every model on every datapoint. For each random split, the suggestion comes from that study's trials on
 one half, and is then run on the other. Where there is no suggestion, that half's best model runs instead.
+
+The figures in the docs are for twelve models on the Berkeley Function-Calling Leaderboard, at the prices of August
+2024. Those recordings have only a digest of each tool call, so they measure disagreement and no other doubt.
 """
 
 from __future__ import annotations

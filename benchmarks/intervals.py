@@ -3,6 +3,11 @@
 python benchmarks/intervals.py [--runs 400] [--selector brute_force] [--datapoints 20 200] [--seed 0]
 
 The plain interval is Wilson's for pass-or-fail scores and Student's for others, on the winner's own trials.
+
+The 50 cases cross five kinds of score, five fields of 9 or 81 combos, and 20 or 200 datapoints. The docs give the range
+of the means over cases, for `brute_force` (--runs 300 on 20 datapoints, and 102 on 200) and for `auto`,
+`arm_elimination` and `matrix_ucb` (--runs 12). The price of the coverage is width: 1.20 to 1.47 times the plain
+interval's on average, and up to 2.9 times in single cases.
 """
 
 from __future__ import annotations

@@ -9,6 +9,8 @@ examples/tool_demo, whose requirements it then needs.
 
 `replay` sends recorded conversations to a simulated Claude, with and without `prompt_cache=True`. FILE has a run on
 each line, as JSON with `messages` in the Chat Completions format, and may be gzipped.
+
+The nominal prices are $3 and $15 a million tokens, with reads at a tenth and, for breakpoints, writes at 1.25 times.
 """
 
 from __future__ import annotations

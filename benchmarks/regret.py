@@ -1,9 +1,26 @@
 """Regret against spend for every selector, on AgentOpt's recorded trials.
 
-    python benchmarks/regret.py RECORDINGS [--saved FOLDER] [--rerun auto]
+    python benchmarks/regret.py RECORDINGS [--saved FOLDER] [--rerun auto] [--plot regret.png]
 
 RECORDINGS holds gpqa.csv, bfcl.csv, hotpotqa.csv, mathqa.csv and prices.csv. With --saved, each selector's results are
-kept there and used again, except for those named in --rerun. It rewrites the figures in docs/searching/selectors.md.
+kept there and used again, except for those named in --rerun. It rewrites the table in docs/benchmarks.md, and
+prints a second one that sets our rebuilds of AgentOpt's methods beside its published results.
+
+The recordings are AgentOpt's experiments/results/cache_db_results/ at commit fb1c5f3, converted to CSV. Replays are
+seeded, with 20 trials in flight and each selector's defaults. Regret is the mean over the four files, and spend the
+geometric mean. Under the weighted goal, the dearest combo pays ten points. `bayesian` needs its extra, and gets fewer
+seeds as it is slow. `lm_proposal` needs a model, so it can't be replayed.
+
+Where our rebuilds differ from AgentOpt's simulator:
+
+- The winner. It takes the highest plain mean, even of a combo that it dropped early. Ours discounts thin evidence,
+  which is the likely reason that `arm_elimination` finds up to a point more.
+- Standard errors. Ours count one imagined trial of the widest spread, so that equal scores don't pass for certainty.
+- Ties. On a tenth of mathqa, about 15 combos get all of their 20 datapoints right. It takes the fastest, and ours the
+  best evidenced, then the cheapest. It also draws only rows that exist, so its tenth runs out before the last six
+  combos. This is the one large gap.
+- Order. Its matrix UCB draws datapoints for each combo separately, and waits for each batch. Ours walks one shared
+  order, and keeps every slot busy.
 """
 
 from __future__ import annotations
@@ -161,11 +178,10 @@ def plot(results: dict[Entry, list[Point]], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def rewrite(page: Path, tables: dict[str, str]) -> None:
+def rewrite(page: Path, table: str) -> None:
     text = page.read_text(encoding="utf-8")
-    for name, table in tables.items():
-        opening, closing = f"<!-- {name} -->\n", f"<!-- /{name} -->"
-        text = f"{text[: text.index(opening)]}{opening}{table}\n{text[text.index(closing) :]}"
+    opening, closing = "<!-- regret -->\n", "<!-- /regret -->"
+    text = f"{text[: text.index(opening)]}{opening}{table}\n{text[text.index(closing) :]}"
     page.write_text(text, encoding="utf-8")
 
 
@@ -177,6 +193,7 @@ def main() -> None:
     parser.add_argument("--saved", type=Path, metavar="FOLDER")
     parser.add_argument("--rerun", nargs="+", default=[], choices=names, metavar="NAME")
     parser.add_argument("--only", nargs="+", choices=names, metavar="NAME", help="print these, and leave the docs")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw regret against spend, with matplotlib")
     options = parser.parse_args()
     try:
         folder = options.recordings
@@ -185,11 +202,12 @@ def main() -> None:
         results = {entry: load_or_measure(entry, recordings, options) for entry in wanted}
     except RolecastError as error:
         parser.exit(2, f"{error}\n")
-    tables = {"regret": regret_table(results, options.seeds), "published": published_table(results)}
-    print(*tables.values(), sep="\n\n")
+    table = regret_table(results, options.seeds)
+    print(table, published_table(results), sep="\n\n")
     if not options.only:
-        rewrite(DOCS / "searching" / "selectors.md", tables)
-        plot(results, DOCS / "images" / "regret.png")
+        rewrite(DOCS / "benchmarks.md", table)
+    if options.plot:
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

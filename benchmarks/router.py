@@ -5,6 +5,9 @@ python benchmarks/router.py OUTCOMES.csv [--splits 10] [--seed 0]
 The file has an `input` column, then one for the weak model and one for the strong, each with a score for that input.
 Each split runs a real study on a random half, with an agent that replays the file at nominal costs, fits a router on
 the result, and measures it on the other half.
+
+The figures in the docs are means over 10 splits. The built-in features were compared with others on that same data,
+where sentence embeddings (all-MiniLM-L6-v2) did no better.
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@ python benchmarks/verdicts.py [--runs 20] [--seed 0] [--only TEXT]
 
 A model either answers a datapoint as its difficulty dictates or, now and then, draws a difficulty of its own. Costs
 are noisy. The baseline is a model that is not among the candidates, so a twin of it can't be recognised by its name.
+
+The rows of identical candidates, and of those that are 6 to 10 points worse, pool 10, 30 and 100 datapoints, with and
+without labels. Those 6 points worse have 100 datapoints. Those that are as good have 300, and differ on 4% of them.
 """
 
 from __future__ import annotations

@@ -5,6 +5,9 @@ python benchmarks/verify.py [--runs 1000] [--datapoints 300] [--max-loss 0.05] [
 A search picks the best of some equally good combos, so its winner is lucky. The study's own analysis gives the
 evidence, which is then tested against fresh scores: paired as for today's files, and by its mean as for older ones.
 The fresh scores are unchanged, or down by exactly `max_loss`, where "holds" is wrong, or down by three times that.
+
+A combo that is "nearly repeatable" always does the same on 90% of the datapoints, and one that is "mostly repeatable"
+on 70%. The docs quote the paired rows. Checks that say neither "holds" nor "worse" end in "cant_tell".
 """
 
 from __future__ import annotations

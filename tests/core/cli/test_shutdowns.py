@@ -25,7 +25,7 @@ EXAMPLE_MODELS = {
 """The only ones that the docs, the examples, messages and `init` may use. To replace one, start here."""
 MEASURED = {
     "README.md": {"gpt-4o"},
-    "docs/serving/escalate.md": {"gpt-4o", "gpt-4o-mini", "gpt-4o-2024-08-06", "gemini-1.5-flash"},
+    "docs/benchmarks.md": {"gpt-4o", "gpt-4o-mini", "gpt-4o-2024-08-06", "gemini-1.5-flash"},
 }
 """Recorded measurements keep the names of the models that they were made on."""
 NAME = r"(?:gpt-\d|claude-[a-z]+-\d|gemini-\d|o\d-mini)(?:[\w.-]*\w)?"
