@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import math
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 from rolecast._engine.calls.hooks import hooked
@@ -41,6 +42,7 @@ _BASELINE_STAGE = "measuring the baseline"
 _DISCOVERY_STAGE = "finding roles"
 BASELINE_SAMPLE = 20  # Runs, to price the combos by.
 _CHEAP_SHARE = BASELINE_SHARE / 10  # Runs ten times as dear as those so far would still fit in the baseline's share.
+_OBJECTS_PER_TRIAL = 200  # About what a trial in flight holds, of those that the garbage collector counts.
 _ENOUGH_ROLES = 30  # No late role joins so many, as an agent may make up a name in every run.
 _ROLE_APPEARED: StopReason = "interrupted"
 
@@ -166,6 +168,7 @@ class Search:
             )
             self._read_stored_trials()
             stack.enter_context(hooked(self.integrations))
+            stack.enter_context(_collecting_later(_OBJECTS_PER_TRIAL * settings.concurrency))
             self._workload = self._describe_workload(stack.enter_context(self._listener.searching(name)))
             self._stack = stack.pop_all()
         return self
@@ -492,6 +495,23 @@ class Search:
             call_reader=self._call_reader,
             patterns=settings.roles,
         )
+
+
+@contextmanager
+def _collecting_later(objects: int) -> Iterator[None]:
+    """Lets so many more objects be made before Python looks for garbage.
+
+    Trials begin and end in batches, which the collector takes for a growing heap. It would stop every thread for a full
+    pass several times as often as under a bare loop.
+    """
+    if threshold := gc.get_threshold()[0]:  # Zero turns the collector off.
+        gc.set_threshold(threshold + objects)
+    try:
+        yield
+    finally:
+        # Not back to the old value, as another search or the application may have changed it meanwhile.
+        if threshold and (raised := gc.get_threshold()[0]) > objects:
+            gc.set_threshold(raised - objects)
 
 
 def _executor(choice: object) -> Executor:

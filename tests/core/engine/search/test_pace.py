@@ -4,6 +4,8 @@ import gc
 import threading
 import weakref
 
+import pytest
+
 import rolecast
 from core.engine.search.helpers import ask, search, serve
 from rolecast._engine.calls.scope import current_scope
@@ -69,3 +71,33 @@ def test_a_trial_is_freed_without_the_garbage_collector():
             assert [trial() for trial in trials[1:4]] == [None] * 3
         finally:
             gc.enable()
+
+
+@pytest.fixture
+def thresholds():
+    before = gc.get_threshold()
+    yield before
+    gc.set_threshold(*before)
+
+
+def threshold_in_a_search(meanwhile=lambda: None):
+    seen = []
+
+    def agent(question):
+        rolecast.model_for("agent")
+        seen.append(gc.get_threshold()[0])
+        meanwhile()
+
+    with serve() as provider:
+        search(provider, agent, 1)
+    return seen[0]
+
+
+def test_the_garbage_collector_allows_for_trials_in_flight_only_while_the_search_runs(thresholds):
+    assert threshold_in_a_search() > thresholds[0]
+    assert gc.get_threshold() == thresholds
+
+
+def test_the_applications_own_setting_of_the_garbage_collector_stands(thresholds):
+    threshold_in_a_search(lambda: gc.set_threshold(0))
+    assert threshold_in_a_search() == gc.get_threshold()[0] == 0
