@@ -41,59 +41,42 @@ plugins:
 nav:
   - index.md
   - Tutorial: tutorial.md
-  - How to:
-      - how-to/no-dataset.md
-      - how-to/review.md
-      - how-to/dangerous-tools.md
-      - how-to/many-roles.md
-      - how-to/new-model.md
-      - how-to/teach.md
-      - how-to/unsupported-framework.md
-      - how-to/verify.md
-      - how-to/demo.md
+  - demo.md
   - Frameworks:
       - frameworks/index.md
       - frameworks/langgraph.md
-      - frameworks/projects.md
       - frameworks/autogen.md
       - frameworks/openai-agents.md
       - frameworks/crewai.md
       - frameworks/plain-functions.md
-      - frameworks/roles.md
       - frameworks/commands.md
-      - frameworks/versions.md
   - Searching:
       - searching/search.md
       - searching/datasets.md
-      - searching/traffic.md
       - searching/conversations.md
       - searching/scorers.md
       - searching/tools.md
-      - searching/prices.md
-      - searching/prompt-caching.md
-      - searching/studies.md
+      - searching/budget.md
       - searching/results.md
-      - searching/report.md
+      - searching/studies.md
       - searching/selectors.md
-      - searching/replay.md
       - searching/tracing.md
-      - searching/ray.md
   - Serving:
       - serving/deploy.md
       - serving/rollout.md
-      - serving/escalate.md
-      - serving/cascades.md
-      - serving/router.md
+      - serving/verify.md
       - serving/feedback.md
+  - Saving more:
+      - saving/index.md
+      - saving/teach.md
+      - saving/escalate.md
+      - saving/cascades.md
+      - saving/router.md
   - How it works:
       - explanation/verdict.md
-      - explanation/proof.md
-      - explanation/cap.md
-      - explanation/auto.md
       - explanation/adaptations.md
       - explanation/blind-spots.md
-      - explanation/secrets.md
-      - explanation/performance.md
+      - benchmarks.md
   - Reference:
       - reference/cli.md
       - reference/config.md

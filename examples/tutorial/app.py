@@ -33,7 +33,7 @@ def decide(ticket: Ticket) -> Ticket:
 
 
 def reply(ticket: Ticket) -> Ticket:
-    return {"answer": ask("Write a kind reply that offers the remedy.", f"{ticket['question']}\n{ticket['remedy']}")}
+    return {"answer": ask("Write a kind reply that offers the remedy.", f"{ticket['facts']}\n{ticket['remedy']}")}
 
 
 graph = StateGraph(Ticket).add_sequence([read, decide, reply]).add_edge(START, "read").compile()

@@ -3,7 +3,7 @@
 The score test judges a mean by the variance that the values would have if the true mean were at the limit. That
 variance comes from the most likely distribution with such a mean (Owen's empirical likelihood), which may put weight
 on the worst possible value although it was never seen. On paired passes and failures it is Tango's test, and on
-results that never differ it gives about the rule of three. docs/explanation/proof.md has the whole method.
+results that never differ it gives about the rule of three. docs/explanation/verdict.md outlines the proof.
 """
 
 from __future__ import annotations
