@@ -24,7 +24,6 @@ EXAMPLE_MODELS = {
 }
 """The only ones that the docs, the examples, messages and `init` may use. To replace one, start here."""
 MEASURED = {
-    "README.md": {"gpt-4o"},
     "docs/benchmarks.md": {"gpt-4o", "gpt-4o-mini", "gpt-4o-2024-08-06", "gemini-1.5-flash"},
 }
 """Recorded measurements keep the names of the models that they were made on."""
