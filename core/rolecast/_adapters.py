@@ -41,12 +41,13 @@ from rolecast._engine.calls.roles import References, agent_role
 from rolecast._engine.domain.messages import (
     as_chat,
     as_reply,
+    has_foreign_parts,
     is_chat,
     is_reasoning,
+    media_as_user,
     read_messages,
     runnable,
     speaker_of,
-    text_of,
     tool_request,
 )
 from rolecast._engine.domain.models import Adaptation, key_variables, merge_adaptations
@@ -56,12 +57,19 @@ from rolecast._engine.domain.records import Usage
 from rolecast._extensions.tool_replay import Fetches
 from rolecast._extensions.tools import tool_fetches
 from rolecast._util.calling import run_apart
-from rolecast._util.errors import did_you_mean
-from rolecast._util.frameworks import at_least, check_options, read_input, read_only_hint, require_versions
-from rolecast._util.plain_data import as_list, fields_of, from_json
+from rolecast._util.errors import check_parameters, did_you_mean
+from rolecast._util.frameworks import (
+    around,
+    at_least,
+    check_options,
+    hook_attributes,
+    read_input,
+    read_only_hint,
+    require_versions,
+)
+from rolecast._util.plain_data import from_json
 from rolecast._util.user_code import Variables, is_installed, is_library, uses_only, walk
 
 if TYPE_CHECKING:  # Only a model with examples loads their module.
     from rolecast._engine.domain.examples import Example as Example
     from rolecast._engine.domain.examples import Lesson as Lesson
-    from rolecast._engine.domain.examples import ToolStep as ToolStep

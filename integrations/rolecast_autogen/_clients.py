@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -38,6 +38,7 @@ from rolecast._adapters import (
     as_reply,
     current_model,
     current_role,
+    hook_attributes,
     read_messages,
     report_stray_call,
     searching,
@@ -68,14 +69,11 @@ sending: ContextVar[object] = ContextVar("rolecast_autogen_sending", default=Non
 
 _COMMON_OPTIONS = ("tools", "tool_choice", "json_output", "cancellation_token")
 
-_HOOKED = frozenset({"create", "create_stream", "model_info"})
-
 
 def as_agents_see_it(model: Model, written: ModelInfo) -> ModelInfo:
     """A model that AutoGen doesn't know is taken to do what the agent's own does."""
     if model.instance is not None:
-        own: ModelInfo = object.__getattribute__(model.instance, "model_info")
-        return own
+        return _own_info(model.instance)
     info = written.copy()
     if known := _known(model):
         info.update({"vision": known["vision"], "json_output": known["json_output"], "family": known["family"]})
@@ -286,8 +284,10 @@ class AutoGenExchange(ClientExchange):
     def chars_in(self, item: Any) -> int:
         return len(item) if isinstance(item, str) else 0
 
-    def codec(self) -> TypeAdapter[Any]:
-        return _codec()
+    @staticmethod
+    @functools.cache
+    def codec() -> TypeAdapter[Any]:
+        return TypeAdapter(list[str | CreateResult])
 
     def asked(self) -> Any:
         return {"messages": list(self._messages), **_as_data(self._options)}
@@ -301,11 +301,6 @@ def _as_data(given: dict[str, Any]) -> dict[str, Any]:
     if schema := getattr(options.get("json_output"), "model_json_schema", None):
         options["json_output"] = schema()
     return options
-
-
-@functools.cache
-def _codec() -> TypeAdapter[Any]:
-    return TypeAdapter(list[str | CreateResult])
 
 
 def _portable(options: dict[str, Any], *, chat: bool) -> dict[str, Any]:
@@ -331,30 +326,25 @@ def _add_to_totals(client: Any, usage: RequestUsage) -> None:
 
 
 def install(patches: Patches) -> None:
-    # Every client class has methods of its own, and classes may be defined after the hooks go in.
-    patches.wrap(ChatCompletionClient, "__getattribute__", _through_call_path)
+    hook_attributes(patches, ChatCompletionClient, {"create", "create_stream", "model_info"}, _through_call_path)
 
 
-def _through_call_path(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    def hook(client: ChatCompletionClient, name: str) -> Any:
-        value = lookup(client, name)
-        if name not in _HOOKED or sending.get() is client:
-            return value
-        if name == "model_info":
-            # Agents and selectors shape their prompts by it, so it must describe the model that will answer.
-            model = current_model() if current_role() and sending.get() is None else None
-            return value if model is None else as_agents_see_it(model, value)
-        if not active():
-            if searching() and not over_http(client):
-                report_stray_call(f"a {type(client).__name__}")
-            return value
-        if isinstance(client, ChatCompletionCache):
-            return getattr(client.client, name) if in_trial() else lookup(_cache_by_model(client), name)
-        if wraps_another(client):  # The user's wrapper keeps working, and the client inside it is swapped.
-            return value
-        return functools.partial(_create if name == "create" else _create_stream, client)
-
-    return hook
+def _through_call_path(client: ChatCompletionClient, name: str, value: Any) -> Any:
+    if sending.get() is client:
+        return value
+    if name == "model_info":
+        # Agents and selectors shape their prompts by it, so it must describe the model that will answer.
+        model = current_model() if current_role() and sending.get() is None else None
+        return value if model is None else as_agents_see_it(model, value)
+    if not active():
+        if searching() and not over_http(client):
+            report_stray_call(f"a {type(client).__name__}")
+        return value
+    if isinstance(client, ChatCompletionCache):
+        return getattr(client.client, name) if in_trial() else object.__getattribute__(_cache_by_model(client), name)
+    if wraps_another(client):  # The user's wrapper keeps working, and the client inside it is swapped.
+        return value
+    return functools.partial(_create if name == "create" else _create_stream, client)
 
 
 async def _create(client: ChatCompletionClient, messages: Any, **options: Any) -> Any:

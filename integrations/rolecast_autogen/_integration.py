@@ -19,24 +19,10 @@ from autogen_core.tools import BaseTool
 
 import rolecast
 from rolecast import UsageError, plugin
-from rolecast._adapters import agent_role, current_role, run_apart
-from rolecast.plugin import Agent, Integration, Patches, Tool, active
+from rolecast._adapters import agent_role, around, current_role, hook_attributes, run_apart
+from rolecast.plugin import Agent, Integration, Patches, active
 from rolecast_autogen import _clients, _teams, _tools
-from rolecast_autogen._teams import (
-    ORCHESTRATOR,
-    SELECTOR,
-    Build,
-    Factory,
-    as_factory,
-    check_roles,
-    check_unattended,
-    converse,
-    noting_errors,
-    parts_of,
-    role_of,
-    role_of_manager,
-    survey,
-)
+from rolecast_autogen._teams import ORCHESTRATOR, SELECTOR, Build, Factory, noting_errors, role_of, role_of_manager
 
 if TYPE_CHECKING:
     from rolecast import Result
@@ -46,131 +32,104 @@ _callers: dict[str, contextvars.Context] = {}
 """By team id, the context of whoever is running a team on a runtime that was started elsewhere."""
 
 
-def _turns_in_role(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    def hook(agent: ChatAgent, name: str) -> Any:
-        value = lookup(agent, name)
-        if name not in _TURNS or not active() or (role := role_of(agent) or "") == current_role():
-            return value
-        # An agent shapes its prompt by its client's `model_info`, so whether it is swapped matters before its call.
-        system = "\n".join(message.content for message in vars(agent).get("_system_messages") or ())
-        return agent_role(role, system=system or None)(_TURNS[name](value))
-
-    return hook
-
-
-def _whole_turn(method: Callable[..., Any]) -> Callable[..., Any]:
-    async def turn(*args: Any, **kwargs: Any) -> Any:
+def _turn_in_role(agent: ChatAgent, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    async def whole(*args: Any, **kwargs: Any) -> Any:
         with noting_errors():
             return await method(*args, **kwargs)
 
-    return turn
-
-
-def _streamed_turn(method: Callable[..., Any]) -> Callable[..., Any]:
-    async def turn(*args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+    async def streamed(*args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
         with noting_errors():
             async with aclosing(method(*args, **kwargs)) as events:
                 async for event in events:
                     yield event
 
-    return turn
+    if not active() or (role := role_of(agent) or "") == current_role():
+        return method
+    # An agent shapes its prompt by its client's `model_info`, so whether it is swapped matters before its call.
+    system = "\n".join(message.content for message in vars(agent).get("_system_messages") or ())
+    return agent_role(role, system=system or None)(whole if name == "on_messages" else streamed)
 
 
-_TURNS = {"on_messages": _whole_turn, "on_messages_stream": _streamed_turn}
+async def _managing(method: Callable[..., Any], manager: Any, *args: Any, **kwargs: Any) -> Any:
+    if not active():
+        return await method(manager, *args, **kwargs)
+    default = SELECTOR if isinstance(manager, SelectorGroupChatManager) else ORCHESTRATOR
+    with rolecast.role(role_of_manager(manager.id.key, default)), noting_errors():
+        return await method(manager, *args, **kwargs)
 
 
-def _managing(method: Callable[..., Any], default: str) -> Callable[..., Any]:
-    async def hook(manager: Any, *args: Any, **kwargs: Any) -> Any:
-        if not active():
-            return await method(manager, *args, **kwargs)
-        with rolecast.role(role_of_manager(manager.id.key, default)), noting_errors():
-            return await method(manager, *args, **kwargs)
-
-    return hook
+def _remembering_caller(run_stream: Callable[..., Any], team: Any, *args: Any, **kwargs: Any) -> Any:
+    events = run_stream(team, *args, **kwargs)
+    return _remembering(team, events) if active() and not team._embedded_runtime else events
 
 
-def _remembering_caller(run_stream: Callable[..., Any]) -> Callable[..., Any]:
-    async def remembering(team: Any, events: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
-        active()  # Restores a run that a generator holds, so that the copy has it.
-        context = contextvars.copy_context()
-        _callers.setdefault(team._team_id, context)  # AutoGen refuses a second run, which must not disturb the first.
-        try:
-            async with aclosing(events):
-                async for event in events:
-                    yield event
-        finally:
-            if _callers.get(team._team_id) is context:
-                del _callers[team._team_id]
-
-    def hook(team: Any, *args: Any, **kwargs: Any) -> Any:
-        events = run_stream(team, *args, **kwargs)
-        return remembering(team, events) if active() and not team._embedded_runtime else events
-
-    return hook
+async def _remembering(team: Any, events: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
+    active()  # Restores a run that a generator holds, so that the copy has it.
+    context = contextvars.copy_context()
+    _callers.setdefault(team._team_id, context)  # AutoGen refuses a second run, which must not disturb the first.
+    try:
+        async with aclosing(events):
+            async for event in events:
+                yield event
+    finally:
+        if _callers.get(team._team_id) is context:
+            del _callers[team._team_id]
 
 
-def _in_callers_context(handle: Callable[..., Any]) -> Callable[..., Any]:
-    async def hook(member: Any, *args: Any, **kwargs: Any) -> Any:
-        caller = _callers.get(member.id.key)
-        if caller is None:
-            return await handle(member, *args, **kwargs)
-        context = contextvars.copy_context()
-        for variable, value in caller.items():
-            if variable.name.startswith("rolecast_"):  # Without us, the caller's other variables wouldn't get here.
-                context.run(variable.set, value)
-        return await asyncio.create_task(handle(member, *args, **kwargs), context=context)
-
-    return hook
-
-
-def adapt(target: Any, **options: Any) -> Agent | None:
-    factory = as_factory(target)
-    if factory is None or (team := run_apart(factory.sample())) is None:
-        return None
-    if options:
-        raise UsageError(f"A team takes only its task, not {', '.join(options)}. Set that in its factory.")
-    parts = parts_of(team)
-
-    def check_input(input: Any) -> None:
-        check_unattended(parts)  # Only a search checks inputs, and a deployment may well have a person to ask.
-        _teams.as_task(input)
-
-    return Agent(
-        run=functools.partial(_teams.run, factory),
-        check_roles=functools.partial(check_roles, team),
-        roles=lambda: filter(None, (role_of(part) for part in parts if AssistantAgent in type(part).__mro__)),
-        check_model=_clients.check_model,
-        check_input=check_input,
-        converse=functools.partial(converse, factory),
-        check_turn=_teams.as_task,
-        sources=survey(factory.build, team),
-        tools=lambda: filter(None, map(_tools.describe, parts)),
-    )
+async def _in_callers_context(handle: Callable[..., Any], member: Any, *args: Any, **kwargs: Any) -> Any:
+    caller = _callers.get(member.id.key)
+    if caller is None:
+        return await handle(member, *args, **kwargs)
+    context = contextvars.copy_context()
+    for variable, value in caller.items():
+        if variable.name.startswith("rolecast_"):  # Without us, the caller's other variables wouldn't get here.
+            context.run(variable.set, value)
+    return await asyncio.create_task(handle(member, *args, **kwargs), context=context)
 
 
 class AutoGen(Integration):
     tool_class = BaseTool
+    describe_tool = staticmethod(_tools.describe)
     patches = Patches("AutoGen")
 
     def install(self) -> None:
         patches = self.patches
-        # Every agent class has turn methods of its own, and classes may be defined after the hooks go in.
-        patches.wrap(ChatAgent, "__getattribute__", _turns_in_role)
+        hook_attributes(patches, ChatAgent, {"on_messages", "on_messages_stream"}, _turn_in_role)
         # With `_in_callers_context`, this carries the run into a runtime that was started elsewhere.
-        patches.wrap(BaseGroupChat, "run_stream", _remembering_caller)
-        patches.wrap(SelectorGroupChatManager, "select_speaker", lambda method: _managing(method, SELECTOR))
+        patches.wrap(BaseGroupChat, "run_stream", around(_remembering_caller))
+        patches.wrap(SelectorGroupChatManager, "select_speaker", around(_managing))
         # The orchestrator calls its model straight from handlers that the runtime has bound already.
-        patches.wrap(MagenticOneOrchestrator, "on_message_impl", lambda method: _managing(method, ORCHESTRATOR))
+        patches.wrap(MagenticOneOrchestrator, "on_message_impl", around(_managing))
         for member in (MagenticOneOrchestrator, SequentialRoutedAgent):
-            patches.wrap(member, "on_message_impl", _in_callers_context)
+            patches.wrap(member, "on_message_impl", around(_in_callers_context))
         for module in (_clients, _teams, _tools):
             module.install(patches)
 
-    def describe_tool(self, value: object) -> Tool | None:
-        return _tools.describe(value)
-
     def adapt(self, target: Any, **options: Any) -> Agent | None:
-        return adapt(target, **options)
+        factory = _teams.as_factory(target)
+        if factory is None or (team := run_apart(factory.sample())) is None:
+            return None
+        if options:
+            raise UsageError(f"A team takes only its task, not {', '.join(options)}. Set that in its factory.")
+        parts = _teams.parts_of(team)
+
+        def check_input(input: Any) -> None:
+            _teams.check_unattended(
+                parts
+            )  # Only a search checks inputs, and a deployment may well have a person to ask.
+            _teams.as_task(input)
+
+        return Agent(
+            run=functools.partial(_teams.run, factory),
+            check_roles=functools.partial(_teams.check_roles, team),
+            roles=lambda: filter(None, (role_of(part) for part in parts if AssistantAgent in type(part).__mro__)),
+            check_model=_clients.check_model,
+            check_input=check_input,
+            converse=functools.partial(_teams.converse, factory),
+            check_turn=_teams.as_task,
+            sources=_teams.survey(factory.build, team),
+            tools=lambda: filter(None, map(_tools.describe, parts)),
+        )
 
 
 integration = AutoGen()

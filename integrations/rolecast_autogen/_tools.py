@@ -16,7 +16,7 @@ from autogen_core.code_executor import CodeBlock, CodeResult
 from autogen_core.tools import BaseStreamTool, BaseTool, StaticWorkbench, TextResultContent, ToolResult, Workbench
 from pydantic import BaseModel
 
-from rolecast._adapters import offer_tools, read_only_hint
+from rolecast._adapters import around, hook_attributes, offer_tools, read_only_hint
 from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
 
 _EXECUTE_CODE = Tool("execute_code")
@@ -24,11 +24,9 @@ _EXECUTE_CODE = Tool("execute_code")
 
 
 def install(patches: Patches) -> None:
-    # Every class has these methods of its own, and classes may be defined after the hooks go in.
-    patches.wrap(BaseTool, "__getattribute__", functools.partial(_wrapping, {"run": _run, "run_stream": _run_stream}))
-    of_workbenches: dict[str, Callable[..., Any]] = {"call_tool": _call_tool, "list_tools": _list_tools}
-    patches.wrap(Workbench, "__getattribute__", functools.partial(_wrapping, of_workbenches))
-    patches.wrap(CodeExecutorAgent, "execute_code_block", _executing_as_a_tool)
+    hook_attributes(patches, BaseTool, {"run", "run_stream"}, _on_the_path)
+    hook_attributes(patches, Workbench, {"call_tool", "list_tools"}, _on_the_path)
+    patches.wrap(CodeExecutorAgent, "execute_code_block", around(_executing_as_a_tool))
 
 
 def describe(value: object) -> Tool | None:
@@ -44,18 +42,12 @@ def describe(value: object) -> Tool | None:
     return Tool(value.name, function, value.description, read_only, contained=isinstance(value, TaskRunnerTool))
 
 
-_TOKEN = "cancellation_token"
-
-
-def _wrapping(wrappers: Mapping[str, Callable[..., Any]], lookup: Callable[[Any, str], Any]) -> Callable[..., Any]:
-    def hook(owner: Any, name: str) -> Any:
-        value = lookup(owner, name)
-        # A static workbench only passes calls on to its tools.
-        if name not in wrappers or not handles_tools() or (name == "call_tool" and isinstance(owner, StaticWorkbench)):
-            return value
-        return functools.partial(wrappers[name], owner, value)
-
-    return hook
+def _on_the_path(owner: Any, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    # A static workbench only passes calls on to its tools.
+    if not handles_tools() or (name == "call_tool" and isinstance(owner, StaticWorkbench)):
+        return method
+    hooks: dict[str, Any] = {"run": _run, "run_stream": _run_stream, "call_tool": _call_tool, "list_tools": _list_tools}
+    return functools.partial(hooks[name], owner, method)
 
 
 async def _run(tool: Any, run: Callable[..., Any], args: BaseModel, cancellation_token: CancellationToken) -> Any:
@@ -104,12 +96,11 @@ async def _call_tool(
     return await arun_tool(_OfWorkbench(Tool(name, type(workbench).call_tool), arguments or {}, run, owner=workbench))
 
 
-def _executing_as_a_tool(execute: Callable[..., Any]) -> Callable[..., Any]:
-    async def hook(agent: CodeExecutorAgent, code_blocks: list[CodeBlock], *more: Any, **options: Any) -> Any:
-        run = functools.partial(execute, agent, code_blocks, *more, **options)
-        return await arun_tool(_OfCode(_EXECUTE_CODE, {"code": [block.code for block in code_blocks]}, run))
-
-    return hook
+async def _executing_as_a_tool(
+    execute: Callable[..., Any], agent: CodeExecutorAgent, code_blocks: list[CodeBlock], *more: Any, **options: Any
+) -> Any:
+    run = functools.partial(execute, agent, code_blocks, *more, **options)
+    return await arun_tool(_OfCode(_EXECUTE_CODE, {"code": [block.code for block in code_blocks]}, run))
 
 
 class _OfCode(ToolExchange):
@@ -126,9 +117,8 @@ class _OfTool(ToolExchange):
         assert described is not None
         # A tool that declares state of its own has a fresh one in each trial.
         state = {"self": None} if tool.state_type() is not None else {}
-        exchange = cls(
-            described, dict(args), run, {_TOKEN: token}, state, owner=None if "_func" in vars(tool) else tool
-        )
+        owner = None if "_func" in vars(tool) else tool
+        exchange = cls(described, dict(args), run, {"cancellation_token": token}, state, owner=owner)
         exchange.target = tool
         return exchange
 

@@ -18,7 +18,7 @@ from crewai.tools.base_tool import Tool as FunctionTool
 from crewai.utilities.string_utils import sanitize_tool_name
 
 from rolecast import UsageError
-from rolecast._adapters import References, is_marked, is_named
+from rolecast._adapters import References, hook_attributes, is_marked, is_named
 from rolecast.plugin import (
     Agent,
     Integration,
@@ -91,14 +91,10 @@ def describe(tool: BaseTool) -> Tool:
     return Tool(sanitize_tool_name(tool.name), body, tool.description, contained=isinstance(tool, BaseAgentTool))
 
 
-def marking_bodies(get: Any) -> Any:
-    def hook(tool: Any, name: str) -> Any:
-        value = get(tool, name)
-        if name in (("func",) if issubclass(type(tool), FunctionTool) else ("_run", "_arun")) and handles_tools():
-            return as_tool(describe(tool)._replace(function=value, description=""))
-        return value
-
-    return hook
+def marking_bodies(tool: Any, name: str, body: Any) -> Any:
+    if (name == "func") == issubclass(type(tool), FunctionTool) and handles_tools():
+        return as_tool(describe(tool)._replace(function=body, description=""))
+    return body
 
 
 class Template:
@@ -127,13 +123,10 @@ class Template:
         """CrewAI adds agents of its own to manage, plan and guard, so only a near miss is refused."""
         References(list).check_roles(roles, list(map(name_of, self._agents)), more=True)
 
-    def sources(self) -> list[object]:
-        return [part for part in self._parts() if part]
-
     def tools(self) -> list[Tool]:
         return [describe(tool) for holder in (*self._agents, *self._crew.tasks) for tool in holder.tools or ()]
 
-    def _parts(self) -> Iterator[object]:
+    def parts(self) -> Iterator[object]:
         crew = self._crew
         yield from (crew.process.value, *crew.before_kickoff_callbacks, *crew.after_kickoff_callbacks)
         for agent in self._agents:
@@ -165,7 +158,7 @@ class CrewAI(Integration):
     def install(self) -> None:
         for name in ("execute_task", "aexecute_task", "kickoff", "kickoff_async"):
             self.patches.wrap(crewai.Agent, name, in_its_role)
-        self.patches.wrap(BaseTool, "__getattribute__", marking_bodies)
+        hook_attributes(self.patches, BaseTool, {"func", "_run", "_arun"}, marking_bodies)
         for name in ("_initialize_db", "add", "load", "delete_all"):
             self.patches.wrap(KickoffTaskOutputsSQLiteStorage, name, _skipped_in_trials)
         self.patches.wrap(crewai.Task, "_save_file", _skipped_in_trials)
@@ -183,7 +176,8 @@ class CrewAI(Integration):
         if options:
             raise UsageError(f"A crew takes only its inputs, not {', '.join(options)}. Put them in each datapoint.")
         crew = Template(target)
-        return Agent(crew.run, crew.check_roles, sources=crew.sources(), check_input=crew.check_input, tools=crew.tools)
+        sources = list(filter(None, crew.parts()))
+        return Agent(crew.run, crew.check_roles, sources=sources, check_input=crew.check_input, tools=crew.tools)
 
 
 def _skipped_in_trials(method: Any) -> Any:

@@ -8,13 +8,12 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from rolecast._adapters import Adaptation
+from rolecast._adapters import Adaptation, media_as_user
 from rolecast_http._formats import SYSTEM_ROLES, Format, joined, text_of
 from rolecast_http._json import Body, counts, dump, get, objects, pick, put, without
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _GO_ON = {"role": "user", "content": "Continue."}
-_MEDIA_FOLLOW = "The rest of this result is in the next user message."
 
 _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
@@ -133,19 +132,7 @@ def end_with_user(body: Body, form: Format, _: Adaptation) -> None:
 
 @_of_messages
 def tool_media_as_user(messages: list[Body]) -> list[Body]:
-    """Nothing may come between the results of one turn's calls, so their media follow the last of them."""
-    turns: list[Body] = []
-    media: list[Body] = []
-    for message, after in zip(messages, [*messages[1:], {}], strict=True):
-        parts = objects(message.get("content")) if message.get("role") == "tool" else []
-        if found := [part for part in parts if part.get("type") != "text"]:
-            media += [{"type": "text", "text": f"From the tool call {message.get('tool_call_id')}:"}, *found]
-            message = message | {"content": f"{_text(message).strip()}\n{_MEDIA_FOLLOW}".lstrip()}
-        turns.append(message)
-        if media and after.get("role") != "tool":
-            turns.append({"role": "user", "content": media})
-            media = []
-    return turns
+    return media_as_user(messages, "text", lambda parts: text_of(parts, between="\n").strip())
 
 
 def _runs_joined(messages: list[Body]) -> list[Body]:

@@ -68,44 +68,6 @@ class _Question(WireExchange):
         return outcome
 
 
-def complete(model: Model, prompt: str, system: str | None, schema: Body | None) -> str:
-    import httpx
-
-    endpoint = model.endpoint()
-    if endpoint is None:
-        raise UsageError(
-            f"rolecast can't call {model.label} by itself, as it has no HTTP endpoint. Name it with a provider, "
-            "like 'openai:gpt-5.4-mini', or give rolecast.Model a base_url=."
-        )
-    wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
-    route = route_of(NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.
-    assert route is not None
-    body = _asking(prompt)[wire]
-    if system:
-        route.format.instruct(body, system)
-    headers = {"content-type": "application/json"} | ({"anthropic-version": "2023-06-01"} if wire == "messages" else {})
-    request = _client().build_request("POST", route.url, content=dump(body), headers=headers)
-    sender = Sender(httpx, inspect.unwrap(httpx.Client.send), _client(), {})
-    question = _Question(sender, request, Target(route, model.id, None, body), model, schema)
-    try:
-        response = perform(question) if active() else _unmetered(question)
-    except httpx.RequestError:
-        if question.fault is None:
-            raise
-    if fault := question.fault:
-        raise (Unavailable if fault.kind in ("rate_limit", "outage") else RolecastError)(fault.message)
-    return ReplyBody(route.format, response.read(), streamed=False).read().text()
-
-
-def _asking(prompt: str) -> dict[str, Body]:
-    """The body of a single question, in each format."""
-    return {
-        "chat": {"messages": [{"role": "user", "content": prompt}]},
-        "messages": {"messages": [{"role": "user", "content": prompt}], "max_tokens": _QUESTION_LIMIT},
-        "gemini": {"contents": [{"role": "user", "parts": [{"text": prompt}]}]},
-    }
-
-
 def _asking_for_json(schema: Body) -> dict[str, Body]:
     """What each format adds to a question, for its answer to fit a JSON Schema."""
     named = {"name": "reply", "strict": True, "schema": schema}
@@ -150,8 +112,36 @@ class HttpIntegration(Integration):
     def adapt(self, target: Any, **options: Any) -> Agent | None:
         return target._agent() if isinstance(target, Command) else None
 
-    def complete(self, model: Model, prompt: str, system: str | None, schema: dict[str, Any] | None = None) -> str:
-        return complete(model, prompt, system, schema)
+    def complete(self, model: Model, prompt: str, system: str | None, schema: Body | None = None) -> str:
+        import httpx
+
+        endpoint = model.endpoint()
+        if endpoint is None:
+            raise UsageError(
+                f"rolecast can't call {model.label} by itself, as it has no HTTP endpoint. Name it with a provider, "
+                "like 'openai:gpt-5.4-mini', or give rolecast.Model a base_url=."
+            )
+        wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
+        route = route_of(NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.
+        assert route is not None
+        body: Body = {route.format.turns: [route.format.user_turn(prompt)]}
+        body |= {"max_tokens": _QUESTION_LIMIT} if wire == "messages" else {}
+        if system:
+            route.format.instruct(body, system)
+        headers = {"content-type": "application/json"} | (
+            {"anthropic-version": "2023-06-01"} if wire == "messages" else {}
+        )
+        request = _client().build_request("POST", route.url, content=dump(body), headers=headers)
+        sender = Sender(httpx, inspect.unwrap(httpx.Client.send), _client(), {})
+        question = _Question(sender, request, Target(route, model.id, None, body), model, schema)
+        try:
+            response = perform(question) if active() else _unmetered(question)
+        except httpx.RequestError:
+            if question.fault is None:
+                raise
+        if fault := question.fault:
+            raise (Unavailable if fault.kind in ("rate_limit", "outage") else RolecastError)(fault.message)
+        return ReplyBody(route.format, response.read(), streamed=False).read().text()
 
     async def release_loop(self) -> None:
         await _hooks.release()

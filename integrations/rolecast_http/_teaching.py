@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,90 +13,66 @@ from rolecast_http._json import Body, get
 from rolecast_http._requests import prompt_of
 
 if TYPE_CHECKING:
-    from rolecast._adapters import Example, Lesson, ToolStep
-
-_Round = dict[str, "ToolStep"]
-"""Tool calls that were made at once, by their ids."""
-
-
-def _plain_turn(role: str, text: str) -> Body:
-    return {"role": role, "content": text}
-
-
-def _converse_turn(role: str, text: str) -> Body:
-    return {"role": role, "content": [{"text": text}]}
-
-
-def _gemini_turn(role: str, text: str) -> Body:
-    return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
-
-
-def _interactions_turn(role: str, text: str) -> Body:
-    return {"type": "user_input" if role == "user" else "model_output", "content": [{"type": "text", "text": text}]}
-
-
-def _call(step: ToolStep) -> Body:
-    return {"name": step["name"], "arguments": json.dumps(step["arguments"], ensure_ascii=False)}
-
-
-def _chat_round(steps: _Round) -> list[Body]:
-    calls = [{"id": id, "type": "function", "function": _call(step)} for id, step in steps.items()]
-    results = [{"role": "tool", "tool_call_id": id, "content": step["result"]} for id, step in steps.items()]
-    return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
-
-
-def _responses_round(steps: _Round) -> list[Body]:
-    calls = [{"type": "function_call", "call_id": id, **_call(step)} for id, step in steps.items()]
-    results = [{"type": "function_call_output", "call_id": id, "output": step["result"]} for id, step in steps.items()]
-    return calls + results
-
-
-def _messages_round(steps: _Round) -> list[Body]:
-    calls, results = [], []
-    for id, step in steps.items():
-        calls.append({"type": "tool_use", "id": id, "name": step["name"], "input": step["arguments"]})
-        results.append({"type": "tool_result", "tool_use_id": id, "content": step["result"]})
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
-
-
-def _converse_round(steps: _Round) -> list[Body]:
-    calls, results = [], []
-    for id, step in steps.items():
-        calls.append({"toolUse": {"toolUseId": id, "name": step["name"], "input": step["arguments"]}})
-        results.append({"toolResult": {"toolUseId": id, "content": [{"text": step["result"]}]}})
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
-
-
-def _gemini_round(steps: _Round) -> list[Body]:
-    calls, results = [], []
-    for step in steps.values():
-        calls.append({"functionCall": {"name": step["name"], "args": step["arguments"]}})
-        results.append({"functionResponse": {"name": step["name"], "response": {"output": step["result"]}}})
-    return [{"role": "model", "parts": calls}, {"role": "user", "parts": results}]
-
-
-def _interactions_round(steps: _Round) -> list[Body]:
-    calls, results = [], []
-    for id, step in steps.items():
-        calls.append({"type": "function_call", "id": id, "name": step["name"], "arguments": step["arguments"]})
-        results.append({"type": "function_result", "call_id": id, "name": step["name"], "result": step["result"]})
-    return calls + results
+    from rolecast._adapters import Example, Lesson
 
 
 class _Writer(NamedTuple):
-    """How one format writes a turn of text, and a round of tool calls with their results."""
+    """How one format writes a turn of text, and a round of tool calls that were made at once."""
 
     turn: Callable[[str, str], Body]
-    round: Callable[[_Round], list[Body]]
+    """From its role and text."""
+    call: Callable[[str, str, Body], Body]
+    """From its id, the tool's name and the arguments."""
+    result: Callable[[str, str, str], Body]
+    """From the call's id, the tool's name and the result's text."""
+    round: Callable[[list[Body], list[Body]], list[Body]] = operator.add
+    """The turns that hold the calls and the results."""
 
 
+def _plain_turn(role: str, content: object) -> Body:
+    return {"role": role, "content": content}
+
+
+def _function(name: str, arguments: Body) -> Body:
+    return {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+
+
+_STEP_OF_ROLE = {"user": "user_input", "assistant": "model_output"}
 _WRITERS = {
-    ("chat", "messages"): _Writer(_plain_turn, _chat_round),
-    ("responses", "input"): _Writer(_plain_turn, _responses_round),
-    ("messages", "messages"): _Writer(_plain_turn, _messages_round),
-    ("converse", "messages"): _Writer(_converse_turn, _converse_round),
-    ("gemini", "contents"): _Writer(_gemini_turn, _gemini_round),
-    ("gemini", "input"): _Writer(_interactions_turn, _interactions_round),
+    ("chat", "messages"): _Writer(
+        turn=_plain_turn,
+        call=lambda id, name, arguments: {"id": id, "type": "function", "function": _function(name, arguments)},
+        result=lambda id, name, text: {"role": "tool", "tool_call_id": id, "content": text},
+        round=lambda calls, results: [{"role": "assistant", "content": None, "tool_calls": calls}, *results],
+    ),
+    ("responses", "input"): _Writer(
+        turn=_plain_turn,
+        call=lambda id, name, arguments: {"type": "function_call", "call_id": id, **_function(name, arguments)},
+        result=lambda id, name, text: {"type": "function_call_output", "call_id": id, "output": text},
+    ),
+    ("messages", "messages"): _Writer(
+        turn=_plain_turn,
+        call=lambda id, name, arguments: {"type": "tool_use", "id": id, "name": name, "input": arguments},
+        result=lambda id, name, text: {"type": "tool_result", "tool_use_id": id, "content": text},
+        round=lambda calls, results: [_plain_turn("assistant", calls), _plain_turn("user", results)],
+    ),
+    ("converse", "messages"): _Writer(
+        turn=lambda role, text: _plain_turn(role, [{"text": text}]),
+        call=lambda id, name, arguments: {"toolUse": {"toolUseId": id, "name": name, "input": arguments}},
+        result=lambda id, name, text: {"toolResult": {"toolUseId": id, "content": [{"text": text}]}},
+        round=lambda calls, results: [_plain_turn("assistant", calls), _plain_turn("user", results)],
+    ),
+    ("gemini", "contents"): _Writer(
+        turn=lambda role, text: {"role": "user" if role == "user" else "model", "parts": [{"text": text}]},
+        call=lambda id, name, arguments: {"functionCall": {"name": name, "args": arguments}},
+        result=lambda id, name, text: {"functionResponse": {"name": name, "response": {"output": text}}},
+        round=lambda calls, results: [{"role": "model", "parts": calls}, {"role": "user", "parts": results}],
+    ),
+    ("gemini", "input"): _Writer(
+        turn=lambda role, text: {"type": _STEP_OF_ROLE[role], "content": [{"type": "text", "text": text}]},
+        call=lambda id, name, arguments: {"type": "function_call", "id": id, "name": name, "arguments": arguments},
+        result=lambda id, name, text: {"type": "function_result", "call_id": id, "name": name, "result": text},
+    ),
 }
 """By a format's wire, and where it has its turns."""
 _CONTENT = ("text", "image", "audio", "video", "document")
@@ -156,7 +133,10 @@ def _as_turns(examples: Sequence[Example], writer: _Writer) -> list[Body]:
         turns.append(writer.turn("user", example["asked"]))
         for steps in example["tools"]:
             # Nine letters and digits are all that Mistral takes, and every other provider takes them too.
-            turns += writer.round({f"ex{len(turns):04d}{at:03d}": step for at, step in enumerate(steps)})
+            by_id = {f"ex{len(turns):04d}{at:03d}": step for at, step in enumerate(steps)}
+            calls = [writer.call(id, step["name"], step["arguments"]) for id, step in by_id.items()]
+            results = [writer.result(id, step["name"], step["result"]) for id, step in by_id.items()]
+            turns += writer.round(calls, results)
         turns.append(writer.turn("assistant", example["reply"]))
     return turns
 

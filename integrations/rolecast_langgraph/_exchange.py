@@ -289,9 +289,8 @@ class LangChainExchange(ClientExchange):
         result = self._result_of(items)
         messages = [generation.message for generation in result.generations]
         reports = [report for message in messages if (report := getattr(message, "usage_metadata", None))]
-        total: Any = None
-        for report in reports if self.streaming else reports[:1]:  # Each choice carries the whole call's usage.
-            total = add_usage(total, report)
+        # Each choice carries the whole call's usage.
+        total = functools.reduce(add_usage, reports if self.streaming else reports[:1], None)
         return Answer(
             usage=_usage(total) or _legacy_usage(result.llm_output or {}),
             model=next((name for one in messages if (name := one.response_metadata.get("model_name"))), None),

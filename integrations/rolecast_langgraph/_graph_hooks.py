@@ -6,14 +6,12 @@ A cascade's stages have no node cache either, or the second would get the first 
 from __future__ import annotations
 
 import copy
-import inspect
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_RUNTIME
@@ -32,6 +30,7 @@ from langgraph.types import PregelExecutableTask
 from rolecast import RolecastError, plugin
 from rolecast._adapters import (
     agent_role,
+    around,
     current_role,
     is_library,
     is_named,
@@ -72,12 +71,10 @@ def explain(error: Exception, place: str, context: object) -> None:
 
 
 def _users_frame(error: Exception) -> traceback.FrameSummary | None:
-    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
-    return next((traceback.FrameSummary(code.co_filename, line, code.co_name) for code, line in frames[::-1]), None)
-
-
-def _is_users(frame: FrameType) -> bool:
-    return not is_library(frame.f_globals.get("__name__"), ("",))
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library(frame.f_globals.get("__name__"), ("",)):
+            return traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return None
 
 
 def _likely_cause(error: Exception, line: str, context: object) -> str:
@@ -147,21 +144,21 @@ class TrialStore(BaseStore):
 
 def install(patches: Patches) -> None:
     # These enter each task as its role. The public config loses the node in chains, and callbacks can't surround it.
-    patches.wrap(_runner, "run_with_retry", _hook_task)
-    patches.wrap(_runner, "arun_with_retry", _hook_async_task)
+    patches.wrap(_runner, "run_with_retry", around(_hook_task))
+    patches.wrap(_runner, "arun_with_retry", around(_hook_async_task))
     # Only here are a graph's checkpointer, store and cache settled, between its own and its parent's.
-    patches.wrap(Pregel, "_defaults", _hook_run)
+    patches.wrap(Pregel, "_defaults", around(_hook_run))
     for name in _STATE_METHODS:  # So that they read and write the trial's own checkpoints.
-        patches.wrap(Pregel, name, _hook_state_method)
-        patches.wrap(Pregel, f"a{name}", _hook_state_method)
+        patches.wrap(Pregel, name, around(_hook_state_method))
+        patches.wrap(Pregel, f"a{name}", around(_hook_state_method))
     for name in filter(vars(RemoteGraph).__contains__, _REMOTE_METHODS):
-        patches.wrap(RemoteGraph, name, _hook_remote)
+        patches.wrap(RemoteGraph, name, around(_hook_remote))
     for kind in (InMemorySaver, InMemoryStore):
-        patches.wrap(kind, "__init__", _hook_constructor)
+        patches.wrap(kind, "__init__", around(_hook_constructor))
     for base in (BaseStore, AsyncBatchedBaseStore):
         for name in _STORE_METHODS:
-            patches.wrap(base, name, _hook_store_method)
-            patches.wrap(base, f"a{name}", _hook_store_method)
+            patches.wrap(base, name, around(_hook_store_method))
+            patches.wrap(base, f"a{name}", around(_hook_store_method))
 
 
 def _substitute(real: T, make: Callable[[], T]) -> T:
@@ -182,17 +179,13 @@ def _trial_store(real: BaseStore) -> BaseStore:
     return real if isinstance(real, TrialStore) or not plugin.in_trial() else _substitute(real, view)
 
 
-def _hook_constructor(original: Any) -> Any:
+def _hook_constructor(original: Any, made: Any, *args: Any, **kwargs: Any) -> None:
     """What a trial makes in memory is its own already."""
-
-    def construct(made: Any, *args: Any, **kwargs: Any) -> None:
-        original(made, *args, **kwargs)
-        if type(made) in (InMemorySaver, InMemoryStore) and not kwargs.get("factory") and plugin.in_trial():
-            _substitute(made, lambda: made)
-            if isinstance(made, BaseStore):
-                _made_in_trials.add(made)
-
-    return construct
+    original(made, *args, **kwargs)
+    if type(made) in (InMemorySaver, InMemoryStore) and not kwargs.get("factory") and plugin.in_trial():
+        _substitute(made, lambda: made)
+        if isinstance(made, BaseStore):
+            _made_in_trials.add(made)
 
 
 def _on_scratch(graph: Any, config: Any) -> tuple[Any, Any]:
@@ -211,28 +204,22 @@ def _on_scratch(graph: Any, config: Any) -> tuple[Any, Any]:
     return twin, config
 
 
-def _hook_state_method(original: Any) -> Any:
-    def method(graph: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(*_on_scratch(graph, config), *args, **kwargs)
-
-    return as_async_as(original, method)
+def _hook_state_method(original: Any, graph: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(*_on_scratch(graph, config), *args, **kwargs)
 
 
-def _hook_run(original: Any) -> Any:
-    def defaults(graph: Any, config: Any, **kwargs: Any) -> Any:
-        if not plugin.active():
-            return original(graph, config, **kwargs)
-        if plugin.handles_tools():  # In a trial, or under a cascade.
-            if isinstance(graph.checkpointer, BaseCheckpointSaver):
-                report_write("checkpointer")
-            settings = _kept_apart(original(*_on_scratch(graph, config), **kwargs))
-        else:
-            settings = original(graph, config, **kwargs)
-        # Only now, as LangGraph checks above that a graph with a checkpointer was given some configurable value.
-        config["configurable"] = {**config.get("configurable", {}), _GRAPH: _facts_of(graph)}
-        return settings
-
-    return defaults
+def _hook_run(original: Any, graph: Any, config: Any, **kwargs: Any) -> Any:
+    if not plugin.active():
+        return original(graph, config, **kwargs)
+    if plugin.handles_tools():  # In a trial, or under a cascade.
+        if isinstance(graph.checkpointer, BaseCheckpointSaver):
+            report_write("checkpointer")
+        settings = _kept_apart(original(*_on_scratch(graph, config), **kwargs))
+    else:
+        settings = original(graph, config, **kwargs)
+    # Only now, as LangGraph checks above that a graph with a checkpointer was given some configurable value.
+    config["configurable"] = {**config.get("configurable", {}), _GRAPH: _facts_of(graph)}
+    return settings
 
 
 def _kept_apart(settings: Any) -> tuple[Any, ...]:
@@ -246,40 +233,24 @@ def _kept_apart(settings: Any) -> tuple[Any, ...]:
     )
 
 
-def _hook_store_method(original: Any) -> Any:
+def _hook_store_method(original: Any, store: BaseStore, *args: Any, **kwargs: Any) -> Any:
     """For a store that the agent reaches through a variable of its own, which must agree with what its graphs see."""
-
-    def method(store: BaseStore, *args: Any, **kwargs: Any) -> Any:
-        if original.__name__.endswith(("put", "delete")):
-            report_write("store")
-        if (view := _trial_store(store)) is store:
-            return original(store, *args, **kwargs)
-        return getattr(view, original.__name__)(*args, **kwargs)
-
-    return as_async_as(original, method)
+    if original.__name__.endswith(("put", "delete")):
+        report_write("store")
+    if (view := _trial_store(store)) is store:
+        return original(store, *args, **kwargs)
+    return getattr(view, original.__name__)(*args, **kwargs)
 
 
-def _hook_remote(original: Any) -> Any:
-    def method(graph: RemoteGraph, *args: Any, **kwargs: Any) -> Any:
-        name = graph.name or graph.assistant_id
-        offer_tools([plugin.Tool(name, out_of_reach=_ON_A_SERVER)])
-        report_write(name)
-        note(
-            f"The graph {name!r} runs on a server, so trials weren't kept out of its threads and store, "
-            "and its model calls were neither swapped nor counted. Run it in this process to search it."
-        )
-        return original(graph, *args, **kwargs)
-
-    return as_async_as(original, method)
-
-
-def as_async_as(original: Any, hook: Callable[..., Any]) -> Callable[..., Any]:
-    """The hook, as an `async def` if the original is one."""
-
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await hook(*args, **kwargs)
-
-    return awaiting if inspect.iscoroutinefunction(original) else hook
+def _hook_remote(original: Any, graph: RemoteGraph, *args: Any, **kwargs: Any) -> Any:
+    name = graph.name or graph.assistant_id
+    offer_tools([plugin.Tool(name, out_of_reach=_ON_A_SERVER)])
+    report_write(name)
+    note(
+        f"The graph {name!r} runs on a server, so trials weren't kept out of its threads and store, "
+        "and its model calls were neither swapped nor counted. Run it in this process to search it."
+    )
+    return original(graph, *args, **kwargs)
 
 
 class _Graph(NamedTuple):
@@ -304,24 +275,14 @@ class _Place(NamedTuple):
 _place: ContextVar[_Place | None] = ContextVar("rolecast_langgraph_place", default=None)
 
 
-def _hook_task(original: Any) -> Any:
-    def run(task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
-        if not plugin.active():
-            return original(task, *args, **kwargs)
-        with _entered(task):
-            return original(task, *args, **kwargs)
-
-    return run
+def _hook_task(original: Any, task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
+    with _entered(task) if plugin.active() else nullcontext():
+        return original(task, *args, **kwargs)
 
 
-def _hook_async_task(original: Any) -> Any:
-    async def run(task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
-        if not plugin.active():
-            return await original(task, *args, **kwargs)
-        with _entered(task):
-            return await original(task, *args, **kwargs)
-
-    return run
+async def _hook_async_task(original: Any, task: PregelExecutableTask, *args: Any, **kwargs: Any) -> Any:
+    with _entered(task) if plugin.active() else nullcontext():
+        return await original(task, *args, **kwargs)
 
 
 def _facts_of(graph: Any) -> _Graph:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from langchain_core.tools import BaseTool
 
 from rolecast import UsageError, plugin
-from rolecast.plugin import Agent, Integration, Patches, Tool
+from rolecast.plugin import Integration, Patches
 from rolecast_langgraph import _clients, _exchange, _graph_hooks, _model_hooks, _tools
 from rolecast_langgraph._adapting import Factory, adapt, is_graph
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 class LangGraph(Integration):
     tool_class = BaseTool
+    describe_tool = staticmethod(_tools.describe)
+    adapt = staticmethod(adapt)
     patches = Patches("LangGraph or LangChain")
 
     def install(self) -> None:
@@ -31,12 +33,6 @@ class LangGraph(Integration):
     def search_ended(self) -> None:
         _clients.forget()
         _exchange.forget()
-
-    def describe_tool(self, value: object) -> Tool | None:
-        return _tools.describe(value)
-
-    def adapt(self, target: Any, **options: Any) -> Agent | None:
-        return adapt(target, **options)
 
     async def release_loop(self) -> None:
         _clients.forget()

@@ -22,9 +22,11 @@ from langchain_core.runnables import RunnableWithFallbacks
 from rolecast import plugin
 from rolecast._adapters import (
     aperform,
+    around,
     as_written,
     current_model,
     current_role,
+    hook_attributes,
     offer_tools,
     perform,
     report_stray_call,
@@ -33,7 +35,6 @@ from rolecast._adapters import (
 from rolecast.plugin import Patches
 from rolecast_langgraph import _preparing
 from rolecast_langgraph._exchange import LangChainExchange, as_chunk
-from rolecast_langgraph._graph_hooks import as_async_as
 from rolecast_langgraph._preparing import ChatCall
 
 _END = object()
@@ -54,15 +55,15 @@ _REPLACED = (
 
 def install(patches: Patches) -> None:
     for name in _CALLS:
-        patches.wrap(BaseChatModel, name, _hook)
-        patches.wrap(BaseLLM, name, _hook_text_model)
+        patches.wrap(BaseChatModel, name, around(_hook))
+        patches.wrap(BaseLLM, name, around(_hook_text_model))
     for name in filter(vars(BaseChatModel).__contains__, _EVENT_STREAMS):
-        patches.wrap(BaseChatModel, name, _hook)
+        patches.wrap(BaseChatModel, name, around(_hook))
     patches.wrap(RunnableWithFallbacks, "runnables", _hook_runnables)  # Fallback models stay as written.
     if find_spec("langchain") is not None:
         # An agent holds its middleware's methods from the day it is built, so hook the attribute that they read.
         middleware = importlib.import_module("langchain.agents.middleware").ModelFallbackMiddleware
-        patches.wrap(middleware, "__getattribute__", _hook_middleware)
+        hook_attributes(patches, middleware, {"models"}, _hook_fallbacks)
 
 
 def unless_fallback(llm: object) -> contextlib.AbstractContextManager[Any]:
@@ -70,12 +71,8 @@ def unless_fallback(llm: object) -> contextlib.AbstractContextManager[Any]:
     return as_written() if _turned_to.get() is llm else contextlib.nullcontext()
 
 
-def _hook_middleware(original: Any) -> Any:
-    def get(middleware: object, name: str) -> Any:
-        value = original(middleware, name)
-        return _InTurn(value) if name == "models" and plugin.active() and current_role() else value
-
-    return get
+def _hook_fallbacks(middleware: object, name: str, models: list[object]) -> list[object]:
+    return _InTurn(models) if plugin.active() and current_role() else models
 
 
 class _InTurn(list[object]):
@@ -134,24 +131,18 @@ class _AsWritten:
             yield chunk
 
 
-def _hook_text_model(original: Any) -> Any:
-    def hooked(llm: BaseLLM, *args: Any, **kwargs: Any) -> Any:
-        # Those of langchain-openai call an API that the wire knows.
-        if not any(kind.__module__.startswith("langchain_openai.") for kind in type(llm).__mro__):
-            plugin.report_unseen_call(type(llm).__name__, "as a text-completion model rather than a chat model")
-        return original(llm, *args, **kwargs)
-
-    return hooked
+def _hook_text_model(original: Any, llm: BaseLLM, *args: Any, **kwargs: Any) -> Any:
+    # Those of langchain-openai call an API that the wire knows.
+    if not any(kind.__module__.startswith("langchain_openai.") for kind in type(llm).__mro__):
+        plugin.report_unseen_call(type(llm).__name__, "as a text-completion model rather than a chat model")
+    return original(llm, *args, **kwargs)
 
 
-def _hook(original: Any) -> Any:
-    def hooked(llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
-        _offer_answer_tool(llm, kwargs)
-        # These versions of the event stream call `astream`, which is hooked itself.
-        through_stream = original.__name__.endswith("_events") and kwargs.get("version", "v2") in ("v1", "v2")
-        return original(llm if through_stream else _on_the_path(llm), *args, **kwargs)
-
-    return as_async_as(original, hooked)
+def _hook(original: Any, llm: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
+    _offer_answer_tool(llm, kwargs)
+    # These versions of the event stream call `astream`, which is hooked itself.
+    through_stream = original.__name__.endswith("_events") and kwargs.get("version", "v2") in ("v1", "v2")
+    return original(llm if through_stream else _on_the_path(llm), *args, **kwargs)
 
 
 def _offer_answer_tool(llm: BaseChatModel, kwargs: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from rolecast._adapters import Variables, is_library, read_only_hint, uses_only
+from rolecast._adapters import Variables, around, is_library, read_only_hint, uses_only
 from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools, run_tool
 
 _ENTRIES = ("invoke", "ainvoke", "run", "arun")
@@ -41,8 +41,8 @@ _FILE_READERS = ("ls", "read_file", "glob", "grep")
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(BaseTool, "run", _on_the_path)
-    patches.wrap(BaseTool, "arun", _on_the_async_path)
+    patches.wrap(BaseTool, "run", around(_on_the_path))
+    patches.wrap(BaseTool, "arun", around(_on_the_async_path))
 
 
 def describe(value: object) -> Tool | None:
@@ -103,34 +103,27 @@ def _goes_around(method: Callable[..., Any]) -> bool:
     return not is_ours and not {"super", *_ENTRIES}.intersection(names)
 
 
-def _on_the_path(run: Callable[..., Any]) -> Callable[..., Any]:
+def _on_the_path(run: Callable[..., Any], target: BaseTool, *args: Any, **options: Any) -> Any:
     """LangChain runs a copy of the tool whose body is ours, so it validates, reports and formats as usual."""
+    if not handles_tools():
+        return run(target, *args, **options)
 
-    def hook(target: BaseTool, *args: Any, **options: Any) -> Any:
-        if not handles_tools():
-            return run(target, *args, **options)
+    @functools.wraps(target._run)
+    def body(*values: Any, **named: Any) -> Any:
+        return run_tool(_Exchange.of(target, target._run, values, named, options))
 
-        @functools.wraps(target._run)
-        def body(*values: Any, **named: Any) -> Any:
-            return run_tool(_Exchange.of(target, target._run, values, named, options))
-
-        return run(_with(target, _run=body), *args, **options)
-
-    return hook
+    return run(_with(target, _run=body), *args, **options)
 
 
-def _on_the_async_path(arun: Callable[..., Any]) -> Callable[..., Any]:
-    async def hook(target: BaseTool, *args: Any, **options: Any) -> Any:
-        if not handles_tools():
-            return await arun(target, *args, **options)
+async def _on_the_async_path(arun: Callable[..., Any], target: BaseTool, *args: Any, **options: Any) -> Any:
+    if not handles_tools():
+        return await arun(target, *args, **options)
 
-        @functools.wraps(target._arun)
-        async def body(*values: Any, **named: Any) -> Any:
-            return await arun_tool(_Exchange.of(target, target._arun, values, named, options))
+    @functools.wraps(target._arun)
+    async def body(*values: Any, **named: Any) -> Any:
+        return await arun_tool(_Exchange.of(target, target._arun, values, named, options))
 
-        return await arun(_with(target, _arun=body), *args, **options)
-
-    return hook
+    return await arun(_with(target, _arun=body), *args, **options)
 
 
 def _with(target: BaseTool, **methods: object) -> BaseTool:

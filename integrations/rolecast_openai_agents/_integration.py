@@ -9,7 +9,7 @@ import agents
 from agents import RunConfig
 
 from rolecast import UsageError, plugin
-from rolecast.plugin import Agent, Integration, Patches, Tool
+from rolecast.plugin import Agent, Integration, Patches
 from rolecast_openai_agents import _models, _running, _tools
 from rolecast_openai_agents._running import Workflow, check_roles, converse, survey
 
@@ -18,40 +18,34 @@ if TYPE_CHECKING:
     from rolecast._adapters import SearchKeywords
 
 
-def adapt(target: Any, **options: Any) -> Agent | None:
-    if not isinstance(target, agents.Agent):
-        return None
-    workflow = Workflow.checked(target, options)
-    found = survey(target, workflow.run_config)
-
-    def tools() -> list[object]:
-        return [tool for part in found.parts if isinstance(part, agents.Agent) for tool in part.tools]
-
-    return Agent(
-        run=workflow.once,
-        converse=functools.partial(converse, workflow),
-        check_roles=functools.partial(check_roles, found),
-        roles=lambda: [agent.name for agent in found.instances(agents.Agent)],
-        check_model=_models.check_model,
-        check_input=workflow.check_input,
-        sources=found,
-        tools=lambda: filter(None, map(_tools.describe, tools())),
-    )
-
-
 class OpenAIAgents(Integration):
     tool_class = agents.FunctionTool
+    describe_tool = staticmethod(_tools.describe)
     patches = Patches("the OpenAI Agents SDK")
 
     def install(self) -> None:
         for module in (_models, _running, _tools):
             module.install(self.patches)
 
-    def describe_tool(self, value: object) -> Tool | None:
-        return _tools.describe(value)
-
     def adapt(self, target: Any, **options: Any) -> Agent | None:
-        return adapt(target, **options)
+        if not isinstance(target, agents.Agent):
+            return None
+        workflow = Workflow.checked(target, options)
+        found = survey(target, workflow.run_config)
+
+        def tools() -> list[object]:
+            return [tool for part in found.parts if isinstance(part, agents.Agent) for tool in part.tools]
+
+        return Agent(
+            run=workflow.once,
+            converse=functools.partial(converse, workflow),
+            check_roles=functools.partial(check_roles, found),
+            roles=lambda: [agent.name for agent in found.instances(agents.Agent)],
+            check_model=_models.check_model,
+            check_input=workflow.check_input,
+            sources=found,
+            tools=lambda: filter(None, map(_tools.describe, tools())),
+        )
 
 
 integration = OpenAIAgents()

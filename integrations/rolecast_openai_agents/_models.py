@@ -42,14 +42,15 @@ from rolecast._adapters import (
     Usage,
     Wire,
     aperform,
+    around,
     as_reply,
     current_model,
+    media_as_user,
     offer_tools,
     read_messages,
     report_stray_call,
     routing_headers,
     searching,
-    text_of,
 )
 from rolecast.plugin import Patches, active, handles_tools
 from rolecast_openai_agents import _running, _tools
@@ -130,20 +131,6 @@ def _connection(loop: asyncio.AbstractEventLoop, base_url: str) -> openai.AsyncO
     return openai.AsyncOpenAI(base_url=base_url, api_key="none")
 
 
-def prompt_of(arguments: dict[str, Any]) -> Prompt:
-    functions = [tool for tool in arguments["tools"] if isinstance(tool, FunctionTool)]
-    tools = {tool.name: tool.params_json_schema for tool in functions}
-    tools |= {handoff.tool_name: handoff.input_json_schema for handoff in arguments["handoffs"]}
-    choice, output = arguments["model_settings"].tool_choice, arguments["output_schema"]
-    return Prompt(
-        read_messages(ItemHelpers.input_to_new_input_list(arguments["input"]), strict=False),
-        tools,
-        choice if isinstance(choice, str) and tools else None,
-        None if output is None or output.is_plain_text() else output.json_schema(),
-        acts_remotely=len(functions) < len(arguments["tools"]) or bool(arguments.get("conversation_id")),
-    )
-
-
 class AgentsExchange(ClientExchange):
     """One call of an agent's model. The `arguments` are those of `Model.get_response`."""
 
@@ -170,7 +157,8 @@ class AgentsExchange(ClientExchange):
                 )
             arguments = _fitted(arguments, turn.implicit, model.id if model.instance is None else None, chosen)
             if wire_of(chosen.client) == "chat" and isinstance(arguments["input"], list):
-                arguments["input"] = _tool_media_as_user(arguments["input"])
+                # For Chat Completions the SDK keeps only a tool's text.
+                arguments["input"] = media_as_user(arguments["input"], "input_text")
         self._arguments = arguments
         turn.asked.append(chosen.client)
         return chosen
@@ -218,7 +206,18 @@ class AgentsExchange(ClientExchange):
         )
 
     def prompt(self) -> Prompt:
-        return prompt_of(self._written_arguments)
+        arguments = self._written_arguments
+        functions = [tool for tool in arguments["tools"] if isinstance(tool, FunctionTool)]
+        tools = {tool.name: tool.params_json_schema for tool in functions}
+        tools |= {handoff.tool_name: handoff.input_json_schema for handoff in arguments["handoffs"]}
+        choice, output = arguments["model_settings"].tool_choice, arguments["output_schema"]
+        return Prompt(
+            read_messages(ItemHelpers.input_to_new_input_list(arguments["input"]), strict=False),
+            tools,
+            choice if isinstance(choice, str) and tools else None,
+            None if output is None or output.is_plain_text() else output.json_schema(),
+            acts_remotely=len(functions) < len(arguments["tools"]) or bool(arguments.get("conversation_id")),
+        )
 
     def chars_in(self, item: Any) -> int:
         delta = getattr(item, "delta", None)
@@ -272,24 +271,6 @@ def _responses_feature(arguments: dict[str, Any]) -> str | None:
     return next(hosted, None) or next((what for name, what in _ON_THE_SERVER.items() if arguments.get(name)), None)
 
 
-def _tool_media_as_user(items: list[Any]) -> list[Any]:
-    """For Chat Completions the SDK keeps only a tool's text. The rest follows the last result of that turn's calls."""
-    moved, media = [], []
-    following: list[Any] = [*items[1:], {}]
-    for item, after in zip(items, following, strict=False):
-        output = item["output"] if item.get("type") == "function_call_output" else None
-        if isinstance(output, list) and (found := [part for part in output if part.get("type") != "input_text"]):
-            media += [{"type": "input_text", "text": f"From the tool call {item['call_id']}:"}, *found]
-            item = item | {
-                "output": f"{text_of(output)}\nThe rest of this result is in the next user message.".lstrip()
-            }
-        moved.append(item)
-        if media and after.get("type") != "function_call_output":
-            moved.append({"role": "user", "content": media})
-            media = []
-    return moved
-
-
 def _fitted(
     arguments: dict[str, Any], implicit: set[str], model_id: str | None, chosen: ChosenClient
 ) -> dict[str, Any]:
@@ -324,39 +305,36 @@ def _without_default_cache_key(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def install(patches: Patches) -> None:
     # No public option is told which agent a model is for, and reaches guardrails and agents used as tools.
-    patches.wrap(run_loop, "get_model", _standing_in)
+    patches.wrap(run_loop, "get_model", around(_standing_in))
     if _running.FITS_SETTINGS:
-        patches.wrap(run_loop, "get_model_settings", _without_defaults)
+        patches.wrap(run_loop, "get_model_settings", around(_without_defaults))
 
 
-def _standing_in(
-    get_model: Callable[[Agent[Any], RunConfig], agents.Model],
-) -> Callable[[Agent[Any], RunConfig], agents.Model]:
-    def hook(agent: Agent[Any], run_config: RunConfig) -> agents.Model:
-        if active():
-            return RoleModel(agent, run_config, get_model)
-        model = get_model(agent, run_config)
-        if searching() and wire_of(model) is None:
-            report_stray_call(f"a {type(model).__name__}")
-        return model
-
-    return hook
+def _standing_in(get_model: Callable[..., agents.Model], agent: Agent[Any], run_config: RunConfig) -> agents.Model:
+    if active():
+        return RoleModel(agent, run_config, get_model)
+    model = get_model(agent, run_config)
+    if searching() and wire_of(model) is None:
+        report_stray_call(f"a {type(model).__name__}")
+    return model
 
 
-def _without_defaults(get_settings: Callable[..., ModelSettings]) -> Callable[..., ModelSettings]:
+def _without_defaults(
+    get_settings: Callable[..., ModelSettings],
+    agent: Agent[Any],
+    run_config: RunConfig,
+    model: agents.Model,
+    **options: Any,
+) -> ModelSettings:
     """The SDK fills in settings from the name of the model. A swapped agent gets those of its own model, later."""
-
-    def hook(agent: Agent[Any], run_config: RunConfig, model: agents.Model, **options: Any) -> ModelSettings:
-        if not isinstance(model, RoleModel):
-            return get_settings(agent, run_config, model, **options)
-        model.implicit = _not_overridden(model.implicit, options.get("prepared_overrides"))
-        if current_model(model.role) is None:
-            return get_settings(agent, run_config, model.written, **options)
-        nameless = copy.copy(run_config)
-        nameless.model, model.lacks_defaults = model, True
-        return get_settings(agent, nameless, model, **options)
-
-    return hook
+    if not isinstance(model, RoleModel):
+        return get_settings(agent, run_config, model, **options)
+    model.implicit = _not_overridden(model.implicit, options.get("prepared_overrides"))
+    if current_model(model.role) is None:
+        return get_settings(agent, run_config, model.written, **options)
+    nameless = copy.copy(run_config)
+    nameless.model, model.lacks_defaults = model, True
+    return get_settings(agent, nameless, model, **options)
 
 
 def _not_overridden(names: set[str], overrides: ModelSettings | None) -> set[str]:

@@ -36,18 +36,19 @@ from rolecast import Unavailable, UsageError
 from rolecast._adapters import (
     References,
     Variables,
+    around,
     as_chat,
-    as_list,
     at_least,
     check_options,
-    fields_of,
+    check_parameters,
     from_json,
+    has_foreign_parts,
     is_chat,
     read_input,
     read_messages,
     report_write,
 )
-from rolecast.plugin import Patches, User, in_trial
+from rolecast.plugin import Patches, User, check_count, in_trial
 
 _since = functools.partial(at_least, "openai-agents")
 INVOKE_TOOL = "_invoke_function_tool_with_metadata" if _since("0.19") else "invoke_function_tool"
@@ -155,26 +156,20 @@ def _parts_of(part: Any) -> list[object]:
 
 def install(patches: Patches) -> None:
     for name in ("on_trace_start", "on_span_end"):  # Keeps trials out of the upload to OpenAI.
-        patches.wrap(processors.BatchTraceProcessor, name, _unless_unasked)
+        patches.wrap(processors.BatchTraceProcessor, name, around(_unless_unasked))
     for name in ("run", "run_streamed"):  # Tells a cascade that a run adds to a session.
-        patches.wrap(AgentRunner, name, _reporting_sessions)
+        patches.wrap(AgentRunner, name, around(_reporting_sessions))
 
 
-def _unless_unasked(enqueue: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    def hook(processor: Any, item: Any) -> None:
-        if not in_trial() or uploading.get() or processor is not processors._global_processor:
-            enqueue(processor, item)
-
-    return hook
+def _unless_unasked(enqueue: Callable[[Any, Any], None], processor: Any, item: Any) -> None:
+    if not in_trial() or uploading.get() or processor is not processors._global_processor:
+        enqueue(processor, item)
 
 
-def _reporting_sessions(run: Callable[..., Any]) -> Callable[..., Any]:
-    def hook(*args: Any, **options: Any) -> Any:
-        if options.get("session") is not None or options.get("conversation_id"):
-            report_write("session")
-        return run(*args, **options)
-
-    return hook
+def _reporting_sessions(run: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if options.get("session") is not None or options.get("conversation_id"):
+        report_write("session")
+    return run(*args, **options)
 
 
 @dataclass
@@ -195,15 +190,10 @@ class Workflow:
         run = cls(agent, **options)
         if not isinstance(run.run_config, RunConfig | None):
             raise UsageError(f"run_config must be an agents.RunConfig, not a {type(run.run_config).__name__}.")
-        if run.max_turns is not None and (type(run.max_turns) is not int or run.max_turns < 1):
-            raise UsageError(f"max_turns must be a whole number, 1 or more, not {run.max_turns!r}.")
+        if run.max_turns is not None:
+            check_count("max_turns", run.max_turns)
         if _is_factory(run.context):
-            try:
-                inspect.signature(run.context).bind()
-            except TypeError as error:
-                raise UsageError(f"A function given as context must take no arguments: {error}.") from None
-            except ValueError:  # Some built-ins, such as dict, have no signature.
-                pass
+            check_parameters("context", run.context)
         return run
 
     def check_input(self, input: Any) -> None:
@@ -249,9 +239,9 @@ def _as_items(items: list[Any]) -> list[Any] | None:
 
 
 def _is_foreign(item: Mapping[str, Any]) -> bool:
-    """Whether it is written as only Chat Completions or Anthropic would take it."""
-    kinds = [fields_of(part).get("type") for part in as_list(item.get("content"))]
-    return "tool_calls" in item or item.get("role") == "tool" or "tool_use" in kinds or set(kinds) == {"text"}
+    """Whether it is written as only another API than Responses would take it."""
+    has_parts = has_foreign_parts(item, "input_text", "output_text", "reasoning_text")
+    return has_parts or "tool_calls" in item or item.get("role") == "tool"
 
 
 def _items_of(turn: dict[str, Any]) -> list[Any]:

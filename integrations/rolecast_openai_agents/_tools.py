@@ -17,7 +17,7 @@ from agents.mcp import MCPServer
 from agents.run_internal import tool_execution
 from agents.tool import _FailureHandlingFunctionToolInvoker
 
-from rolecast._adapters import read_only_hint, uses_only
+from rolecast._adapters import around, hook_attributes, read_only_hint, uses_only
 from rolecast.plugin import Patches, Tool, ToolExchange, arun_tool, handles_tools
 from rolecast_openai_agents import _running
 
@@ -40,9 +40,8 @@ _running_call: ContextVar[_Exchange | None] = ContextVar("rolecast_agents_tool_c
 
 
 def install(patches: Patches) -> None:
-    patches.wrap(tool_execution, _running.INVOKE_TOOL, _on_the_path)
-    # Every server class has a `call_tool` of its own, and classes may be defined after the hooks go in.
-    patches.wrap(MCPServer, "__getattribute__", _noting_mcp_errors)
+    patches.wrap(tool_execution, _running.INVOKE_TOOL, around(_on_the_path))
+    hook_attributes(patches, MCPServer, {"call_tool"}, _noting_mcp_errors)
 
 
 def describe(value: object) -> Tool | None:
@@ -67,43 +66,34 @@ def _is_an_agent_or_the_runner(value: object) -> bool:
     return value is agents or value is agents.Runner or issubclass(type(value), agents.Agent)
 
 
-def _on_the_path(invoke: Callable[..., Any]) -> Callable[..., Any]:
+async def _on_the_path(invoke: Callable[..., Any], *, function_tool: FunctionTool, **call: Any) -> Any:
     """The SDK runs a copy of the tool whose body is ours, so its timeout and its handling of errors still apply."""
+    if not handles_tools():
+        return await invoke(function_tool=function_tool, **call)
+    twin = copy.copy(function_tool)
+    # Each copy gets a handler of its own.
+    handler = twin.on_invoke_tool if isinstance(twin.on_invoke_tool, _FailureHandlingFunctionToolInvoker) else None
+    real = handler._invoke_tool_impl if handler else function_tool.on_invoke_tool
 
-    async def hook(*, function_tool: FunctionTool, **call: Any) -> Any:
-        if not handles_tools():
-            return await invoke(function_tool=function_tool, **call)
-        twin = copy.copy(function_tool)
-        # Each copy gets a handler of its own.
-        handler = twin.on_invoke_tool if isinstance(twin.on_invoke_tool, _FailureHandlingFunctionToolInvoker) else None
-        real = handler._invoke_tool_impl if handler else function_tool.on_invoke_tool
+    @functools.wraps(real, updated=())
+    async def body(context: Any, text: str) -> Any:
+        exchange = _Exchange.of(function_tool, real, context, text, call["context"].tool_call_id)
+        token = _running_call.set(exchange)
+        try:
+            return await arun_tool(exchange)
+        finally:
+            _running_call.reset(token)
 
-        @functools.wraps(real, updated=())
-        async def body(context: Any, text: str) -> Any:
-            exchange = _Exchange.of(function_tool, real, context, text, call["context"].tool_call_id)
-            token = _running_call.set(exchange)
-            try:
-                return await arun_tool(exchange)
-            finally:
-                _running_call.reset(token)
-
-        if handler:
-            handler._invoke_tool_impl = body
-        else:
-            twin.on_invoke_tool = body
-        return await invoke(function_tool=twin, **call)
-
-    return hook
+    if handler:
+        handler._invoke_tool_impl = body
+    else:
+        twin.on_invoke_tool = body
+    return await invoke(function_tool=twin, **call)
 
 
-def _noting_mcp_errors(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    def hook(server: MCPServer, name: str) -> Any:
-        value = lookup(server, name)
-        if name == "call_tool" and (exchange := _running_call.get()) and exchange.may_be_mcp:
-            return functools.partial(exchange.call_server, value)
-        return value
-
-    return hook
+def _noting_mcp_errors(server: MCPServer, name: str, call_tool: Callable[..., Any]) -> Any:
+    exchange = _running_call.get()
+    return functools.partial(exchange.call_server, call_tool) if exchange and exchange.may_be_mcp else call_tool
 
 
 class _Exchange(ToolExchange):

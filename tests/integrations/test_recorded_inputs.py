@@ -96,8 +96,21 @@ def test_a_chat_with_tool_calls_runs_in_any_shape(provider, app):
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "late"}]},
         {"role": "assistant", "content": [{"type": "text", "text": "Parcel 9 is late."}]},
     ]
-    # LangChain reads Anthropic's blocks itself, and keeps them for Anthropic's models.
-    chats = [gemini, sharegpt, *[anthropic] * (app == "agents")]
+    converse = [
+        {"role": "user", "content": [{"text": "Who has parcel 3?"}]},
+        {"role": "assistant", "content": [{"toolUse": {"toolUseId": "c", "name": "find", "input": {"parcel": 3}}}]},
+        {"role": "user", "content": [{"toolResult": {"toolUseId": "c", "content": [{"text": "at home"}]}}]},
+        {"role": "assistant", "content": [{"text": "Parcel 3 is at home."}]},
+    ]
+    responses = [
+        {"role": "user", "content": [{"type": "input_text", "text": "Find parcel 4."}]},
+        {"role": "assistant", "content": [{"type": "output_text", "text": "Parcel 4 is in the van."}]},
+    ]
+    values = [
+        {"role": "user", "content": [{"type": "text", "value": "Find parcel 5."}]},
+        {"role": "assistant", "content": [{"type": "text", "value": "Parcel 5 is in the van."}]},
+    ]
+    chats = [gemini, sharegpt, anthropic, converse, responses, values]
     Path("train.jsonl").write_text("\n".join(json.dumps({"chat": chat}) for chat in chats))
     assert scores(TOOL + APPS[app], "train.jsonl") == [1, 1] * len(chats)
 
@@ -144,6 +157,12 @@ def test_an_input_that_a_graph_would_drop_or_misread_is_refused_before_it_runs()
         heard_by(MessagesState, {"mesages": "Hello"})
     with pytest.raises(rolecast.UsageError, match=r"Can't read {'sender': 'ann'} as a message"):
         heard_by(MessagesState, {"messages": [{"sender": "ann"}]})
+
+
+def test_parts_that_langchain_takes_reach_the_graph_as_written(provider):
+    parts = [{"type": "text", "text": "Hello", "cache_control": {"type": "ephemeral"}}, {"type": "text", "text": "!"}]
+    (message,) = heard_by(MessagesState, [{"role": "user", "content": parts, "name": "ann"}])
+    assert (message.content, message.name) == (parts, "ann")
 
 
 def test_only_langgraphs_own_list_of_messages_is_rewritten(provider):

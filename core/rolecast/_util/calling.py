@@ -32,8 +32,6 @@ T = TypeVar("T")
 _MOST_THREADS = 256  # asyncio's own pool has a few more than the machine has cores, and these only wait.
 _lock = threading.Lock()
 
-R = TypeVar("R")
-
 _HOST = uuid.uuid4().hex[:8]
 
 
@@ -129,7 +127,7 @@ class Step(NamedTuple):
     arun: Callable[[], Awaitable[Any]]
 
 
-Steps: TypeAlias = Generator[Step, Any, R]
+Steps: TypeAlias = Generator[Step, Any, T]
 
 
 class Sender(Protocol):
@@ -157,7 +155,7 @@ def until_done(future: Future[Any], seconds: float = 0.5) -> Step:
     )
 
 
-def drive(steps: Steps[R]) -> R:
+def drive(steps: Steps[T]) -> T:
     try:
         step = next(steps)
         while True:
@@ -168,11 +166,11 @@ def drive(steps: Steps[R]) -> R:
             else:
                 step = steps.send(result)
     except StopIteration as done:
-        response: R = done.value
+        response: T = done.value
         return response
 
 
-async def adrive(steps: Steps[R]) -> R:
+async def adrive(steps: Steps[T]) -> T:
     try:
         step = next(steps)
         while True:
@@ -183,7 +181,7 @@ async def adrive(steps: Steps[R]) -> R:
             else:
                 step = steps.send(result)
     except StopIteration as done:
-        response: R = done.value
+        response: T = done.value
         return response
     except CallRefused:
         await asyncio.sleep(0)  # An agent that swallows refusals in a loop must still be cancellable.

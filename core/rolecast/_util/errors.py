@@ -126,7 +126,8 @@ def check_parameters(name: str, function: object, *parameters: str) -> None:
             if callable(function):
                 inspect.signature(function).bind(*parameters)
     except TypeError as error:
-        raise UsageError(f"A function given as {name} must take ({', '.join(parameters)}): {error}.") from None
+        wanted = f"({', '.join(parameters)})" if parameters else "no arguments"
+        raise UsageError(f"A function given as {name} must take {wanted}: {error}.") from None
 
 
 def check_version(subject: object, version: object, newest: int, *, error: type[RolecastError] = UsageError) -> None:

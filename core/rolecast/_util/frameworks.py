@@ -115,6 +115,33 @@ class Patches:
                 setattr(owner, name, own)
 
 
+def around(hook: Callable[..., Any]) -> Callable[[Any], Any]:
+    """For `Patches.wrap`: each call goes to `hook(original, ...)`. The new function is async if the original is."""
+
+    def wrapper(original: Any) -> Any:
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            return await hook(original, *args, **kwargs)
+
+        def calling(*args: Any, **kwargs: Any) -> Any:
+            return hook(original, *args, **kwargs)
+
+        return awaiting if inspect.iscoroutinefunction(original) else calling
+
+    return wrapper
+
+
+def hook_attributes(patches: Patches, kind: type, names: Collection[str], hook: Callable[[Any, str, Any], Any]) -> None:
+    """Reading one of these attributes of an instance gives `hook(instance, name, value)`.
+
+    It is for methods that every subclass has of its own, since subclasses may be defined after the hooks go in.
+    """
+
+    def read(lookup: Any) -> Any:
+        return lambda owner, name: hook(owner, name, lookup(owner, name)) if name in names else lookup(owner, name)
+
+    patches.wrap(kind, "__getattribute__", read)
+
+
 def read_input(input: Any, key: str, as_messages: Callable[[list[Any]], list[M] | None]) -> str | list[M]:
     """A datapoint's input as a text or a list of messages. Data that holds no messages becomes JSON text.
 

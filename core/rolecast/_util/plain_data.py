@@ -65,6 +65,14 @@ def from_json(value: Any) -> Any:
     return value
 
 
+def decoded(value: Any) -> Any:
+    """Exports write JSON as text, some of them twice over. Text that would decode to a number stays text."""
+    with suppress(ValueError, RecursionError):
+        while isinstance(value, str) and value.startswith(("{", "[", '"')):
+            value = json.loads(value)
+    return value
+
+
 def to_text(data: Any, **layout: Any) -> str:
     """Text as it is, None as no text, and the rest as JSON."""
     if data is None or isinstance(data, str):

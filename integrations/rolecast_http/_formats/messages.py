@@ -56,9 +56,12 @@ def _is_call(block: Body) -> bool:
     return str(block.get("type")).endswith("tool_use")
 
 
-def _with_thinking(turn: Body, blocks: list[Body]) -> Body:
-    content = objects(turn["content"])
-    return turn if any(map(is_reasoning, content)) else turn | {"content": [*blocks, *content]}
+class _InBlocks(Format):
+    """A format whose turns hold their reasoning as blocks of content."""
+
+    def with_reasoning(self, turn: Body, state: Any) -> Body:
+        content = objects(turn["content"])
+        return turn if any(map(is_reasoning, content)) else turn | {"content": [*state, *content]}
 
 
 class MessagesReader(ReplyReader):
@@ -127,7 +130,7 @@ class MessagesReader(ReplyReader):
             self._counts |= {key: value for key, value in usage.items() if value not in absent}
 
 
-class Messages(Format):
+class Messages(_InBlocks):
     title = "Anthropic Messages"
     wire = "messages"
     reader = MessagesReader
@@ -145,9 +148,6 @@ class Messages(Format):
 
     def calls_in(self, turn: Body) -> list[Body]:
         return list(filter(_is_call, objects(turn.get("content"))))
-
-    def with_reasoning(self, turn: Body, state: Any) -> Body:
-        return _with_thinking(turn, state)
 
     def cacheable(self, body: Body) -> bool:
         return not (body.get("container") or body.get("mcp_servers"))
@@ -220,7 +220,7 @@ class ConverseReader(ReplyReader):
                 self._continue_call(None, use["input"])
 
 
-class Converse(Format):
+class Converse(_InBlocks):
     title = "Bedrock Converse"
     wire = "converse"
     reader = ConverseReader
@@ -255,9 +255,6 @@ class Converse(Format):
 
     def calls_in(self, turn: Body) -> list[Body]:
         return objects([block.get("toolUse") for block in objects(turn.get("content"))])
-
-    def with_reasoning(self, turn: Body, state: Any) -> Body:
-        return _with_thinking(turn, state)
 
     def user_turn(self, text: str) -> Body:
         return {"role": "user", "content": [{"text": text}]}

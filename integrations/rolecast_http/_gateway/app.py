@@ -185,53 +185,6 @@ class _Connection:
         await self.respond(status, {"content-type": "application/json", "x-should-retry": "false"}, dump(body))
 
 
-class App:
-    """Answers the requests of the `callers`, which are listed by their tokens."""
-
-    def __init__(self, callers: Mapping[str, Caller]) -> None:
-        self.callers = callers
-        unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=100)
-        self.client = httpx.AsyncClient(timeout=httpx.Timeout(600, connect=10), limits=unlimited)
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        connection = _Connection(scope, receive, send)
-        try:
-            await self._serve(connection)
-        except _Refusal as refusal:
-            await connection.answer(error_reply(refusal.status, str(refusal)), refusal.status)
-
-    async def _serve(self, connection: _Connection) -> None:
-        caller, method, path = self._caller(connection), connection.method, unquote(connection.path)
-        if method == "GET" and _MODEL_LIST.fullmatch(path):
-            return await connection.answer(model_list(caller.roles.models))
-        if method == "POST" and _TOKEN_COUNT.fullmatch(path):
-            return await connection.answer(token_count(await connection.read()))
-        if method != "POST" or (located := locate(f"{connection.path}?{connection.query}")) is None:
-            raise _Refusal(404, f"The gateway serves only model calls, and {method} {connection.path:.200} is not one.")
-
-        provider, route = located
-        content = await connection.read()
-        content = caller.alias.hide(content) if caller.alias else content
-        asked = read_call(route, content)
-        if asked is None or not asked.model.strip():
-            raise _Refusal(400, f"The body is not a request in the {route.format.title} format that names a model.")
-        named = unquote(connection.headers.get(ROLE_HEADER, "").encode("latin-1")).strip()
-        if any(len(name) > _LONGEST_NAME or not name.isprintable() for name in (asked.model, named)):
-            raise _Refusal(400, f"A model's or a role's name is at most {_LONGEST_NAME} printable characters.")
-        headers = [(name, value) for name, value in connection.pairs if caller.token not in value]
-        exchange = GatewayExchange(self.client, provider, asked, headers, content)
-        marked = role(named) if named else default_role(caller.roles.of(asked.model))
-        call = _call(connection, exchange, marked, caller.alias)
-        return await _while_connected(connection, asyncio.create_task(call, context=caller.context.copy()))
-
-    def _caller(self, connection: _Connection) -> Caller:
-        offered = [connection.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
-        for token in (*offered, dict(parse_qsl(connection.query)).get("key", "")):
-            if caller := self.callers.get(token):
-                return caller
-        raise _Refusal(401, "The key is not that of a running trial. Use the one in the program's environment.")
-
-
 async def _while_connected(connection: _Connection, call: asyncio.Task[None]) -> None:
     """A caller that hangs up cancels its call, as it would in the search's own process."""
     closed = asyncio.create_task(connection.closed())
@@ -277,13 +230,14 @@ async def _relay(connection: _Connection, response: httpx.Response, restorer: St
 
 
 class Gateway:
-    """The server, on a thread of its own."""
+    """The server, on a thread of its own. It answers the requests of its `callers`, which are listed by token."""
 
     def __init__(self) -> None:
         self.callers: dict[str, Caller] = {}
-        self._app = App(self.callers)
+        unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=100)
+        self._client = httpx.AsyncClient(timeout=httpx.Timeout(600, connect=10), limits=unlimited)
         config = uvicorn.Config(
-            self._app,
+            self,
             interface="asgi3",
             http="h11",
             ws="none",
@@ -311,8 +265,46 @@ class Gateway:
 
     async def _serve(self) -> None:
         with self._socket:
-            async with self._app.client:
+            async with self._client:
                 await self._server.serve([self._socket])
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        connection = _Connection(scope, receive, send)
+        try:
+            await self._answer(connection)
+        except _Refusal as refusal:
+            await connection.answer(error_reply(refusal.status, str(refusal)), refusal.status)
+
+    async def _answer(self, connection: _Connection) -> None:
+        caller, method, path = self._caller(connection), connection.method, unquote(connection.path)
+        if method == "GET" and _MODEL_LIST.fullmatch(path):
+            return await connection.answer(model_list(caller.roles.models))
+        if method == "POST" and _TOKEN_COUNT.fullmatch(path):
+            return await connection.answer(token_count(await connection.read()))
+        if method != "POST" or (located := locate(f"{connection.path}?{connection.query}")) is None:
+            raise _Refusal(404, f"The gateway serves only model calls, and {method} {connection.path:.200} is not one.")
+
+        provider, route = located
+        content = await connection.read()
+        content = caller.alias.hide(content) if caller.alias else content
+        asked = read_call(route, content)
+        if asked is None or not asked.model.strip():
+            raise _Refusal(400, f"The body is not a request in the {route.format.title} format that names a model.")
+        named = unquote(connection.headers.get(ROLE_HEADER, "").encode("latin-1")).strip()
+        if any(len(name) > _LONGEST_NAME or not name.isprintable() for name in (asked.model, named)):
+            raise _Refusal(400, f"A model's or a role's name is at most {_LONGEST_NAME} printable characters.")
+        headers = [(name, value) for name, value in connection.pairs if caller.token not in value]
+        exchange = GatewayExchange(self._client, provider, asked, headers, content)
+        marked = role(named) if named else default_role(caller.roles.of(asked.model))
+        call = _call(connection, exchange, marked, caller.alias)
+        return await _while_connected(connection, asyncio.create_task(call, context=caller.context.copy()))
+
+    def _caller(self, connection: _Connection) -> Caller:
+        offered = [connection.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+        for token in (*offered, dict(parse_qsl(connection.query)).get("key", "")):
+            if caller := self.callers.get(token):
+                return caller
+        raise _Refusal(401, "The key is not that of a running trial. Use the one in the program's environment.")
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import wrapt
 
+from rolecast._adapters import around
 from rolecast.plugin import Patches
 
 _LM15 = ("lm15.transports", "dspy._vendor.lm15.transports")
@@ -19,7 +20,7 @@ class _Seam(NamedTuple):
     owner: str
     method: str
     hook: str
-    """A function of this package that takes the module and the original method, and returns the new one."""
+    """A function of this package that takes the module, the original method, and that method's arguments."""
 
 
 _SEAMS = (
@@ -46,4 +47,4 @@ def _hook(seam: _Seam, module: object) -> None:
     if hasattr(owner, seam.method):
         ours, _, function = seam.hook.partition(".")
         hook = getattr(importlib.import_module(f"{__package__}.{ours}"), function)
-        _patches.wrap(owner, seam.method, functools.partial(hook, module))
+        _patches.wrap(owner, seam.method, around(functools.partial(hook, module)))

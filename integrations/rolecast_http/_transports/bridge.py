@@ -128,30 +128,52 @@ def notice(url: str, sent: object, transport: str, user_agent: str = "") -> None
         report_unseen_call(name or name_in(body, "agent") or parts.hostname or "", way, chat=False)
 
 
-def hook_urllib3(_: object, original: Any) -> Any:
-    def urlopen(pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any) -> Any:
-        if concerns_us(method):
-            port = "" if pool.port in (None, 80, 443) else f":{pool.port}"
-            host = f"[{pool.host}]" if ":" in pool.host else pool.host
-            notice(f"{pool.scheme}://{host}{port}{url}" if url.startswith("/") else url, body, "urllib3")
-        return original(pool, method, url, body, *args, **options)
+def hook_urllib3(
+    _: object, original: Any, pool: Any, method: str, url: str, body: Any = None, *args: Any, **options: Any
+) -> Any:
+    if concerns_us(method):
+        port = "" if pool.port in (None, 80, 443) else f":{pool.port}"
+        host = f"[{pool.host}]" if ":" in pool.host else pool.host
+        notice(f"{pool.scheme}://{host}{port}{url}" if url.startswith("/") else url, body, "urllib3")
+    return original(pool, method, url, body, *args, **options)
 
-    return urlopen
 
-
-def hook_urllib(_: object, original: Any) -> Any:
-    def do_open(handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
-        if concerns_us(req.get_method()):
-            notice(req.full_url, req.data, "urllib")
-        return original(handler, http_class, req, **options)
-
-    return do_open
+def hook_urllib(_: object, original: Any, handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
+    if concerns_us(req.get_method()):
+        notice(req.full_url, req.data, "urllib")
+    return original(handler, http_class, req, **options)
 
 
 class Bridge(Transport):
     """The transport of a call through a library other than httpx."""
 
     library = httpx
+    signs = False
+    """It signs each attempt anew, and so carries Converse."""
+
+    def exchange_for(self, url: str, headers: Pairs, body: object) -> WireExchange | None:
+        """None unless this POST is a model call that the bridge can carry."""
+        route = route_of(url) if active() else None
+        if route is None or (route.format.wire == "converse") != self.signs or (content := as_bytes(body)) is None:
+            return None
+        if (written := read_call(route, content)) is None:
+            return None
+        request = httpx.Request("POST", url, headers=_encoded(headers), stream=httpx.ByteStream(content))
+        request.read()
+        if request.headers.get("authorization", "").encode().startswith(SIGNED):
+            return None
+        return _BridgedExchange(self, request, written)
+
+    def headers_to_send(self, request: httpx.Request) -> list[tuple[str, str]]:
+        """Without those that the library works out for itself."""
+        own = ("host", request.url.netloc.decode())
+        pairs = headers_of(request)
+        return [pair for pair in pairs if pair[0].lower() != "content-length" and (pair[0].lower(), pair[1]) != own]
+
+    def received(self, request: httpx.Request, status: int, headers: Pairs, chunks: Any, close: Any) -> httpx.Response:
+        """A library's response, whose `chunks` it has already decompressed."""
+        kept = _encoded(pair for pair in headers if pair[0].lower() not in _OF_THE_ENCODING)
+        return httpx.Response(status, headers=kept, stream=_Chunks(chunks, close), request=request)
 
 
 class _BridgedExchange(WireExchange):
@@ -159,35 +181,8 @@ class _BridgedExchange(WireExchange):
         return super().request_for(None if client_has_params() else model)
 
 
-def exchange_for(bridge: Bridge, url: str, headers: Pairs, body: object, signs: bool = False) -> WireExchange | None:
-    """None unless this POST is a model call that the bridge can carry. Only one that `signs` can carry Converse."""
-    route = route_of(url) if active() else None
-    if route is None or (route.format.wire == "converse") != signs or (content := as_bytes(body)) is None:
-        return None
-    if (written := read_call(route, content)) is None:
-        return None
-    request = httpx.Request("POST", url, headers=_encoded(headers), stream=httpx.ByteStream(content))
-    request.read()
-    if request.headers.get("authorization", "").encode().startswith(SIGNED):
-        return None
-    return _BridgedExchange(bridge, request, written)
-
-
 def headers_of(message: httpx.Request | httpx.Response) -> list[tuple[str, str]]:
     return [(name.decode(), value.decode(errors="surrogateescape")) for name, value in message.headers.raw]
-
-
-def headers_to_send(request: httpx.Request) -> list[tuple[str, str]]:
-    """Without those that the library works out for itself."""
-    own = ("host", request.url.netloc.decode())
-    pairs = headers_of(request)
-    return [pair for pair in pairs if pair[0].lower() != "content-length" and (pair[0].lower(), pair[1]) != own]
-
-
-def received(request: httpx.Request, status: int, headers: Pairs, body: Chunks) -> httpx.Response:
-    """A library's response, whose `body` it has already decompressed."""
-    kept = _encoded(pair for pair in headers if pair[0].lower() not in _OF_THE_ENCODING)
-    return httpx.Response(status, headers=kept, stream=body, request=request)
 
 
 def _encoded(headers: Pairs) -> list[tuple[bytes, bytes]]:
@@ -197,7 +192,7 @@ def _encoded(headers: Pairs) -> list[tuple[bytes, bytes]]:
     return [(encode(name), encode(value)) for name, value in headers]
 
 
-class Chunks(httpx.SyncByteStream, httpx.AsyncByteStream):
+class _Chunks(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A response's body. Its `chunks` and `close` are both blocking, or both async."""
 
     def __init__(self, chunks: Any, close: Callable[[], Any]) -> None:

@@ -13,18 +13,7 @@ from yarl import URL
 
 from rolecast._adapters import aperform
 from rolecast_http._routes import Loss
-from rolecast_http._transports.bridge import (
-    Bridge,
-    Chunks,
-    concerns_us,
-    exchange_for,
-    headers_of,
-    headers_to_send,
-    may_be_billed,
-    may_be_call,
-    notice,
-    received,
-)
+from rolecast_http._transports.bridge import Bridge, concerns_us, headers_of, may_be_billed, may_be_call, notice
 
 _IN_THE_REQUEST = ("params", "data", "json", "headers")
 _OF_THE_CONNECTION = (
@@ -42,16 +31,15 @@ _LOSSES: dict[Loss, Any] = {
 _BUFFER = 2**16
 
 
-def hook(_: object, original: Any) -> Any:
-    async def request(session: aiohttp.ClientSession, method: str, str_or_url: Any, **options: Any) -> Any:
-        if concerns_us(method) and (url := _url_of_call(session, str_or_url, options.get("params"))):
-            bridge, (headers, body) = _Bridge(original, session, options), _message(session, options)
-            if exchange := exchange_for(bridge, url, headers.items(), body):
-                return await bridge.hand_back(await aperform(exchange))
-            notice(url, body, "aiohttp")
-        return await original(session, method, str_or_url, **options)
-
-    return request
+async def hook(
+    _: object, original: Any, session: aiohttp.ClientSession, method: str, str_or_url: Any, **options: Any
+) -> Any:
+    if concerns_us(method) and (url := _url_of_call(session, str_or_url, options.get("params"))):
+        bridge, (headers, body) = _Bridge(original, session, options), _message(session, options)
+        if exchange := bridge.exchange_for(url, headers.items(), body):
+            return await bridge.hand_back(await aperform(exchange))
+        notice(url, body, "aiohttp")
+    return await original(session, method, str_or_url, **options)
 
 
 def _url_of_call(session: aiohttp.ClientSession, given: Any, params: Any) -> str | None:
@@ -90,7 +78,7 @@ class _Bridge(Bridge):
             options |= {name: value for name, value in self._options.items() if name in _OF_THE_CONNECTION}
             shared: Any = {name: getattr(session, name) for name in ("connector", "timeout", "trust_env")}
             session = aiohttp.ClientSession(**shared, connector_owner=False)
-        options |= {"data": request.content, "headers": headers_to_send(request)}
+        options |= {"data": request.content, "headers": self.headers_to_send(request)}
         options |= {"raise_for_status": False, "auto_decompress": True}
         try:
             response = await self._send(session, "POST", URL(str(request.url), encoded=True), **options)
@@ -101,8 +89,7 @@ class _Bridge(Bridge):
         async def release() -> None:
             response.release()
 
-        body = Chunks(response.content.iter_any(), release)
-        return received(request, response.status, response.headers.items(), body)
+        return self.received(request, response.status, response.headers.items(), response.content.iter_any(), release)
 
     async def hand_back(self, answer: httpx.Response) -> aiohttp.ClientResponse:
         response = _Response(answer)

@@ -21,16 +21,7 @@ from rolecast._adapters import owns_retries, perform
 from rolecast.plugin import active
 from rolecast_http._json import EventSplitter, data_of, dump, parse
 from rolecast_http._routes import Loss, bedrock_region, sending
-from rolecast_http._transports.bridge import (
-    SIGNED,
-    Bridge,
-    Chunks,
-    RawBody,
-    exchange_for,
-    headers_of,
-    headers_to_send,
-    received,
-)
+from rolecast_http._transports.bridge import SIGNED, Bridge, RawBody, headers_of
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 _FIELD = b"event: "
@@ -69,37 +60,33 @@ def from_sse(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _message(headers: dict[str, str], payload: bytes) -> bytes:
-    head = b"".join(_header(name.encode(), value.encode()) for name, value in headers.items())
+    head = b""
+    for name, value in ((name.encode(), value.encode()) for name, value in headers.items()):
+        head += struct.pack("!B", len(name)) + name + struct.pack("!BH", _STRING, len(value)) + value
     lengths = struct.pack("!II", len(head) + len(payload) + _FRAMING, len(head))
     return _checked(_checked(lengths) + head + payload)
-
-
-def _header(name: bytes, value: bytes) -> bytes:
-    return struct.pack("!B", len(name)) + name + struct.pack("!BH", _STRING, len(value)) + value
 
 
 def _checked(data: bytes) -> bytes:
     return data + struct.pack("!I", zlib.crc32(data))
 
 
-def hook(module: Any, original: Any) -> Any:
-    def make_request(endpoint: Any, operation_model: Any, request_dict: dict[str, Any]) -> Any:
-        # aiobotocore's endpoint is a subclass, and async.
-        if operation_model.name in _OPERATIONS and type(endpoint) is module.Endpoint and active() and not sending.get():
-            bridge = _Bridge(endpoint, operation_model, request_dict)
-            endpoint = copy.copy(endpoint)  # Threads share it.
-            endpoint.http_session = bridge
-            if owns_retries():
-                endpoint._needs_retry = lambda *_: False
-        return original(endpoint, operation_model, request_dict)
-
-    return make_request
+def hook(module: Any, original: Any, endpoint: Any, operation_model: Any, request_dict: dict[str, Any]) -> Any:
+    # aiobotocore's endpoint is a subclass, and async.
+    if operation_model.name in _OPERATIONS and type(endpoint) is module.Endpoint and active() and not sending.get():
+        bridge = _Bridge(endpoint, operation_model, request_dict)
+        endpoint = copy.copy(endpoint)  # Threads share it.
+        endpoint.http_session = bridge
+        if owns_retries():
+            endpoint._needs_retry = lambda *_: False
+    return original(endpoint, operation_model, request_dict)
 
 
 class _Bridge(Bridge):
     """It stands in for the endpoint's HTTP session during one operation."""
 
     losses = _LOSSES
+    signs = True
 
     def __init__(self, endpoint: Any, operation: Any, written: dict[str, Any]) -> None:
         self._endpoint, self._operation, self._written = endpoint, operation, written
@@ -108,7 +95,7 @@ class _Bridge(Bridge):
         unsigned = httpx.Headers(list(request.headers.items()), encoding="utf-8")
         if unsigned.get("authorization", "").encode().startswith(SIGNED):
             del unsigned["authorization"]
-        exchange = exchange_for(self, request.url, unsigned.raw, request.body, signs=True)
+        exchange = self.exchange_for(request.url, unsigned.raw, request.body)
         if exchange is None:
             return self._endpoint.http_session.send(request)
         answer = perform(exchange)
@@ -121,24 +108,21 @@ class _Bridge(Bridge):
         response = self._endpoint.http_session.send(self._prepared(request, signed=not rekeyed))
         headers = httpx.Headers(list(response.headers.items()), encoding="latin-1")
         if response.status_code < 300 and self._operation.has_event_stream_output:
-            headers["content-type"] = _SSE
-            body = Chunks(to_sse(response.raw.stream()), response.raw.close)
+            headers["content-type"], chunks = _SSE, to_sse(response.raw.stream())
         else:
-            body = Chunks([response.content], response.raw.close)
-        return received(request, response.status_code, headers.multi_items(), body)
+            chunks = iter([response.content])
+        return self.received(request, response.status_code, headers.multi_items(), chunks, response.raw.close)
 
     def _prepared(self, request: httpx.Request, *, signed: bool) -> Any:
         outgoing: dict[str, Any] = self._written | {"url": str(request.url), "body": request.content}
         if not signed:
-            prepared = self._endpoint.create_request(
-                outgoing | {"headers": {}}
-            )  # Without an operation, no signer runs.
+            prepared = self._endpoint.create_request(outgoing | {"headers": {}})  # With no operation, no signer runs.
             prepared.stream_output = self._operation.has_event_stream_output
         else:
             context, region = outgoing["context"], bedrock_region(outgoing["url"])
             if region and region != bedrock_region(self._written["url"]):
                 outgoing["context"] = context | {"signing": context.get("signing", {}) | {"region": region}}
             prepared = self._endpoint.create_request(outgoing, self._operation)
-        for name, value in headers_to_send(request):  # Handlers may have added some after the first signing.
+        for name, value in self.headers_to_send(request):  # Handlers may have added some after the first signing.
             prepared.headers.setdefault(name, value)
         return prepared

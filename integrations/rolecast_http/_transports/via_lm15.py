@@ -10,37 +10,25 @@ import httpx
 
 from rolecast._adapters import aperform, perform
 from rolecast_http._exchange import WireExchange
-from rolecast_http._transports.bridge import (
-    Bridge,
-    Chunks,
-    concerns_us,
-    exchange_for,
-    headers_of,
-    headers_to_send,
-    notice,
-    received,
-)
+from rolecast_http._transports.bridge import Bridge, concerns_us, headers_of, notice
 
 
-def hook(lm15: Any, original: Any) -> Any:
-    def stream(transport: Any, request: Any) -> Any:
-        if (exchange := _Bridge(lm15, original, transport, request).exchange()) is None:
-            return original(transport, request)
-        answer = perform(exchange)
-        return lm15.TransportResponse(**_head(answer), chunks=answer.iter_bytes(), release=lambda _: answer.close())
-
-    return stream
+def hook(lm15: Any, original: Any, transport: Any, request: Any) -> Any:
+    if (exchange := _Bridge(lm15, original, transport, request).exchange()) is None:
+        return original(transport, request)
+    answer = perform(exchange)
+    return lm15.TransportResponse(**_head(answer), chunks=answer.iter_bytes(), release=lambda _: answer.close())
 
 
-def hook_async(lm15: Any, original: Any) -> Any:
-    async def open_stream(transport: Any, request: Any) -> Any:
+def hook_async(lm15: Any, original: Any, transport: Any, request: Any) -> Any:
+    async def open_stream() -> Any:
         if (exchange := _AsyncBridge(lm15, original, transport, request).exchange()) is None:
             return await original(transport, request)
         answer = await aperform(exchange)
         chunks = answer.aiter_bytes()
         return lm15.AsyncTransportResponse(**_head(answer), chunks=chunks, release=lambda _: answer.aclose())
 
-    return lambda transport, request: _Opening(open_stream(transport, request))
+    return _Opening(open_stream())
 
 
 def _head(answer: httpx.Response) -> dict[str, Any]:
@@ -58,17 +46,17 @@ class _Bridge(Bridge):
         written = self._written
         if not concerns_us(written.method):
             return None
-        exchange = exchange_for(self, written.url, written.headers, written.body)
+        exchange = self.exchange_for(written.url, written.headers, written.body)
         if exchange is None:
             notice(written.url, written.body, "lm15 (DSPy's engine)")
         return exchange
 
     def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
         response = self._open(request)
-        return received(request, response.status, response.headers, Chunks(response, response.close))
+        return self.received(request, response.status, response.headers, response, response.close)
 
     def _open(self, request: httpx.Request) -> Any:
-        url, headers = str(request.url), headers_to_send(request)
+        url, headers = str(request.url), self.headers_to_send(request)
         outgoing = dataclasses.replace(self._written, url=url, headers=headers, body=request.content)
         return self._send(self._transport, outgoing)
 
@@ -76,7 +64,7 @@ class _Bridge(Bridge):
 class _AsyncBridge(_Bridge):
     async def start(self, request: httpx.Request, *, rekeyed: bool) -> Any:
         response = await self._open(request)
-        return received(request, response.status, response.headers, Chunks(response, response.aclose))
+        return self.received(request, response.status, response.headers, response, response.aclose)
 
 
 class _Opening:

@@ -16,17 +16,7 @@ from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
 from rolecast._adapters import perform
 from rolecast_http._routes import Loss
-from rolecast_http._transports.bridge import (
-    Bridge,
-    Chunks,
-    RawBody,
-    concerns_us,
-    exchange_for,
-    headers_of,
-    headers_to_send,
-    may_be_call,
-    received,
-)
+from rolecast_http._transports.bridge import Bridge, RawBody, concerns_us, headers_of, may_be_call
 
 _LOSSES: dict[Loss, Any] = {
     "invalid": (exceptions.InvalidHeader, exceptions.InvalidURL, exceptions.InvalidSchema),
@@ -38,16 +28,13 @@ _UNCHUNKED_READ = 512
 """As in `iter_lines`. Where a stream isn't sent in chunks, a read waits until it has that many bytes."""
 
 
-def hook(_: object, original: Any) -> Any:
-    def send(session: requests.Session, request: Any, **options: Any) -> Any:
-        prepared = isinstance(request, requests.PreparedRequest)
-        if prepared and concerns_us(request.method) and may_be_call(str(request.url)):
-            bridge = _Bridge(original, session, request, options)
-            if exchange := exchange_for(bridge, str(request.url), request.headers.items(), request.body):
-                return bridge.hand_back(perform(exchange))
-        return original(session, request, **options)
-
-    return send
+def hook(_: object, original: Any, session: requests.Session, request: Any, **options: Any) -> Any:
+    prepared = isinstance(request, requests.PreparedRequest)
+    if prepared and concerns_us(request.method) and may_be_call(str(request.url)):
+        bridge = _Bridge(original, session, request, options)
+        if exchange := bridge.exchange_for(str(request.url), request.headers.items(), request.body):
+            return bridge.hand_back(perform(exchange))
+    return original(session, request, **options)
 
 
 class _Bridge(Bridge):
@@ -61,14 +48,14 @@ class _Bridge(Bridge):
     def start(self, request: httpx.Request, *, rekeyed: bool) -> httpx.Response:
         prepared, options = self._written.copy(), self._options | {"stream": True}
         prepared.url, prepared.body, prepared.hooks = str(request.url), request.content, default_hooks()
-        prepared.headers = CaseInsensitiveDict(headers_to_send(request))
+        prepared.headers = CaseInsensitiveDict(self.headers_to_send(request))
         prepared.prepare_content_length(prepared.body)
         if rekeyed:
             prepared._cookies.clear()  # A redirect would bring them back.
             options["proxies"] = self._proxies_for(prepared.url)
         self._last = response = self._send(self._session, prepared, **options)
         chunks = response.iter_content(None if "content-length" in response.headers else _UNCHUNKED_READ)
-        return received(request, response.status_code, response.headers.items(), Chunks(chunks, response.close))
+        return self.received(request, response.status_code, response.headers.items(), chunks, response.close)
 
     def _proxies_for(self, url: str) -> Any:
         """The environment's were chosen for the URL as written."""

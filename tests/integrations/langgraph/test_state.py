@@ -22,6 +22,7 @@ from langgraph.types import CachePolicy, interrupt
 import rolecast
 from integrations.langgraph.helpers import LOCAL_CALL, LOCAL_PRICE, Local, State, answers, line, questions, search
 from rolecast import Model
+from rolecast._adapters import around
 from rolecast_langgraph import _graph_hooks, integration
 
 llm = Local()
@@ -260,7 +261,7 @@ def test_a_change_in_langgraphs_private_settings_is_named(monkeypatch, change):
     with rolecast.use({}):  # Our hooks go in once, so the change is made beneath a copy of ours.
         defaults, graph = inspect.unwrap(Pregel._defaults), line(node=ask)
     graph.store = InMemoryStore()
-    changed = _graph_hooks._hook_run(lambda *args, **kwargs: change(defaults(*args, **kwargs)))
+    changed = around(_graph_hooks._hook_run)(lambda *args, **kwargs: change(defaults(*args, **kwargs)))
     monkeypatch.setattr(Pregel, "_defaults", changed)
     result = search(graph, {"node": two()}, questions(1))
     assert ["what Pregel._defaults returns has changed" in trial.error for trial in result.trials] == [True] * 2

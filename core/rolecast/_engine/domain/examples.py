@@ -7,19 +7,16 @@ import heapq
 import itertools
 import json
 import math
-import re
 import zlib
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from rolecast._engine.domain.prompts import Message, Prompt, ToolRequest
+from rolecast._engine.domain.prompts import WORD, Message, Prompt, ToolRequest
 from rolecast._util.plain_data import from_json, to_text
 
 LONGEST_EXAMPLE = 8000
 """In characters of JSON. A few longer ones would cost more than a cheap model saves."""
 
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
 _MOST_MATCHES = 4000  # Pairs of a word and an example that one lookup may add up. It bounds the time.
 _DONE = "Done."
 
@@ -124,22 +121,28 @@ def _plain(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    return list(dict.fromkeys(_WORD.findall(text[-LONGEST_EXAMPLE:].casefold())))
+    return list(dict.fromkeys(WORD.findall(text[-LONGEST_EXAMPLE:].casefold())))
 
 
-class _Index(NamedTuple):
+class _Index:
     """One role's examples, by the words of what they were asked."""
 
-    examples: list[Example]
-    places: dict[str, list[int]]
-    """The examples in which each word stands."""
-    weights: dict[str, float]
-    """The square of each word's inverse document frequency."""
-    lengths: list[float]
-    """Of each example's vector."""
-    tools: list[set[str]]
-    by_question: dict[tuple[str, str], set[int]]
-    """The examples with each setup and question."""
+    def __init__(self, examples: list[Example]) -> None:
+        self.examples = examples
+        self.tools = [{step["name"] for steps in example["tools"] for step in steps} for example in examples]
+        self.places: dict[str, list[int]] = {}
+        """The examples in which each word stands."""
+        self.by_question: dict[tuple[str, str], set[int]] = {}
+        """The examples with each setup and question."""
+        texts = [_words(example["asked"]) for example in examples]
+        for place, example in enumerate(examples):
+            self.by_question.setdefault((example["setup"], _plain(example["asked"])), set()).add(place)
+            for word in texts[place]:
+                self.places.setdefault(word, []).append(place)
+        self.weights = {word: math.log(len(examples) / len(found)) ** 2 for word, found in self.places.items()}
+        """The square of each word's inverse document frequency."""
+        self.lengths = [math.sqrt(sum(self.weights[word] for word in words)) or 1.0 for words in texts]
+        """Of each example's vector."""
 
 
 class Pool:
@@ -159,18 +162,7 @@ class Pool:
 
     def index(self, role: str) -> _Index:
         if role not in self._indexes:
-            examples, places = self.of(role), defaultdict(list)
-            texts = [_words(example["asked"]) for example in examples]
-            for place, words in enumerate(texts):
-                for word in words:
-                    places[word].append(place)
-            weights = {word: math.log(len(examples) / len(found)) ** 2 for word, found in places.items()}
-            lengths = [math.sqrt(sum(weights[word] for word in words)) or 1.0 for words in texts]
-            tools = [{step["name"] for steps in example["tools"] for step in steps} for example in examples]
-            by_question: dict[tuple[str, str], set[int]] = {}
-            for place, example in enumerate(examples):
-                by_question.setdefault((example["setup"], _plain(example["asked"])), set()).add(place)
-            self._indexes[role] = _Index(examples, dict(places), weights, lengths, tools, by_question)
+            self._indexes[role] = _Index(self.of(role))
         return self._indexes[role]
 
     def nearest(self, role: str, prompt: Prompt, most: int, offered: Collection[str], source: str | None) -> Lesson:

@@ -5,8 +5,9 @@ Shapes differ mostly in what they call things, so the names are tables. An SDK's
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rolecast._util.errors import UsageError
@@ -19,6 +20,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "observation"), "tool"),
 }
 _ROLES_OF_PAIRS = ("system", "developer", "user", "human", "assistant", "ai")  # ["model", "T"] is more likely data.
+_LANGCHAINS_ROLES = (*_ROLES_OF_PAIRS, "tool", "function", "remove")
 # LangChain, AutoGen and Gemini's Interactions give a type in place of a role.
 _ROLE_OF_TYPE = {
     **dict.fromkeys(("system", "SystemMessage", "system_input"), "system"),
@@ -28,20 +30,23 @@ _ROLE_OF_TYPE = {
     **dict.fromkeys(("chat", "message"), "assistant"),
 }
 _IN_A_REPLY = frozenset({"parsed", "tool_calls", "function_call", "refusal", "reasoning_content"})
-_TEXT = ("content", "parts", "text", "thinking", "reasoning", "summary", "reasoningContent", "reasoningText")
+_TEXT = ("content", "parts", "text", "thinking", "reasoning", "summary", "reasoningContent", "reasoningText", "value")
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "thought")
 _CALLS = ("toolUse", "functionCall", "function_call")
 _RESULTS = ("toolResult", "functionResponse", "function_response")
 # What a part is, by its type. Those of Gemini, Converse and AutoGen have none, and are told by a key.
 _KINDS = {
     **dict.fromkeys((*_REASONING, "reasoningContent"), "reasoning"),
-    **dict.fromkeys((*_CALLS, "tool_use", "tool_call", "arguments"), "call"),
-    **dict.fromkeys((*_RESULTS, "tool_result", "tool_call_response", "function_result", "call_id"), "result"),
+    **dict.fromkeys((*_CALLS, "tool_use", "tool_call", "tool-call", "arguments"), "call"),
+    **dict.fromkeys(
+        (*_RESULTS, "tool_result", "tool-result", "tool_call_response", "function_result", "call_id"), "result"
+    ),
 }
 # The items of the Responses API that may have no `call_id`.
 _ITEMS = (*_REASONING, "function_call", "mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
 _PART = re.compile(r"((in|out)put_)?(text|json|image|audio|video|file|document)(_url)?")
-_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
+_RESULT_UNDER = {"tool": "content", "function_call_output": "output"}
+_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
 
 
 class ToolRequest(NamedTuple):
@@ -222,10 +227,10 @@ def _listed_calls(fields: Mapping[str, Any]) -> list[Any]:
 def tool_request(call: Any) -> ToolRequest:
     """A tool call of any shape, or a piece of one."""
     outer = fields_of(call)
-    inner = fields_of(_first(outer, ("function", "custom", *_CALLS)) or outer) or outer
+    inner = fields_of(_first(outer, ("function", "custom", *_CALLS)) or from_json(outer.get("value"))) or outer
     arguments = inner.get("arguments", inner.get("input", inner.get("args")))
-    id = outer.get("call_id") or outer.get("id") or inner.get("id") or inner.get("toolUseId")
-    return ToolRequest(str(inner.get("name") or ""), arguments, id or "")
+    id = outer.get("call_id") or outer.get("id") or _first(inner, _IDS)
+    return ToolRequest(str(inner.get("name") or inner.get("toolName") or ""), arguments, id or "")
 
 
 def _result(part: Any) -> Message:
@@ -240,9 +245,11 @@ def _result_text(result: Any) -> str:
     match result:
         case str(text) | {"output": str(text)} | {"result": str(text)}:
             return text
+        case {"type": "text" | "json", "value": value}:  # Vercel's AI SDK.
+            return _result_text(value)
         case [dict(first), *_] if _PART.fullmatch(str(first.get("type") or next(iter(first), ""))):
             parts = map(fields_of, result)  # Their media would make no sense as text.
-            return "".join(_result_text(part.get("json") or part.get("text")) for part in parts)
+            return "".join(text_of(part) if _is_text(part) else _result_text(part.get("json")) for part in parts)
     return to_text(result, separators=(",", ":"))
 
 
@@ -286,9 +293,41 @@ def as_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return chat
 
 
+def media_as_user(items: list[Any], text_type: str, text_in: Callable[[Any], str] = text_of) -> list[Any]:
+    """Messages of Chat Completions or items of Responses, with each tool's media moved to a user's turn.
+
+    Nothing may come between the results of one turn's calls, so their media follow the last of them.
+    """
+    turns: list[Any] = []
+    media: list[Any] = []
+    keys = [_RESULT_UNDER.get(str(item.get("role") or item.get("type"))) for item in items]
+    for item, key, next_key in itertools.zip_longest(items, keys, keys[1:]):
+        parts = as_list(item.get(key))
+        if found := [part for part in parts if isinstance(part, dict) and part.get("type") != text_type]:
+            media += [{"type": text_type, "text": f"From the tool call {_first(item, _IDS)}:"}, *found]
+            item = item | {key: f"{text_in(parts)}\nThe rest of this result is in the next user message.".lstrip()}
+        turns.append(item)
+        if media and not next_key:
+            turns.append({"role": "user", "content": media})
+            media = []
+    return turns
+
+
+def has_foreign_parts(message: Mapping[str, Any], *text_types: str) -> bool:
+    """Whether its content holds tool calls or their results, or text in a part of another type than these."""
+    parts = map(fields_of, as_list(message.get("content")))
+    return any(
+        _kind_of(part) in ("call", "result")
+        or (_is_text(part) and not ("text" in part and part.get("type") in text_types))
+        for part in parts
+    )
+
+
 def runnable(messages: Any) -> Any:
-    """One message or several, rewritten only if some are in a shape that has no `content`."""
-    items = messages if isinstance(messages, list) else [messages]
-    if all("content" in item for item in items if isinstance(item, Mapping)):
+    """One message or several, rewritten only if LangChain would refuse some, or send them in one provider's form."""
+    items = as_list(messages)
+    dicts = [item for item in items if isinstance(item, Mapping) and "additional_kwargs" not in item]
+    are_known = all("content" in item and item.get("role", item.get("type")) in _LANGCHAINS_ROLES for item in dicts)
+    if are_known and not any(has_foreign_parts(item, "text", "text-plain") for item in dicts):
         return messages
     return as_chat(read_messages(items, between="\n"))

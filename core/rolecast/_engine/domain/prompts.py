@@ -28,7 +28,7 @@ _MOST_PROMPTS = 6
 """A role with more system prompts than this is taken to write one for each input."""
 _MOST_KNOWN = 200
 _PREBUILT_NODES = {"model", "agent", "tools"}
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
+WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese put no spaces between words.
 _CALENDAR = re.compile(
     r"\d\w*|[ap]m|(mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun|may|june?|july?|sep(t|tember)?"
     r"|(jan|febr?)(uary)?|mar(ch)?|apr(il)?|aug(ust)?|oct(ober)?|(nov|dec)(ember)?"
@@ -255,6 +255,6 @@ def _phrases(system: str) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=256)
 def _hashed_pairs(text: str) -> frozenset[str]:
-    words = [word for word in _WORD.findall(text.lower()) if not _CALENDAR.fullmatch(word)]
+    words = [word for word in WORD.findall(text.lower()) if not _CALENDAR.fullmatch(word)]
     phrases = map(" ".join, itertools.pairwise(words)) if len(words) > 1 else words
     return frozenset(f"{zlib.crc32(phrase.encode()) & 0xFFFF:04x}" for phrase in phrases)

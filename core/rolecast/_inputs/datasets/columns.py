@@ -54,6 +54,7 @@ _KEY_OF_A_RECORD = re.compile(r".+(?:[\s_.-](?i:id|uuid|at)|[a-z]I[Dd])")  # tic
 _PART_OF_A_QUESTION = re.compile(
     r"[a-j]|(option|choice|ending|answer|distractor|context|passage|document|premise|hypothesis|system|target).*"
 )
+_BESIDE_A_CHAT = ("tools", "functions", "tool_choice", "parallel_tool_calls")  # The agent brings its own.
 _CONVERSATION = ("turns", "goal", "max_turns")
 _FLATTENED = {  # As LangSmith writes `inputs` and `outputs` to CSV: inputs.question, reference_output_answer.
     "input": re.compile(r"inputs?[._](.+)", re.IGNORECASE),
@@ -193,6 +194,8 @@ def _is_id(name: Any) -> bool:
 def _may_matter(name: Any, rows: Rows) -> bool:
     """Whether a column could be part of the question or the answer."""
     if _is_id(name) or (str(name).startswith("__") and name not in ("__prefix", "__suffix")):  # promptfoo's own.
+        return False
+    if name in _BESIDE_A_CHAT and any(map(is_chat, rows[0].values())):
         return False
     if _BOOKKEEPING.fullmatch(column_key(name)) or _KEY_OF_A_RECORD.fullmatch(str(name)):
         return 2 * sum(isinstance(text := row.get(name), str) and len(text) > _PASSAGE for row in rows) > len(rows)

@@ -75,24 +75,18 @@ def content_hash(*values: object) -> str:
 
 
 def content_text(value: object) -> str:
-    return _encode(_content(value, set()))
+    return _encode(_content(value, ()))
 
 
-def _content(value: Any, above: set[int]) -> Any:
+def _content(value: Any, above: tuple[int, ...]) -> Any:
+    """`above` has the ids of the objects that hold this one."""
     if isinstance(value, enum.Enum):
         return _content(value.value, above)
     if value is None or isinstance(value, (str, int, float)):
         return value
     if id(value) in above or len(above) > _MAX_DEPTH:
         return "<cycle>"
-    above.add(id(value))
-    try:
-        return _compound(value, above)
-    finally:
-        above.remove(id(value))
-
-
-def _compound(value: Any, above: set[int]) -> Any:
+    above += (id(value),)
     if isinstance(value, (list, tuple, deque)):
         return [_content(item, above) for item in value]
     if isinstance(value, Mapping):

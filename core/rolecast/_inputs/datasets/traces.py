@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from rolecast._engine.domain.messages import is_chat, read_messages, runnable, speaker_of
 from rolecast._inputs.datasets.tables import Source, column_key, warn
 from rolecast._util.errors import UsageError
-from rolecast._util.plain_data import as_list, fields_of
+from rolecast._util.plain_data import as_list, decoded, fields_of
 from rolecast._util.text import count
 
 Row: TypeAlias = Mapping[str, Any]
@@ -94,14 +93,6 @@ class Format(NamedTuple):
     """From a value as it was recorded to the value that the agent took or gave."""
     decode: Callable[[Any], Any] = lambda value: value
     """For the other fields, once a user names them."""
-
-
-def decoded(value: Any) -> Any:
-    """Exports write JSON as text, some of them twice over. Text that would decode to a number stays text."""
-    with suppress(ValueError, RecursionError):
-        while isinstance(value, str) and value.startswith(("{", "[", '"')):
-            value = json.loads(value)
-    return value
 
 
 def is_empty(value: Any) -> bool:
@@ -193,9 +184,7 @@ def _observation(row: Row, trace: object) -> Span:
 
 def _observations(row: Row) -> list[Row]:
     """A list of traces has only their ids."""
-    listed = row.get("observations")
-    found = [getattr(each, "__dict__", each) for each in listed] if isinstance(listed, list) else []
-    return [each for each in found if isinstance(each, dict)]
+    return [fields for each in _listed(row, ("observations",)) if (fields := fields_of(each))]
 
 
 def _fields(row: Row) -> dict[str, Any]:

@@ -181,48 +181,45 @@ def _find(data: Any) -> Any:
         return data
     if not data:
         return None
-    for reader in (_from_result, _from_response, _from_state):
-        if (answer := reader(data)) is not _NOT_FOUND:
-            return answer
-    return _NOT_FOUND
+    return _from_state(data) if (answer := _from_result(data)) is _NOT_FOUND else answer
 
 
 def unwrapped(value: Any) -> Any:
     """The answer in a framework's result or in messages. Any other data stays as it is."""
-    if isinstance(value, dict):
-        readers = (_from_result, _from_response, *([_from_state] if "messages" in value else []))
-        return next((found for reader in readers if (found := reader(value)) is not _NOT_FOUND), value)
-    return _find(value)
+    found = _from_result(value) if isinstance(value, dict) and "messages" not in value else _find(value)
+    return value if found is _NOT_FOUND else found
 
 
 def _from_result(data: dict[str, Any]) -> Any:
-    if "final_output" in data:
-        return unwrapped(data["final_output"])
-    if data.get("structured_response") is not None:
-        return data["structured_response"]
-    if "parsed" in data and "raw" in data:  # LangChain's with_structured_output(include_raw=True)
-        return data["parsed"]
-    if "chat_message" in data and is_message(data["chat_message"]):
-        return _said(data["chat_message"])
-    if isinstance(data.get("stdout"), str):
-        return data["stdout"].strip()
-    if "interrupts" in data and "value" in data:  # LangGraph's GraphOutput
-        return _find(data["value"])
-    return _NOT_FOUND
-
-
-def _from_response(data: dict[str, Any]) -> Any:
-    if is_message(data):
-        return _said(data)
-    for name, field in (("choices", "message"), ("choices", "text"), ("candidates", "content")):
-        first = data[name][0] if isinstance(data.get(name), list) and data[name] else None
-        if isinstance(first, dict) and field in first and not any(key in data for key in ("answer", "question")):
-            return data.get("parsed") or _find(first[field])
-    if data.get("object") == "response" and isinstance(data.get("output"), list):
-        return _said(*data["output"])
-    for holder in (data, data.get("output")):  # Ollama, and Bedrock's Converse
-        if isinstance(holder, dict) and "message" in holder and "answer" not in data and is_message(holder["message"]):
-            return _said(holder["message"])
+    """The answer in a framework's result or a provider's response."""
+    match data:
+        case {"final_output": output}:
+            return unwrapped(output)
+        case {"structured_response": answer} if answer is not None:
+            return answer
+        case {"parsed": answer, "raw": _}:  # LangChain's with_structured_output(include_raw=True)
+            return answer
+        case {"pydantic": answer, "raw": text}:  # CrewAI's, as a trace has it
+            return answer or data.get("json_dict") or text
+        case {"chat_message": message} if is_message(message):
+            return _said(message)
+        case {"stdout": str(text)}:
+            return text.strip()
+        case {"interrupts": _, "value": state}:  # LangGraph's GraphOutput
+            return _find(state)
+        case _ if is_message(data):
+            return _said(data)
+        case {"choices": [{"message": reply} | {"text": reply}, *_]} | {"candidates": [{"content": reply}, *_]} if (
+            data.keys().isdisjoint(("answer", "question"))
+        ):
+            return data.get("parsed") or _find(reply)
+        case {"object": "response", "output": list(items)}:
+            return _said(*items)
+        # Ollama, Bedrock's Converse, and an event of Google's ADK
+        case {"message": dict(message)} | {"output": {"message": message}} | {"content": message} if (
+            "answer" not in data and is_message(message)
+        ):
+            return _said(message)
     return _NOT_FOUND
 
 
@@ -315,11 +312,9 @@ def _at(data: Any, key: str) -> Any:
 def reference(expected: object, key: str | None) -> Any:
     """The answer in a label, which may itself be an output: the baseline's."""
     data = as_whole_data(expected)
-    try:
+    with suppress(Ambiguous):
         if key is not None and (found := answer_of(data, key)) is not None:
             return found
-    except Ambiguous:
-        pass
     try:
         return answer_of(data)
     except Ambiguous:

@@ -32,7 +32,7 @@ from rolecast._inputs.scoring.phrases import (
 )
 from rolecast._inputs.scoring.quantities import Tolerance, quantity_in
 from rolecast._util.errors import UsageError, check_number, did_you_mean
-from rolecast._util.plain_data import as_whole_data, fields_of, from_json
+from rolecast._util.plain_data import as_whole_data, decoded, fields_of, from_json
 
 _LIST_KEYS = ("tool_calls", "actions", "calls")
 _NAME_KEYS = ("name", "tool", "tool_name")
@@ -169,7 +169,7 @@ def _expected_call(item: Any, label: object, needs_arguments: bool) -> ToolReque
             f"The scorer tool_calls finds no tool call in the expected answer {reprlib.repr(label)}. Write tools' "
             """names, or calls like [{"name": "refund", "arguments": {"order": 7}}], or [] for none."""
         )
-    others = {key: from_json(value) for key, value in fields.items() if key not in (*_NAME_KEYS, *_ABOUT_A_CALL)}
+    others = {key: from_json(decoded(fields[key])) for key in fields if key not in (*_NAME_KEYS, *_ABOUT_A_CALL)}
     others = {key: value for key, value in others.items() if value not in (None, "", [], {})}
     found = [value for key, value in others.items() if _ARGUMENT_KEY.fullmatch(key)]
     if len(found) == 1 and isinstance(found[0], dict):

@@ -138,6 +138,25 @@ def sharegpt(m):
     return [{"from": {"user": "human", "assistant": "gpt", "tool": "observation"}.get(m.role, m.role), "value": m.text}]
 
 
+def llama_factory(m):
+    def call(name, arguments, _):
+        return {"type": "tool_call", "value": json.dumps({"name": name, "arguments": arguments})}
+
+    thought, text = {"type": "reasoning", "value": m.reasoning}, {"type": "text", "value": m.text}
+    return [{"role": m.role, "content": parts(m, thought, text, call), "loss_weight": 1.0}]
+
+
+def ai_sdk(m):
+    def call(name, input, id):
+        return {"type": "tool-call", "toolCallId": id, "toolName": name, "input": input}
+
+    if m.role == "tool":
+        result = {"type": "tool-result", "toolCallId": m.call_id, "output": {"type": "text", "value": m.text}}
+        return [{"role": "tool", "content": [result]}]
+    thought, text = {"type": "reasoning", "text": m.reasoning}, {"type": "text", "text": m.text}
+    return [{"role": m.role, "content": parts(m, thought, text, call)}]
+
+
 # Each shape's writer, and what the shape can't hold.
 SHAPES = {
     "chat": (chat, ""),
@@ -155,6 +174,8 @@ SHAPES = {
     "langchain dumpd": (lambda m: [dumpd(*langchain(m))], ""),
     "autogen": (autogen, "preamble"),
     "sharegpt": (sharegpt, "reasoning preamble ids"),
+    "llama factory": (llama_factory, "ids"),
+    "ai sdk": (ai_sdk, ""),
     "pairs": (lambda m: [(m.role, m.text)], "reasoning tools"),
 }
 WORDS = ["parcel", "é中", "{", '{"role": "user"}', "[1]", "user", "\n", "0", "<b>"]
@@ -319,3 +340,28 @@ def test_a_structured_answer_is_the_json_text_that_a_trace_has_of_it():
     label = '{"city": "Paris", "millions": 2}'
     assert scorers.exact(label, {"final_output": {"millions": 2, "city": "Paris"}}) == 1
     assert scorers.exact(label, {"final_output": {"millions": 2, "city": "Rome"}}) == 0
+
+
+@pytest.mark.parametrize("tools", [[{"type": "function", "function": {"name": "land"}}], '[{"name": "land"}]'])
+def test_a_fine_tuning_file_may_list_its_tools_and_write_arguments_twice_over(tools):
+    reply = Message("assistant", "", [ToolRequest("land", '{"place": "home"}', "c")])
+    row = {"messages": [{"role": "user", "content": "Land."}, *chat(reply)], "tools": tools}
+    Path("train.jsonl").write_text(json.dumps(row | {"parallel_tool_calls": False}))
+    (point,) = Dataset("train.jsonl")
+    assert point.input == row["messages"][:1]
+    for place in ("home", "here"):
+        assert scorers.tool_calls(point.expected, [ToolUse("land", {"place": place})]) == (place == "home")
+    with pytest.raises(UsageError, match="wouldn't get 'tools'"):
+        Dataset([{"question": "Which of these lands it?", "tools": tools, "answer": "land"}])
+
+
+@pytest.mark.parametrize(
+    "traced",
+    [
+        {"content": {"role": "model", "parts": [{"text": "Paris"}]}, "finish_reason": "STOP", "author": "guide"},
+        {"description": "Name the capital.", "raw": "Paris", "pydantic": None, "json_dict": None, "agent": "Guide"},
+    ],
+    ids=["adk", "crewai"],
+)
+def test_a_frameworks_result_in_a_trace_is_its_answer(traced):
+    assert (scorers.exact(traced, "Paris"), scorers.exact(traced, "Rome")) == (1, 0)
