@@ -165,6 +165,12 @@ def test_parts_that_langchain_takes_reach_the_graph_as_written(provider):
     assert (message.content, message.name) == (parts, "ann")
 
 
+def test_the_tools_on_offer_that_a_tracer_lists_among_the_messages_are_left_out(provider):
+    offered = {"role": "tool", "content": {"type": "function", "function": {"name": "find", "parameters": {}}}}
+    heard = heard_by(MessagesState, [{"role": "user", "content": "Hello"}, offered])
+    assert [(message.type, message.text) for message in heard] == [("human", "Hello")]
+
+
 def test_only_langgraphs_own_list_of_messages_is_rewritten(provider):
     class Own(TypedDict):
         messages: Annotated[list, operator.add]

@@ -189,8 +189,8 @@ def _read(fields: Mapping[str, Any], role: str, between: str) -> list[Message]:
     results = list(map(_result, parts["result"]))
     if results and len(results) == len(content):
         return results
-    if role == "tool":
-        return [_result(fields)]
+    if role == "tool":  # Langfuse lists the tools on offer among a call's messages.
+        return [] if fields_of(content).keys() == {"type", "function"} else [_result(fields)]
     text, whole = (content, None) if isinstance(content, str) else _shown(content, parts[None], between)
     calls = list(map(tool_request, _listed_calls(fields) or parts["call"]))  # LangChain has them in both places.
     aside = fields_of(fields.get("additional_kwargs") or fields)
@@ -323,11 +323,16 @@ def has_foreign_parts(message: Mapping[str, Any], *text_types: str) -> bool:
     )
 
 
+def _suits_langchain(message: Mapping[str, Any]) -> bool:
+    role = message.get("role", message.get("type"))
+    is_whole = "content" in message and (role != "tool" or "tool_call_id" in message)
+    return is_whole and role in _LANGCHAINS_ROLES and not has_foreign_parts(message, "text", "text-plain")
+
+
 def runnable(messages: Any) -> Any:
     """One message or several, rewritten only if LangChain would refuse some, or send them in one provider's form."""
     items = as_list(messages)
     dicts = [item for item in items if isinstance(item, Mapping) and "additional_kwargs" not in item]
-    are_known = all("content" in item and item.get("role", item.get("type")) in _LANGCHAINS_ROLES for item in dicts)
-    if are_known and not any(has_foreign_parts(item, "text", "text-plain") for item in dicts):
+    if all(map(_suits_langchain, dicts)):
         return messages
     return as_chat(read_messages(items, between="\n"))
