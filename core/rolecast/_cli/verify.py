@@ -175,6 +175,7 @@ def verify(options: Namespace, output: Output) -> Exit:
     launch = _launch(file, goal, options)
     target, agent = launch.load_agent()
     settings = _settings(file, launch.keywords(agent, output), options.file, as_written=options.as_written)
+    settings.prices = {**file.prices, **settings.prices}
     checks = [_edit_check(file, settings, options)] if options.as_written else []
 
     order = [point.id for point in shuffled(settings.dataset, settings.seed)]

@@ -22,6 +22,7 @@ from rolecast._engine.domain.models import (
     Adaptation,
     Composite,
     Model,
+    Price,
     as_model,
     label_in,
     members_data,
@@ -51,7 +52,7 @@ _NOT_SETTINGS = ("model", "stream")
 """No adaptation may change these, as they decide who is billed and how the answer is read."""
 
 VERSION = 3
-"""Version 2 added adaptations, escalations, patterns and caching. 3 added `proposal`, `measured` and `examples`."""
+"""Version 2 added adaptations, escalations, patterns and caching. 3: `proposal`, `measured`, `examples`, `prices`."""
 MAX_BYTES = 5_000_000
 KIND = FileKind("a combo file", (".yaml", ".yml"), re.compile(r"""\b(roles|cascade)["']?:""").search, atomic=True)
 _Notes = Annotated[dict[Any, Any], BeforeValidator(lambda table: table or {})]
@@ -421,6 +422,11 @@ def _read_examples(given: Any) -> list[Any]:
     return [example.model_dump() for example in validate(list[_Example], given or [], "examples")]
 
 
+def _read_prices(given: Any) -> dict[str, Price]:
+    tables = validate(dict[str, Any], given or {}, "prices")
+    return {name: price_from_data(price) for name, price in tables.items()}
+
+
 def _read_proposal(given: Any) -> Any:
     with located("Its proposal"):
         return None if given is None else validate(ComboFile, given)
@@ -432,6 +438,8 @@ class ComboFile(ComboEntry):
     version: Any = VERSION
     patterns: Annotated[InstanceOf[RolePatterns], BeforeValidator(RolePatterns.given)] = NO_PATTERNS
     """They name the calls that no code marks."""
+    prices: Annotated[dict[str, InstanceOf[Price]], BeforeValidator(_read_prices)] = Field(default={})
+    """By name, for models with no `price` of their own, such as those that the agent calls as written."""
     study: _Notes = Field(default={})
     baseline: Any = None
     """Only for people to read."""
@@ -451,6 +459,8 @@ class ComboFile(ComboEntry):
         return self.model_copy(update=changes | {"evidence": evidence if isinstance(evidence, dict) else {}})
 
     def model_post_init(self, _: Any) -> None:
+        if self.proposal:  # Both sides of a rollout are costed by the same prices.
+            self.prices.update(self.proposal.prices)
         if self.examples is None:
             return
         from rolecast._engine.domain.examples import Pool

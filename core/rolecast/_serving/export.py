@@ -330,6 +330,8 @@ def _file_data(analysis: Analysis, chosen: ComboResult) -> dict[str, Any]:
     data = entry_data(analysis, chosen)
     if patterns := analysis.snapshot.patterns:
         data["patterns"] = patterns
+    if prices := analysis.snapshot.prices:
+        data["prices"] = prices
     data["evidence"] = data.pop("evidence") | comparisons(analysis, chosen)
     data["study"] = _study(analysis)
     if chosen.name != BASELINE:

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import rolecast
+from rolecast._serving import combo_file
+
 PRICES = "--price weak=1,2 --price strong=10,20 --price new=2,4"
 
 
@@ -135,3 +138,14 @@ def test_the_help_shows_ten_flags_and_where_the_rest_are(cli):
     short, whole = (re.findall(r"(?m)^  (?:-h, )?(--[a-z-]+)", cli(f"run {flag}").out) for flag in ("-h", "--help-all"))
     assert short[0] == "--help-all" and len(short[1:]) == 10 and "--max-loss" in short
     assert set(short) < set(whole) and len(whole) > 50
+
+
+def test_the_file_carries_the_prices_that_the_search_was_given(cli, project):
+    write_rows(80)
+    config = Path("rolecast.toml")
+    config.write_text(config.read_text().partition("[prices]")[0])
+    for max_loss, kept in ((0.01, "proposal:"), (0.2, "verdict: switch")):
+        cli(f"run --model solver=openai:new {PRICES} --max-loss {max_loss} --export combo.yaml")
+        assert kept in Path("combo.yaml").read_text()
+        assert combo_file.load("combo.yaml").prices["strong"] == rolecast.Price(10, 20)
+    assert cli("verify combo.yaml").code == 0

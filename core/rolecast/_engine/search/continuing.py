@@ -172,6 +172,7 @@ def _design(settings: Settings, agent: Agent, prices: PriceBook) -> Design:
         scorer_asks_a_model=bool(settings.scorer.models),
         against_today=settings.against_today,
         runs_per_month=settings.runs_per_month,
+        prices={name: price_to_data(price) for name, price in settings.prices.items()},
     )
 
 

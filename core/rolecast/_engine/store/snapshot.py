@@ -114,6 +114,8 @@ class StudySnapshot:
     """Where new judgments go."""
     stand_ins: Sequence[str] = ()
     patterns: PatternsData = field(default_factory=dict)
+    prices: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What `prices=` gave, as JSON data."""
     nominal_prices: bool = False
     runs_per_month: int | None = None
     created: float = 0.0
@@ -351,6 +353,7 @@ def _snapshot(study: Study, spending: dict[str, float] | None) -> StudySnapshot:
         stand_ins=design.stand_ins,
         runs_per_month=design.runs_per_month,
         patterns=design.patterns,
+        prices=design.prices,
         nominal_prices=outcome.nominal_prices or any(price.get("nominal") for price in prices),
         created=study.created,
         store=study.database.folder and study.database.folder.resolve(),

@@ -183,6 +183,8 @@ class Design:
     against_today: bool = False
     """A judge compares each answer with today's."""
     runs_per_month: int | None = None
+    prices: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What `prices=` gave."""
 
     def space(self) -> Space:
         candidates = tuple(tuple(map(Candidate, labels)) for labels in self.roles.values())
