@@ -101,7 +101,7 @@ def test_drafts_are_compared_in_every_format(wire, stream):
 def test_a_history_is_read_alike(wire):
     form = route_of(f"http://127.0.0.1/v1/{URLS[wire]}").format
     messages = prompt_of(form, HISTORIES[wire]).messages
-    assert [(each.role, each.text, list(each.tool_calls)) for each in messages] == [
+    assert [(each.role, each.text, [call[:2] for call in each.tool_calls]) for each in messages] == [
         ("user", "Go", []),
         ("assistant", "", [("find", '{"order": 1}')]),
         ("tool", "Error: gone", []),

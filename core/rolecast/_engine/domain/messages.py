@@ -43,7 +43,15 @@ _KINDS = {
     ),
 }
 # The items of the Responses API that may have no `call_id`.
-_ITEMS = (*_REASONING, "function_call", "mcp_call", "web_search_call", "file_search_call", "code_interpreter_call")
+_ITEMS = (
+    *_REASONING,
+    "function_call",
+    "function_call_output",
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+)
 _PART = re.compile(r"((in|out)put_)?(text|json|image|audio|video|file|document)(_url)?")
 _RESULT_UNDER = {"tool": "content", "function_call_output": "output"}
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
