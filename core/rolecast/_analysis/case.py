@@ -25,7 +25,7 @@ PROBABLY, CLEARLY = 1.0, 2.0
 _ROUNDING = 1e-9
 _NOTICEABLE = 0.05
 """Seconds. A smaller saving may be the machine's, such as a cold start that only the baseline's first runs met."""
-_FEWEST_LOSSES = 3  # The rule of three: no proof is possible on fewer datapoints than would allow so many.
+FEWEST_LOSSES = 3  # The rule of three: no proof is possible on fewer datapoints than would allow so many.
 _SURE_ENOUGH = 0.8
 _MOST_TO_SETTLE = 20_000
 """Datapoints."""
@@ -101,7 +101,7 @@ class Case:
     @property
     def is_large_enough(self) -> bool:
         """Whether so many datapoints could prove that it loses no more than the goal allows."""
-        return not self.goal.margin or self.size * self.goal.margin >= _FEWEST_LOSSES * self.scale.span
+        return not self.goal.margin or self.size * self.goal.margin >= FEWEST_LOSSES * self.scale.span
 
     @cached_property
     def missed(self) -> int:

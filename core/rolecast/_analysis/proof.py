@@ -17,7 +17,7 @@ from rolecast._analysis.bounds import critical, shared_tail
 from rolecast._analysis.case import EARLY, PLANNED, PROBABLY, Case
 from rolecast._analysis.measurements import Measurements, Scale
 from rolecast._analysis.phase import FEWEST
-from rolecast._analysis.reviews import Pair, Pairs, Reviews
+from rolecast._analysis.reviews import FEWEST_REVIEWS, Pair, Pairs, Reviews
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE, Judgment
 from rolecast._engine.domain.selector import Combo, by_role
@@ -27,6 +27,8 @@ OUT = -2.0
 """The z below which a candidate is no longer plausible, however early it was dropped."""
 MOST_CANDIDATES = 10
 """That are taken to the end side by side, or reviewed."""
+USUAL_LIMIT = 100
+"""The pairs of one review."""
 
 _PLANNED_REVIEW = 0.035  # Less than `PLANNED`, as a review also looks after every pair.
 _NEARLY_ALL = 0.9
@@ -173,9 +175,11 @@ class Proof:
             key: gain(cases[key]) for key in self.pairs.rows if reviews.unjudged(key) and not cases[key].is_refuted
         }
         key = max(gains, key=gains.__getitem__, default=None)
-        if key is None or (proven and gains[key] < _WORTH_A_REVIEW):
+        if key is None:
             return None
-        return cases[key], reviews.next_pair(key)
+        # Until some pairs are judged, the chance is only a guess that rare answers are worse, and wording isn't.
+        at_stake = gains[key] if len(judgments) >= FEWEST_REVIEWS else _worth(cases[key]) - secured
+        return None if proven and at_stake < _WORTH_A_REVIEW else (cases[key], reviews.next_pair(key))
 
     def left_to_review(self, case: Case) -> int:
         """How many of its pairs await a review, where only that can say whether they are losses."""

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rolecast._analysis.case import Case
+from rolecast._analysis.proof import USUAL_LIMIT
 from rolecast._analysis.reviews import Pair, outcome_of
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import Judgment, Trial
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._util.errors import UsageError, check_count, shown
 
-USUAL_LIMIT = 100
 _SMALLEST_PLAN = 30  # A smaller limit is taken for one part of a review of the usual length.
 
 

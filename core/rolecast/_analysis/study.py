@@ -16,7 +16,7 @@ from rolecast._analysis.doubts import in_question, no_signal
 from rolecast._analysis.escalation import EscalationRate, Reasons, counts_by_combo, suggest, tally
 from rolecast._analysis.measurements import Scale, gather
 from rolecast._analysis.phase import FEWEST, PhaseAnalysis
-from rolecast._analysis.proof import MOST_CANDIDATES, Proof
+from rolecast._analysis.proof import MOST_CANDIDATES, USUAL_LIMIT, Proof
 from rolecast._analysis.records import ComboResult, Comparison, Difference, Holdout, ReviewTally, Suggestion, Verdict
 from rolecast._engine.domain.records import BASELINE, Phase
 from rolecast._engine.domain.selector import Combo
@@ -132,10 +132,22 @@ class Analysis:
     def case_to_settle(self) -> Case | None:
         """The one that the next step is about."""
         if self.advice.verdict == "switch":
-            return self.case_of(self.unproven) if self.unproven else None
+            return self.case_to_review or (self.case_of(self.unproven) if self.unproven else None)
         if self.advice.verdict == "unsure":
-            return next(iter(self.open_cases), None)
+            return self.case_to_review or next(iter(self.open_cases), None)
         return self.advice.case if self.advice.verdict == "likely" else None
+
+    @cached_property
+    def case_to_review(self) -> Case | None:
+        """The one that a first review would begin with, where only a review can prove it, and it would save more."""
+        if self.snapshot.judgments or not self.snapshot.by_agreement:
+            return None
+        if (first := self.proof.next_pair((), USUAL_LIMIT)) is None:
+            return None
+        case, proven = self._joined.case(first[0].key), self.advice.case if self.advice.verdict == "switch" else None
+        if proven and (not case.is_large_enough or case.saves.values.mean <= proven.saves.values.mean):
+            return None
+        return case if self.proof.left_to_review(case) else None
 
     @cached_property
     def _joined(self) -> Proof:

@@ -15,6 +15,7 @@ from typing import Any, cast
 import tomli_w
 from rich.console import RenderableType
 
+from rolecast._analysis.case import FEWEST_LOSSES
 from rolecast._analysis.role_groups import Seen, propose_roles
 from rolecast._api.config import resolve_settings
 from rolecast._api.optimize import wire_search
@@ -29,12 +30,13 @@ from rolecast._engine.domain.models import AS_WRITTEN, Composite, Model
 from rolecast._engine.domain.prompts import RolePatterns
 from rolecast._engine.domain.records import Call, ToolUse, Trial
 from rolecast._engine.domain.tools import Tool
+from rolecast._engine.search.settings import Settings
 from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._extensions.tool_replay import ran_live
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
-from rolecast._util.text import count, dollars, one_line, per_thousand, percent
+from rolecast._util.text import count, dollars, one_line, per_thousand, percent, shorten
 
 _NEVER_RUN = ("skip", "stand-in")
 
@@ -76,6 +78,17 @@ def _tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
     readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
     note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
     return [note + 'Give "replay" to each that only reads.'] if readers else []
+
+
+def _size_notes(settings: Settings) -> list[str]:
+    size, max_loss = len(settings.dataset), settings.goal.max_loss
+    if not max_loss or size * max_loss >= FEWEST_LOSSES:
+        return []
+    needed = math.ceil(FEWEST_LOSSES / max_loss)
+    return [
+        f"Proving a max_loss of {max_loss:g} takes {needed:,} datapoints or more, and there are {size:,}. "
+        "Add examples or raise --max-loss, or expect a best guess that a rollout must settle."
+    ]
 
 
 def _effect(tool: Tool, calls: list[ToolUse], *, skipped: bool) -> str:
@@ -194,10 +207,11 @@ def _saving_lines(saving: dict[str, float]) -> str:
 
 
 def _estimate_lines(estimate: dict[str, Any]) -> str:
+    tried = count(estimate["combos"], "combo") + " and today's agent" * (estimate["runs"] > estimate["trials"])
     return (
-        f"A trial costs about {dollars(estimate['per_trial'])}. Trying {count(estimate['combos'], 'combo')} on all "
+        f"A trial costs about {dollars(estimate['per_trial'])}. Trying {tried} on all "
         f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}.\n"
-        f"A budget of about {dollars(estimate['worth_spending'])} is worth spending."
+        f"A search needs about {dollars(estimate['worth_spending'])} to find a good combo, and more to prove it."
     )
 
 
@@ -208,7 +222,7 @@ def _rates(price: dict[str, float] | None) -> str:
 def _brief(value: object) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = 80
-    return one_line(shortener.repr(value))
+    return shorten(one_line(shortener.repr(value)), 2 * shortener.maxstring)
 
 
 def check(options: Namespace, output: Output) -> Exit:
@@ -241,7 +255,7 @@ def check(options: Namespace, output: Output) -> Exit:
         problems.append(str(missing_flags(["score"])))
     found = _findings(search)
     found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
-    found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"])
+    found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"]) + _size_notes(settings)
     found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
     output.give({"ok": not problems, **found}, *shown(found))
     if problems:

@@ -20,7 +20,7 @@ from rolecast._api.config import VERSION, find_config, read_setting
 from rolecast._api.keywords import SETTINGS
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, with_flags
-from rolecast._cli.parser import given_settings
+from rolecast._cli.parser import again, given_settings
 from rolecast._engine.calls.hooks import hooked
 from rolecast._engine.calls.permission import MODES_EXPLAINED, Guard, guards, skip_lines, tools_in_memory
 from rolecast._engine.calls.redaction import describe_error
@@ -54,7 +54,6 @@ _NUMBER = re.compile(r"[-+]?[$€£]?\d[\d,.]*%?")
 _TOOL_CALL = re.compile(r"""["'](tool_calls|arguments|args|tool_name)["']""")
 _SHORT = 6  # Words. A longer answer is seldom given word for word.
 _NEARLY_ALL = 0.9
-_NO_JUDGE = "To allow for wording, name a judge: rolecast init --force --judge MODEL"
 _TOOLS = "\n# A tool that may change something runs in a search only as its mode says.\n" + "".join(
     f"# {line}\n" for line in MODES_EXPLAINED
 )
@@ -74,7 +73,7 @@ def init(options: Namespace, output: Output) -> Exit:
     table: dict[str, Any] = {key: found[0] for key, found in guesses.items() if len(found) == 1} | given
     table.setdefault("budget", SETTINGS["budget"].default)
     tools, chosen = _tools(table, output), []
-    if "score" not in table and (scorer := _scorer_for(table, {tool.name for tool in tools}, output)):
+    if "score" not in table and (scorer := _scorer_for(table, {tool.name for tool in tools}, options, output)):
         table["score"], reason = scorer
         chosen.append(reason)
     if table.get("goal", {}).keys() <= {"failure_score"} and table.get("baseline", True):
@@ -104,10 +103,11 @@ def init(options: Namespace, output: Output) -> Exit:
     return Exit.OK
 
 
-def _scorer_for(table: dict[str, Any], tools: set[str], output: Output) -> tuple[Any, str] | None:
+def _scorer_for(table: dict[str, Any], tools: set[str], options: Namespace, output: Output) -> tuple[Any, str] | None:
     """The setting that suits the dataset's labels, and a sentence that says so."""
     if "dataset" not in table:
         return None
+    dataset = None
     try:
         dataset = Dataset.load(table["dataset"], input=table.get("input"), expected=table.get("expected"))
         points = [point for point in dataset if point.expected is not None and not expects_a_block(point.expected)]
@@ -115,6 +115,8 @@ def _scorer_for(table: dict[str, Any], tools: set[str], output: Output) -> tuple
         if name != "judge":
             check_labels(getattr(scorers, name), points)
     except (RolecastError, OSError) as error:
+        if dataset is None and "dataset" in given_settings(options) and Path(table["dataset"]).is_file():
+            raise  # No scorer would mend that, and a file that is written now would be in the way of the next try.
         output.say(f"No scorer was chosen. {with_flags(str(error))}")
         return None
     if name != "judge":
@@ -122,7 +124,9 @@ def _scorer_for(table: dict[str, Any], tools: set[str], output: Output) -> tuple
     if model := _own_model():
         return {"name": name, "model": model}, f"The scorer is a judge, {model}, as {kind}. It is paid from the budget."
     name = "token_f1" if points else "exact"
-    return name, f"The scorer is {name}, as {kind} and the code names no model to judge with. {_NO_JUDGE}"
+    reason = f"The scorer is {name}, as {kind} and the code names no model to judge with."
+    command = again(options, "init", *["--force"] * (not options.force), "--judge", "MODEL")
+    return name, f"{reason} To allow for wording, name a judge: {command}"
 
 
 def _kind_of(labels: Sequence[Any], tools: set[str]) -> tuple[str, str]:

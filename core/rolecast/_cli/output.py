@@ -114,6 +114,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> RenderableT
 
 
 def with_flags(message: str) -> str:
+    if "Name it with key=" in message:  # It has no flag.
+        return f'{message}\nIn rolecast.toml, with your scorer\'s name: score = {{ name = "exact", key = "FIELD" }}'
     flags = next((flags for words, flags in _FLAGS_FOR.items() if words in message), None)
     return f"{message}\nOn the command line: {flags}" if flags else message
 

@@ -209,6 +209,11 @@ class Opening:
         self.heading = "proposed" if self.proposes else words.leader_name.removeprefix("the ")
         """What the pick is called in tables."""
         shown = None if self._snapshot.blind_spots else analysis.leader or analysis.baseline
+        self.subject = self.heading
+        """What the `contrast`'s combo is called."""
+        if self._advice.ground == "unchanged" and (case := analysis.case_to_settle):
+            # Today's agent leads only until that combo is settled, so the reader needs to know what is at stake.
+            shown, self.subject = analysis.search.result(case.key), "most hopeful combo"
         self.contrast = Contrast(analysis, words, shown) if shown else None
         """Of the combo that the verdict is about."""
         self.is_unchecked = self._snapshot.scorer_asks_a_model and not analysis.reviews
@@ -237,8 +242,11 @@ class Opening:
             return "change nothing on its account."
         if case and self.contrast:
             name = self.contrast.combo.name
-            subject = f"{one_line(name)} is " if name else "" if self.proposes else f"{words.leader_name} is "
-            return f"{subject}{self._price(case)}; {self._answers(case)}{'; proven' * (advice.verdict == 'switch')}."
+            subject = f"{one_line(name)} is " if name else "" if self.proposes else f"the {self.subject} is "
+            ending = (
+                "; proven" if advice.verdict == "switch" else ", and a review can settle it" * self._awaits_review()
+            )
+            return f"{subject}{self._price(case)}; {self._answers(case)}{ending}."
         if closest := self._analysis.closest:
             return f"the closest combo {words.misses(closest)}."
         if best is None:
@@ -256,6 +264,11 @@ class Opening:
             return f"it rests on only {count(shared, 'datapoint')}. Advice takes {FEWEST}, and proof far more."
         return f"with no baseline to compare, the best combo {words.figures(best)}."
 
+    def _awaits_review(self) -> bool:
+        """Whether a first review could prove the combo of the headline."""
+        case = self._analysis.case_to_review
+        return bool(case and self.contrast and case.key == self.contrast.combo._key and case.is_large_enough)
+
     def _compared(self) -> Case | None:
         """The case that the headline's figures come from, if it compares a combo with today's agent."""
         if not (self.contrast and self.contrast.case.gap) or self.contrast.is_todays:
@@ -263,7 +276,8 @@ class Opening:
         case, ground = self.contrast.case, self._advice.ground
         # A closest combo that misses only max_loss is told in the same way. Any other limit must be named.
         is_near = ground == "no pick" and self._advice.verdict != "none" and not case.goal.shortfall(case.pick)
-        return case if ground == "evidence" or is_near or (ground == "no pick" and self._analysis.reviews) else None
+        is_reviewed = ground == "no pick" and self._analysis.reviews
+        return case if ground in ("evidence", "unchanged") or is_near or is_reviewed else None
 
     def _price(self, case: Case) -> str:
         assert case.pair and case.gap
@@ -365,7 +379,8 @@ class Opening:
         if case is None or case.gap is None:
             return
         if to_review := analysis.proof.left_to_review(case):
-            yield f"`rolecast review` can tell whether the {to_review:,} answers that differ are worse."
+            which = "other " * bool(case.reviewed)
+            yield f"`rolecast review` can tell whether the {which}{to_review:,} answers that differ are worse."
             if not case.is_large_enough:
                 yield f"A proof also takes more than these {case.size:,} datapoints."
         elif case is not proven:

@@ -76,6 +76,8 @@ def _standing(sitting: Sitting) -> tuple[float, str]:
     case = sitting.question.case
     if sitting.proof.reviews and sitting.proof.proven():
         return 1.0, "A saving is proven. These pairs may prove a larger one."
+    if not case.is_large_enough:
+        return 0.0, f"A proof takes more than these {case.size:,} datapoints, but reviews can find a combo to try."
     if not case.is_judged or case.gap is None:
         return 0.0, "Too few pairs of this candidate have been judged to say."
     score, (low, high) = ScoreFormat(case.scale.span), case.gap.score.interval

@@ -45,6 +45,8 @@ def next_step(analysis: Analysis) -> Step:
         return Step("mend that, and try it", "check")
     if snapshot.stop_reason in ("interrupted", "disk_full", "error"):
         return Step("go on", "resume")
+    if advice.verdict == "switch" and analysis.case_to_review:
+        return Step("review for a larger saving", "review")
     if advice.verdict == "switch":
         return Step("ship it", "export")
     if case and case.is_large_enough and analysis.proof.left_to_review(case):

@@ -221,7 +221,7 @@ class View:
         contrast, runs = self.opening.contrast, self._snapshot.runs_per_month or 1000
         if not contrast or not contrast.changed or self._analysis.advice.ground == "failed":
             return []
-        changes, heading = contrast.changes(runs)[:most], ("role", "today", self.opening.heading, "saving")
+        changes, heading = contrast.changes(runs)[:most], ("role", "today", self.opening.subject, "saving")
         rows = [list(map(one_line, row)) for row in (heading, *changes, *contrast.rest(len(changes), runs))]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         while columns and sum(widths) + 2 * (len(widths) - 1) > columns and max(widths[:-1]) > 2:

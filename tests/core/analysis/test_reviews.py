@@ -270,3 +270,15 @@ def test_a_dearer_and_better_model_is_not_refuted_by_a_few_reviews(seed, monkeyp
         return f"{answer(name, number)} on {number}, says {name}"
 
     assert search(reply=reply, goal=Goal(), seed=seed).review(Reviewer(), limit=15).verdict == "unsure"
+
+
+@pytest.mark.parametrize(("other", "best"), [("right, in other words", "worse"), ("wrong", "better")])
+def test_a_proven_saving_does_not_end_the_review_of_a_larger_one_before_it_begins(other, best):
+    def reply(name, number):
+        return other if name == "worse" and number % 4 == 0 else "right"
+
+    before, reviewer = search(("better", "worse"), reply=reply, goal=Goal(max_loss=0.05)), Reviewer()
+    assert (before.verdict, before.best.combo) == ("switch", {"agent": "better"})
+    after = before.review(reviewer)
+    assert (after.verdict, after.best.combo) == ("switch", {"agent": best}) and "Next, ship it" in str(after)
+    assert other != "wrong" or len(reviewer.asked) == 10

@@ -149,3 +149,37 @@ def test_the_file_carries_the_prices_that_the_search_was_given(cli, project):
         assert kept in Path("combo.yaml").read_text()
         assert combo_file.load("combo.yaml").prices["strong"] == rolecast.Price(10, 20)
     assert cli("verify combo.yaml").code == 0
+
+
+def test_init_writes_nothing_until_it_can_read_the_dataset_and_its_hint_keeps_the_flags(cli, project):
+    Path("rolecast.toml").unlink()
+    Path("tickets.csv").write_text("subject,description\nLate,Double 10\nLost,Double 11\n")
+    ran = cli("init app.py:agent --dataset tickets.csv")
+    assert ran.code == 2 and "--input COLUMN" in ran.err and "scorer" not in ran.err
+    ran = cli("init app.py:agent --dataset tickets.csv --input description")
+    hint = re.search(r"name a judge: rolecast (.+)", ran.err)[1]
+    written = tomllib.loads(cli(hint.replace("MODEL", "openai:strong")).out)
+    assert (written["target"], written["input"], written["score"]["name"]) == ("app.py:agent", "description", "judge")
+
+
+def test_check_says_how_to_name_the_answers_field_in_the_config_file(cli, project):
+    with Path("app.py").open("a") as app:
+        app.write("def state(question):\n    return {'draft': agent(question), 'notes': ['A note. ' * 9] * 9}\n")
+    problem = cli("check app.py:state").out.partition("Problem: ")[2]
+    assert "Can't tell which of 'draft', 'notes'" in problem.splitlines()[0]
+    line, config = re.search(r"score = {.*", problem)[0].replace("FIELD", "draft"), Path("rolecast.toml")
+    config.write_text(config.read_text().replace('score = "exact"', line))
+    ran = cli("check app.py:state")
+    assert ran.code == 0 and len(re.search(r"On .*: score 1", ran.out)[0]) < 250
+
+
+def test_check_says_when_the_dataset_is_too_small_for_a_proof(cli, project):
+    write_rows(30)
+    assert "takes 150 datapoints or more, and there are 30" in cli("check --max-loss 0.02").out
+    assert "datapoints or more" not in cli("check --max-loss 0.1").out
+
+
+def test_the_only_key_of_a_json_file_is_its_input(cli, project):
+    Path("rows.jsonl").write_text('{"ticket": "Double 10"}\n{"ticket": "Double 11"}\n')
+    assert cli("init app.py:agent --dataset rows.jsonl --force --json").data["missing"] == []
+    assert "input 'ticket'" in cli("check --model openai:weak " + PRICES).err

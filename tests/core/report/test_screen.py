@@ -147,3 +147,35 @@ def test_a_run_of_ties_with_today_is_no_surer_than_its_verdict_says():
     study = Study().add("a", [1] * 24, cost=0.001).add("b", passes(2, 14), cost=0.0001).add("baseline", [1] * 24)
     result = study.result(Goal(max_loss=0.02), unlabelled=True, against_today=True)
     assert result.verdict == "likely" and result.best.interval[0] < 0.9
+
+
+def unlabelled(*combos):
+    """Each is a label, its cost, and how many of its 200 answers are worded differently from today's."""
+    study = Study(datapoints=200).add("baseline", [1] * 200)
+    for label, cost, differ in combos:
+        study.add(label, [0] * differ, cost=cost, output=f"as {label} puts it")
+        study.add(label, [1] * (200 - differ), cost=cost, start=differ)
+    return study.result(Goal(max_loss=0.05), unlabelled=True, baseline_models={"agent": "h"})
+
+
+def test_where_today_leads_for_want_of_a_review_the_saving_at_stake_comes_first():
+    result = unlabelled(("h", 0.01, 0), ("a", 0.003, 30))
+    text = " ".join(str(result).split())
+    assert text.startswith("Can't tell yet: the most hopeful combo is 70% cheaper, saving $7.00 per 1,000 runs;")
+    assert "a review can settle it." in text and "agent h a $7.00" in text and text.endswith("result.review(reviewer)")
+    page = result.report("report.html").read_text(encoding="utf-8")
+    assert (
+        "<small>Most hopeful combo</small><b>$3.00" in page and "counts as a loss here, even if it is as good" in page
+    )
+
+
+def test_a_proven_saving_does_not_hide_a_larger_one_that_awaits_a_review():
+    text = " ".join(str(unlabelled(("a", 0.0075, 0), ("b", 0.003, 60))).split())
+    assert text.startswith("Switch: 25% cheaper") and "70% of the bill rather than 25%" in text
+    assert text.endswith("Next, review for a larger saving: result.review(reviewer)")
+    assert "Next, ship it" in str(unlabelled(("a", 0.003, 0), ("b", 0.0075, 60)))
+
+
+def test_combos_that_all_differ_from_today_are_told_by_one_of_them():
+    text = " ".join(str(unlabelled(("a", 0.004, 200), ("b", 0.002, 200))).split())
+    assert "80% cheaper" in text and "The most hopeful is" not in text

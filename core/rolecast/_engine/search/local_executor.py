@@ -289,9 +289,8 @@ class _RunningTrial:
         else:
             self._scorer_error = failure
             shown = f"expected {as_stored(point.expected)!r:.200} and output {as_stored(output)!r:.300}"
-            message = (
-                f"The scorer failed on {shown}: {describe_error(failure)}\nFix it and run again: cached calls are free."
-            )
+            message = f"The scorer failed: {describe_error(failure)}\nIt was given {shown}\n"
+            message += "Fix it and run again: cached calls are free."
             self._supervisor.judge(Verdict("fatal", "scorer", message))
         return None
 

@@ -224,6 +224,8 @@ def _only_other(source: Source, columns: Sequence[Any], rows: Rows, labels: Pick
     """One column is the input if it has chats. Beside the answers, also if it has words, or the others are ids."""
     if len(chats := [name for name in rest if is_chat(rows[0].get(name))]) == 1:  # As ShareGPT's `conversations`.
         return Pick.of(*chats)
+    if len(columns) == 1 and not labels and source.header is None:  # With no header row, its name can't be a value.
+        return Pick.of(*columns)
     if labels and len(rest) == 1:
         has_words = any(character.isalpha() for row in rows for character in str(row.get(rest[0]) or ""))
         if has_words or all(name == rest[0] or _is_id(name) for name in _without(columns, labels)):

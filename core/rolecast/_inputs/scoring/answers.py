@@ -142,7 +142,7 @@ def ambiguous(data: Any) -> Ambiguous:
     keys = list(data)[:20]
     return Ambiguous(
         f"Can't tell which of {', '.join(map(repr, keys))} holds the answer. Name it with key=, as in "
-        f"rolecast.scorers.exact(key={keys[-1]!r}), or write a function score(expected, output)."
+        "rolecast.scorers.exact(key='…'), or write a function score(expected, output)."
     )
 
 
