@@ -114,6 +114,8 @@ def _next_step(found: dict[str, Any], options: Namespace, span: float) -> tuple[
     if found["verdict"] == "holds":
         return "guard it in CI with this step", again(options, "verify")
     if found["verdict"] == "cant_tell":
+        if found["flaw"] == "unsteady":  # After a review, the scorer may be sound and only blind to wording.
+            return "search with a judge, which allows for wording", for_a_search("run") + " --judge MODEL"
         if found["flaw"]:
             return "mend the scorer or the dataset, and try it", for_a_search("check")
         if found["stop_reason"] == "budget":

@@ -254,3 +254,12 @@ def test_a_winner_made_of_cached_calls_still_records_who_answered(cli, project):
     cli("export --combo best")
     answered = yaml.safe_load(Path("combo.yaml").read_text())["evidence"]["answered_by"]
     assert answered == {"planner": ["weak"], "solver": ["strong"]}
+
+
+def test_a_combo_that_words_every_answer_differently_is_sent_to_a_judge(cli, project, provider):
+    Path("evals.csv").write_text("question\n" + "".join(f"Double {n}\n" for n in range(40)))
+    provider.script = lambda request: f"{request.model} says {request.prompt}"
+    cli("run --model solver=openai:weak --max-loss 0.2")
+    cli("export --combo solver=openai:weak")
+    ran = cli("verify combo.yaml")
+    assert ran.code == 7 and ran.err.endswith("allows for wording: rolecast run --judge MODEL\n")
