@@ -49,7 +49,7 @@ def use(
         combo: With a result, the combo to serve, named as for `Result.export`. Without it, the best is served only if
             it is proven or the search had no baseline, and otherwise the agent runs as written.
         models: The model objects and cascades that a file only names, by label.
-        prices: A `Price`, by name, for each model that has none of its own and no list price.
+        prices: A `Price`, by name, for each model that has none of its own. They come before the file's.
         recheck: The seconds between tries of an endpoint that is down.
         feedback: A `Feedback` that keeps each run, so that its outcome can be recorded.
         rollout: The share of traffic on which to begin trying the file's proposal, up to 0.5. It widens, and is adopted
@@ -106,7 +106,7 @@ def _read(
         combo = _worth_trying(source)
     file, objects = (router._saved.as_combo_file(), router._live) if router else _read_source(source, combo)
     _check_labels(file, options.models)
-    given = options._replace(models={**objects, **options.models})
+    given = options._replace(models={**objects, **options.models}, prices={**file.prices, **options.prices})
     options = given._replace(patterns=given.patterns.then(file.patterns))
     policy: Policy
     if router:

@@ -2,13 +2,13 @@
 
 import json
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
 import pytest
 
 import rolecast
-from rolecast._serving import combo_file
 
 PRICES = "--price weak=1,2 --price strong=10,20 --price new=2,4"
 
@@ -147,7 +147,11 @@ def test_the_file_carries_the_prices_that_the_search_was_given(cli, project):
     for max_loss, kept in ((0.01, "proposal:"), (0.2, "verdict: switch")):
         cli(f"run --model solver=openai:new {PRICES} --max-loss {max_loss} --export combo.yaml")
         assert kept in Path("combo.yaml").read_text()
-        assert combo_file.load("combo.yaml").prices["strong"] == rolecast.Price(10, 20)
+        feedback = rolecast.Feedback(f"{max_loss}.sqlite")
+        deployment = rolecast.use("combo.yaml", rollout=0.5, feedback=feedback)
+        agent = runpy.run_path("app.py")["agent"]
+        assert all(deployment.run(agent, "Double 10", key=f"{key}").cost for key in range(20))
+        assert "unknown" not in str(feedback.rollout)
     assert cli("verify combo.yaml").code == 0
 
 
