@@ -2,26 +2,30 @@
 
 It is Dunnett's step-down test. As in Hansen's test for superior predictive ability, a candidate that is far outside the
 goal takes no share of the risk. Where very many were tried, it rests on the datapoints that only the last few met.
+Where the scorer can't settle it, a `Sitting` puts pairs of outputs to a reviewer.
 """
 
 from __future__ import annotations
 
+import copy
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rolecast._analysis.bounds import critical, shared_tail
-from rolecast._analysis.case import EARLY, PLANNED, PROBABLY, Case
+from rolecast._analysis.case import EARLY, PLANNED, PROBABLY, Case, critical, shared_tail
 from rolecast._analysis.measurements import Measurements, Scale
 from rolecast._analysis.phase import FEWEST
-from rolecast._analysis.reviews import FEWEST_REVIEWS, Pair, Pairs, Reviews
+from rolecast._analysis.reviews import FEWEST_REVIEWS, Pair, Pairs, Reviews, outcome_of
 from rolecast._engine.domain.models import AS_WRITTEN
-from rolecast._engine.domain.records import BASELINE, Judgment
+from rolecast._engine.domain.records import BASELINE, Judgment, Trial
 from rolecast._engine.domain.selector import Combo, by_role
 from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._util.errors import UsageError, check_count, shown
 
 OUT = -2.0
 """The z below which a candidate is no longer plausible, however early it was dropped."""
@@ -35,6 +39,7 @@ _NEARLY_ALL = 0.9
 _WORTH_A_SPLIT = 0.8  # Of the variance without one.
 _WORTH_A_REVIEW = 0.01  # Of today's bill, as an expected further saving.
 _FURTHER_REVIEWS = 50  # What to plan for once the planned ones are made.
+_SMALLEST_PLAN = 30  # A smaller limit is taken for one part of a review of the usual length.
 
 
 class Proof:
@@ -44,7 +49,7 @@ class Proof:
         self, snapshot: StudySnapshot, measurements: Mapping[Combo, Measurements], scale: Scale, *, ended: bool = False
     ) -> None:
         """`ended` says that the furthest combo has had all the datapoints that it was going to get."""
-        self._snapshot, self._measurements, self._scale = snapshot, measurements, scale
+        self._snapshot, self.measurements, self._scale = snapshot, measurements, scale
         baseline = measurements.get(BASELINE)
         self._baseline = baseline if baseline and baseline.can_win else None
         whole = [self._case(key) for key, measured in measurements.items() if key != BASELINE and measured.can_win]
@@ -75,7 +80,7 @@ class Proof:
     def case(self, key: Combo) -> Case:
         if key in self.cases:
             return self.cases[key]
-        case = replace(self._case(key), level=EARLY, tail=self.tail(EARLY, len(self._measurements)))
+        case = replace(self._case(key), level=EARLY, tail=self.tail(EARLY, len(self.measurements)))
         return self._unreviewed(case) if self.reviews and case.pair else case
 
     def proven(self) -> list[Case]:
@@ -86,7 +91,7 @@ class Proof:
         return shared_tail(level, len(self.plausible) if candidates is None else candidates, self._correlation)
 
     def _case(self, key: Combo, start: int = 0) -> Case:
-        pick, baseline = self._measurements[key].since(start), self._baseline and self._baseline.since(start)
+        pick, baseline = self.measurements[key].since(start), self._baseline and self._baseline.since(start)
         return Case(self._snapshot.goal, self._scale, key, pick, baseline, self._snapshot.by_agreement)
 
     def _on_labels(self, case: Case) -> Case:
@@ -288,3 +293,83 @@ def same_trials(case: Case) -> bool:
     mine, theirs = case.pick.shared(case.baseline)
     pairs = (case.pick.scores[mine], case.baseline.scores[theirs]), (case.pick.costs[mine], case.baseline.costs[theirs])
     return len(mine) > 0 and all(np.allclose(*pair, rtol=1e-9, atol=0, equal_nan=True) for pair in pairs)
+
+
+class Question(NamedTuple):
+    """Two runs on one input, in an order that doesn't tell which is today's."""
+
+    case: Case
+    pair: Pair
+    judgment: Judgment
+    """As it would be if the first were better."""
+
+    @property
+    def sides(self) -> tuple[Trial, Trial]:
+        ours, theirs = self.pair.candidate, self.pair.baseline
+        return (ours, theirs) if self.judgment.better > 0 else (theirs, ours)
+
+    def outputs(self) -> list[Any]:
+        """Where either run wrote or raised, each is a dict that tells of that too."""
+        outcomes = list(map(outcome_of, self.sides))
+        is_plain = not any(each["writes"] or "error" in each for each in outcomes)
+        return [each["output"] for each in outcomes] if is_plain else outcomes
+
+
+class Sitting:
+    """One sitting of a reviewer. It asks about at most `limit` pairs, and stores each judgment as it is made."""
+
+    def __init__(self, snapshot: StudySnapshot, proof: Proof, limit: int) -> None:
+        self.limit = check_count("A review's limit", limit)
+        if BASELINE not in proof.measurements:
+            raise UsageError(
+                "A review compares with today's agent, which this study never ran. Resume it with a baseline."
+            )
+        if snapshot.blind_spots:
+            raise UsageError(
+                f"This study can't be reviewed, as its measurement can't be trusted. {snapshot.blind_spots[0]}"
+            )
+        assert snapshot.study
+        self._snapshot, self._study = snapshot, snapshot.study
+        self._earlier = self._study.judgments()
+        self._planned = self._earlier[0].planned if self._earlier else limit if limit >= _SMALLEST_PLAN else USUAL_LIMIT
+        self.made: list[Judgment] = []
+        self.proof = copy.copy(proof)
+        self._advance()
+
+    @property
+    def snapshot(self) -> StudySnapshot:
+        """The study with every judgment so far."""
+        return replace(self._snapshot, judgments=[*self._earlier, *self.made])
+
+    def answer(self, better: object) -> None:
+        """1 or 2 for the better side of the `question`, or 0."""
+        assert self.question
+        if isinstance(better, bool) or better not in (0, 1, 2):
+            raise UsageError(
+                f"A reviewer returns 1 or 2 for the better output, or 0 if neither is, not {shown(better)}. "
+                "Its earlier judgments are kept."
+            )
+        judgment = self.question.judgment
+        judgment = judgment._replace(better=0 if better == 0 else judgment.better if better == 1 else -judgment.better)
+        self._study.add_judgment(judgment)
+        self.made.append(judgment)
+        self._advance()
+
+    def undo(self) -> None:
+        """Take back the study's last judgment, also one of an earlier sitting."""
+        if judgments := self.made or self._earlier:
+            self._study.remove_judgment(judgments[-1])
+            judgments.pop()
+            self._advance()
+
+    def _advance(self) -> None:
+        judgments = self.snapshot.judgments
+        self.proof.take(judgments)
+        found = self.proof.next_pair(judgments, self._planned)
+        self.is_settled = found is None
+        self.question: Question | None = None
+        if found and len(self.made) < self.limit:
+            judgment = found[1].judged(1, self._planned)
+            # By a hash, so that a pair keeps its sides after an undo or a restart.
+            is_first = hashlib.sha256(repr(judgment[:3]).encode()).digest()[0] % 2
+            self.question = Question(*found, judgment._replace(better=1 if is_first else -1))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from rolecast._analysis.bounds import Estimate, Mean, Sample
+from rolecast._analysis.case import Estimate, Mean, Sample
 from rolecast._analysis.measurements import Measurements
 from rolecast._engine.domain.records import BASELINE, Judgment, Trial, writes_of
 from rolecast._engine.domain.selector import Combo

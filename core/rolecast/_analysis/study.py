@@ -10,8 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from rolecast._analysis.bounds import critical
-from rolecast._analysis.case import CLEARLY, PLANNED, PROBABLY, Case, Claim
+from rolecast._analysis.case import CLEARLY, PLANNED, PROBABLY, Case, Claim, critical
 from rolecast._analysis.doubts import in_question, no_signal
 from rolecast._analysis.escalation import EscalationRate, Reasons, counts_by_combo, suggest, tally
 from rolecast._analysis.measurements import Scale, gather

@@ -159,7 +159,7 @@ def wire_search(
     # Integrations import this module through `rolecast.plugin`, and serving needs none of these.
     from rolecast._api.extensions import EXTENSIONS
     from rolecast._engine.search.search import Search
-    from rolecast._report.progress import Progress
+    from rolecast._report.terminal import Progress
     from rolecast._serving.doubt import read_call
     from rolecast._tracing import Spans
 

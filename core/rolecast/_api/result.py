@@ -198,18 +198,18 @@ class Result:
                 may be today's. They are JSON data; if a run wrote something, each is `{"output": …, "writes": […]}`.
             limit: The most pairs to ask about.
         """
-        from rolecast._analysis.reviewing import Sitting
+        from rolecast._analysis.proof import Sitting
 
         if not callable(reviewer):
             raise UsageError(f"reviewer must be a function of (input, first, second), not {shown(reviewer)}.")
-        sitting = Sitting(self._analysis, limit)
+        sitting = Sitting(self._analysis.snapshot, self._analysis.proof, limit)
         while question := sitting.question:
             sitting.answer(reviewer(question.pair.input, *question.outputs()))
         return Result(sitting.snapshot)
 
     def details(self) -> str:
         """The long form of the summary, as `rolecast show` prints it: the combos, the intervals and every note."""
-        from rolecast._report.view import plain_text
+        from rolecast._report.terminal import plain_text
 
         return plain_text(self._analysis)
 
@@ -297,7 +297,7 @@ class Result:
         return Text(repr(self))
 
     def __repr__(self) -> str:
-        from rolecast._report.summary import Summary
+        from rolecast._report.terminal import Summary
 
         return str(Summary(self._analysis))
 

@@ -33,7 +33,7 @@ from rolecast._inputs.scoring import scorers
 from rolecast._inputs.scoring.answers import as_text, plain_answer, reference
 from rolecast._inputs.scoring.scorer import check_labels
 from rolecast._inputs.scoring.scorers import expected_calls
-from rolecast._report.summary import USUAL_LOSS
+from rolecast._report.terminal import USUAL_LOSS
 from rolecast._util import langgraph_json
 from rolecast._util.errors import RolecastError, UsageError
 from rolecast._util.files import write_file

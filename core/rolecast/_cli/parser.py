@@ -386,7 +386,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     verify.add_argument("--margin", type=lambda text: amount(text, share), metavar="SCORE", help=about)
     verify.add_argument("--as-written", action="store_true", help="apply nothing, as the agent was edited by hand")
 
-    rollout = command("rollout", "rollout:rollout", "show or overrule a rollout on live traffic", "[LOG]")
+    rollout = command("rollout", "store:rollout", "show or overrule a rollout on live traffic", "[LOG]")
     about = "the file that Feedback was given (default: feedback.sqlite)"
     rollout.add_argument("log", nargs="?", default="feedback.sqlite", metavar="LOG", help=about)
     overrule = rollout.add_mutually_exclusive_group()

@@ -1,4 +1,4 @@
-"""The commands that work on the store: `studies`, `show`, `report`, `export` and `cache`."""
+"""The commands that work on what is stored: `studies`, `show`, `report`, `export`, `cache` and `rollout`."""
 
 from __future__ import annotations
 
@@ -30,8 +30,7 @@ from rolecast._cli.output import Exit, Output, table
 from rolecast._cli.parser import given_settings, pairs
 from rolecast._engine.domain.selector import by_role
 from rolecast._report.opening import shell_command
-from rolecast._report.summary import COLUMNS, Summary
-from rolecast._report.view import renderable
+from rolecast._report.terminal import COLUMNS, Summary, renderable
 from rolecast._serving import combo_file, litellm
 from rolecast._util.errors import UsageError, check_count
 from rolecast._util.files import FileKind, check_destination, write_file
@@ -55,6 +54,8 @@ feedback = rolecast.Feedback("feedback.sqlite")
 deployment = rolecast.use({file}, rollout=0.05, feedback=feedback)
 # For each request:  run = deployment.run(agent, input, key=user_id)
 # Once you know whether run.output was good:  feedback.record(run.id, True)"""
+
+_BEGIN = 'Begin one with rolecast.use("combo.yaml", rollout=0.05, feedback=rolecast.Feedback("feedback.sqlite")).'
 
 
 def find_store(options: Namespace) -> Path:
@@ -179,6 +180,23 @@ def cache(options: Namespace, output: Output) -> Exit:
 
 def _size(size: CacheSize) -> str:
     return f"{count(size.calls, 'call')} ({size.bytes / _MEGABYTE:,.1f} MB, billed {dollars(size.dollars)})"
+
+
+def rollout(options: Namespace, output: Output) -> Exit:
+    """Shows and overrules the latest rollout in a feedback log."""
+    from rolecast._serving.feedback import Feedback
+
+    if not Path(options.log).expanduser().is_file():  # Opening a log would make one.
+        raise UsageError(f"There is no feedback log {options.log}. Name the log of your rollout. {_BEGIN}")
+    feedback = Feedback(options.log)
+    if options.state:
+        feedback.overrule(options.state)
+        if feedback._log.is_behind:
+            output.say("The log is busy, so your decision is queued. It holds as soon as the log can be written.")
+    if (found := feedback.rollout) is None:
+        raise UsageError(f"{options.log} has no rollout. {_BEGIN}")
+    output.give(dataclasses.asdict(found), str(found))
+    return Exit.OK
 
 
 def _study_and_file(options: Namespace) -> tuple[Result, str | None]:

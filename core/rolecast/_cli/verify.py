@@ -7,7 +7,7 @@ import functools
 import math
 import secrets
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,20 +15,24 @@ from typing import Any, NamedTuple
 from rich.console import RenderableType
 
 from rolecast._analysis.doubts import Flaw, Signal
+from rolecast._analysis.measurements import covering
 from rolecast._analysis.records import ScoreFormat
 from rolecast._analysis.verification import Finding, Recorded, Verifier
 from rolecast._api.config import fixed_combo, read_setting, resolve_settings
 from rolecast._api.optimize import run_search, wire_search
 from rolecast._api.result import Result, Store, analysis_of
-from rolecast._cli.edited import EditCheck
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, table
 from rolecast._cli.parser import again, given_settings
 from rolecast._cli.store import find_store
-from rolecast._engine.domain.models import AS_WRITTEN
+from rolecast._engine.domain.models import AS_WRITTEN, Model
+from rolecast._engine.domain.records import Verdict
 from rolecast._engine.domain.selector import Goal
+from rolecast._engine.domain.sites import SiteFact, values_of
+from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.settings import Lineup, Settings
+from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import shuffled
 from rolecast._serving import combo_file
@@ -54,6 +58,11 @@ _SHARED = """
 _FIGURES = ("score", "cost", "latency", "datapoints", "trials", "failures", "unavailable")
 _DEFAULT_MARGIN = 0.05
 """For a goal that says nothing of losses, as a share of the scores' range. It takes about 70 datapoints to rule out."""
+
+_NO_ANSWERS = (
+    "The study kept only a summary of the unedited agent's answers, which this scorer can't use, and the edited agent "
+    "can't stand in for it. Verify on a dataset with labels, or verify the unedited agent without --as-written."
+)
 
 
 def shown(found: dict[str, Any], span: float) -> Iterator[RenderableType]:
@@ -323,3 +332,57 @@ def _described(finding: Finding, evidence: Evidence, result: Result, settings: S
         "stop_reason": result.stop_reason,
         "notes": result.notes,
     }
+
+
+class EditCheck(Extension):
+    """Stops at the first trial in which a role isn't on the file's model, so that little is spent on it.
+
+    With no labels, `answers` are what the study stored of the unedited agent, by datapoint.
+    """
+
+    def __init__(self, file: ComboFile, answers: Mapping[str, Any], search: Search) -> None:
+        self._combo = {role: choice.endpoints[0] for role, choice in file.roles.items()}
+        self._measured, self._answers, self._search = file.measured, answers, search
+        self._unchecked = {role for role, model in self._combo.items() if model._swaps}
+
+    async def start(self) -> None:
+        for id, (output, whole, facts) in self._answers.items():
+            self._search.study.set_reference(id, output, whole=whole, **facts)
+
+    async def before_trial(self, job: Job) -> Report | None:
+        is_missing = job.purpose == "reference" and job.datapoint.id in self._answers
+        return job.unrun(Verdict("fatal", "usage", _NO_ANSWERS)) if is_missing else None
+
+    async def after_trial(self, job: Job, report: Report) -> None:
+        faults = []
+        for called in sorted({fact.role for fact in report.sites}):
+            role, own = covering(self._combo, called), [fact for fact in report.sites if fact.role == called]
+            self._unchecked.discard(role or "")
+            model = self._combo[role] if role else None
+            if fault := _not_edited(model, own) if model and model._swaps else self._edited_too(called, own):
+                lines = values_of(own, "call")
+                faults.append(f"Role {called!r} {fault}{f' (at {min(lines)})' if lines else ''}.")
+        if faults:
+            report.verdict = Verdict("fatal", "edit", " ".join(["The agent isn't edited as the file says.", *faults]))
+
+    def notes(self) -> Iterator[str]:
+        for role in sorted(self._unchecked):
+            yield f"Role {role!r} made no call, so its edit wasn't checked."
+
+    def _edited_too(self, role: str, own: Sequence[SiteFact]) -> str | None:
+        """As when it shares a client with a role that was edited."""
+        before = {model for known in self._measured if known.role == role for model in known.models}
+        new = sorted(set(values_of(own, "model")) - before)
+        return f"should still call {min(before)}, and calls {new[0]}" if before and new else None
+
+
+def _not_edited(model: Model, own: Sequence[SiteFact]) -> str | None:
+    # A framework's adapter may see the name with a prefix, as in `litellm/openai/gpt-5.4`.
+    if others := [name for name in values_of(own, "model") if not f"/{name}".endswith(f"/{model.id}")]:
+        return f"calls {min(others)}, and not {model.id}"
+    if model.base_url and (others := [url for url in values_of(own, "endpoint") if not url.startswith(model.base_url)]):
+        return f"calls {min(others)}, and not {model.base_url}"
+    effort = model.params.get("reasoning_effort")
+    if effort and any(repr(effort) not in settings for settings in values_of(own, "settings")):
+        return f"doesn't set its reasoning effort to {effort!r}"
+    return None

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rolecast._analysis.bounds import critical
-from rolecast._analysis.case import Case
+from rolecast._analysis.case import Case, critical
 from rolecast._analysis.measurements import covering, role_costs
 from rolecast._analysis.phase import FEWEST
 from rolecast._analysis.proof import changed_roles

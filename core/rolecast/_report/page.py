@@ -25,7 +25,7 @@ from rolecast._engine.domain.messages import read_messages, speaker_of
 from rolecast._engine.domain.records import writes_of
 from rolecast._report import differences, wording
 from rolecast._report.opening import Contrast
-from rolecast._report.summary import Summary
+from rolecast._report.terminal import Summary
 from rolecast._report.view import View
 from rolecast._report.wording import FEW, Wording
 from rolecast._util import text

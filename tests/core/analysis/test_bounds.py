@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rolecast._analysis.bounds import Estimate, Sample, critical, shared_tail
+from rolecast._analysis.case import Estimate, Sample, critical, shared_tail
 
 
 def tango(wins, losses, count, margin):

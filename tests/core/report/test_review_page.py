@@ -15,7 +15,7 @@ import rolecast
 from core.analysis.test_reviews import search
 from core.report.browsers import Chromium
 from rolecast import Store
-from rolecast._report.review_page import marked
+from rolecast._cli.review import marked
 
 MARKUP = '</pre><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 

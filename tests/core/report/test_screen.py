@@ -11,7 +11,7 @@ from core.report.samples import LONG
 from rolecast import Goal
 from rolecast._analysis.doubts import explain
 from rolecast._api.result import analysis_of
-from rolecast._report.summary import Summary
+from rolecast._report.terminal import Summary
 from rolecast._report.view import View
 
 SAID = ["evals.csv: 200 datapoints; input 'question'; expected 'answer'."]

@@ -8,7 +8,7 @@ from rich.console import Console
 from core.analysis.studies import Study, passes
 from rolecast import Goal
 from rolecast._api.result import analysis_of
-from rolecast._report.view import renderable
+from rolecast._report.terminal import renderable
 from rolecast._util.text import dollars
 
 

@@ -1,17 +1,29 @@
-"""The summary of a result: what a person would say of it, the roles that change, and the one thing to do next."""
+"""A search in a terminal: its summary, which ends on the one thing to do next, its details and its progress."""
 
 from __future__ import annotations
 
 import functools
+import io
 import re
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rolecast._analysis.records import ComboResult, title
 from rolecast._analysis.study import Analysis
 from rolecast._report.opening import CUT_SHORT, shell_command
 from rolecast._report.view import View
+from rolecast._report.wording import FEW, Wording
 from rolecast._util.text import count, dollars, one_line, shorten
+
+if TYPE_CHECKING:
+    from rolecast._engine.search.search import Status
 
 USUAL_LOSS = 0.02
 """The `max_loss` that is offered: one answer in fifty."""
@@ -29,6 +41,11 @@ _IN_PYTHON = {
     "review": "result.review(reviewer)",
     "report": "result.report()",
 }
+
+_TOP = 10
+_TOP_OF_MANY_ROLES = 5
+
+_PLAIN_EVERY = 5.0  # Seconds.
 
 
 class Step(NamedTuple):
@@ -172,3 +189,128 @@ class Summary:
 def _gist(text: str) -> str:
     """Its first sentence, less any explanation that follows a long clause."""
     return shorten(_EXPLANATION.sub(r"\1.", _SENTENCE_END.split(text)[0]), _LONGEST_NOTE)
+
+
+def plain_text(analysis: Analysis) -> str:
+    output = io.StringIO()
+    Console(file=output, width=120, color_system=None, force_jupyter=False).print(renderable(analysis))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def renderable(analysis: Analysis) -> Group:
+    view = View(analysis)
+    evidence = Table.grid(padding=(0, 2))
+    evidence.add_column(style="bold", max_width=20, overflow="fold")
+    evidence.add_column(overflow="fold")
+    for topic, sentence in view.evidence():
+        evidence.add_row(Text(topic), Text(sentence))
+    for caution in view.cautions():
+        evidence.add_row(Text("Note", style="yellow"), Text(caution))
+    evidence.add_row(Text("Study"), Text(f"{one_line(analysis.snapshot.name)}. {view.account()}"))
+    opening = view.opening
+    parts: list[RenderableType] = [Text(opening.headline(), style="bold"), *map(Text, opening.remarks()), Text()]
+    if roles := view.role_lines():
+        parts += [*map(Text, roles), Text()]
+    return Group(*parts, *_combos(analysis, view), evidence)
+
+
+def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
+    """Where the terminal is narrow, names fold and numbers stay whole."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in names:
+        table.add_column(Text(one_line(heading)), overflow="fold", no_wrap=not heading)
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _combos(analysis: Analysis, view: View) -> list[RenderableType]:
+    words, frontier, ties = view.words, view.frontier, view.ties
+    roles = analysis.snapshot.space._agent_roles
+    many = len(roles) > FEW
+    top = _TOP_OF_MANY_ROLES if many else _TOP
+    shown = [
+        combo
+        for place, combo in enumerate(filter(words.is_worth_showing, analysis.combos))
+        if place < top or combo is analysis.bargain or (combo in frontier and not many)
+    ]
+    rows = [*shown, analysis.baseline] if analysis.baseline and words.is_comparable(analysis.baseline) else shown
+    if not rows or (many and len(rows) == 1):  # A combo of many roles, alone, is described in full around the table.
+        return []
+    counts = [name for name in ("failures", "unavailable") if any(getattr(combo, name) for combo in rows)]
+    paired = ["vs best"] * (not all(map(words.is_comparable, rows)))
+
+    names = ["combo"] if many or not roles else roles
+    table = _table(("", *names), (words.measure, "95% interval", *paired, "$/1,000", "latency", "n", *counts))
+    for combo in rows:
+        mark = "*" if combo is analysis.best else "=" if combo in ties else " "
+        row = view.row(combo)
+        cells = (
+            mark + ("F" if combo in frontier else " "),
+            *_names(combo, words, len(names)),
+            *(row[name].text for name in ("score", "interval")),
+            *(_versus_best(analysis, combo, words) for _ in paired),
+            *(row[name].text for name in ("cost", "latency", "datapoints", *counts)),
+        )
+        table.add_row(*map(Text, cells), style="bold green" if combo is analysis.best else None)
+    legend = ["* best   = can't be told from the best   F on the frontier   n datapoints"]
+    if paired:
+        legend.append("Rows ran on different datapoints. Compare by 'vs best', on those they share.")
+    if many and len(shown) > 1:
+        legend.append(f"The others are named by where they differ from {words.leader_name}.")
+    if hidden := len(analysis.combos) - len(shown):
+        legend.append(f"{hidden:,} more in the report and the CSV file")
+    return [table, Text("\n".join(legend), style="dim"), Text()]
+
+
+def _names(combo: ComboResult, words: Wording, columns: int) -> list[str]:
+    if combo.name is not None:
+        return [title(combo), *[""] * (columns - 1)]
+    if columns < len(combo.combo):
+        return [words.differences(combo) or words.leader_name]
+    return [one_line(label) + " (uncalled)" * (role in combo.uncalled) for role, label in combo.combo.items()]
+
+
+def _versus_best(analysis: Analysis, combo: ComboResult, words: Wording) -> str:
+    search = analysis.search
+    if search.winner is None or combo is analysis.best:
+        return ""
+    gap = search.compare(combo._key, search.winner)
+    return words.score.signed(gap.score.mean) if gap else "-"
+
+
+class Progress:
+    """Shows how a search is going, on standard error: a live line in a terminal, plain lines in a pipe.
+
+    With `shown=None`, in a pipe it speaks only once the search has taken a while.
+    """
+
+    def __init__(self, shown: bool | None) -> None:
+        self.enabled = shown is not False
+        self._console = Console(stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False)
+        self._live = self._console.status("") if self.enabled and self._console.is_terminal else None
+        self._next_line = time.monotonic() + (0 if shown else _PLAIN_EVERY)
+        self._spoke = bool(shown)
+
+    def update(self, status: Status) -> None:
+        if self._live is not None:
+            self._live.update(Text(_line(status)))
+            self._live.start()
+        elif self.enabled and time.monotonic() >= self._next_line:
+            self._next_line, self._spoke = time.monotonic() + _PLAIN_EVERY, True
+            self._console.print(_line(status), soft_wrap=True)
+
+    def close(self, status: Status) -> None:
+        if self._live is not None:
+            self._live.stop()
+        elif self._spoke:
+            self._console.print(_line(status), soft_wrap=True)
+        self.enabled, self._live, self._spoke = False, None, False
+
+
+def _line(status: Status) -> str:
+    money = f"${status.spent:.4f}" + ("" if status.budget is None else f" of ${round(status.budget, 4):g}")
+    parts = [f"{status.trials:,} trials done, {status.running} running", money + " (nominal)" * status.nominal]
+    if status.leader:
+        parts.append(f"leader: {status.leader}")
+    return "".join(letter if letter.isprintable() else " " for letter in f"{status.stage}: {' | '.join(parts)}")
