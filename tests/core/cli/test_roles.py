@@ -33,7 +33,9 @@ def crew(project):
 def test_check_gives_each_group_its_share_of_the_bill(cli, crew, provider):
     proposed = cli("check --json").data["proposed_roles"]
     assert list(proposed) == ["planner", "search", "help"]
-    bills = [sum(entry.cost for entry in provider.ledger[place:9:3]) for place in range(3)]
+    as_written = [entry for entry in provider.ledger if entry.model == "strong"][:9]
+    asked = [{"Plan it": 0, "Look it up": 1}.get(entry.request.prompt, 2) for entry in as_written]
+    bills = [sum(entry.cost for entry, at in zip(as_written, asked, strict=True) if at == place) for place in range(3)]
     assert [role["share"] for role in proposed.values()] == pytest.approx([bill / sum(bills) for bill in bills])
     assert [role["calls"] for role in proposed.values()] == [1, 1, 1]
 
