@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from rolecast._api.keywords import SearchKeywords
 from rolecast._engine.calls.choose import aperform, offer_tools, perform, report_write
 from rolecast._engine.calls.client_exchange import ChosenClient, ClientExchange
-from rolecast._engine.calls.continuations import as_continued, keep_for_continuation, worth_keeping
 from rolecast._engine.calls.exchange import (
     Answer,
     Exchange,
@@ -37,7 +36,7 @@ from rolecast._engine.calls.inside import (
 )
 from rolecast._engine.calls.pricing import routing_headers
 from rolecast._engine.calls.redaction import describe_error, redact, remember_key
-from rolecast._engine.calls.roles import References, agent_role
+from rolecast._engine.calls.roles import References, agent_role, as_continued, keep_for_continuation, worth_keeping
 from rolecast._engine.domain.messages import (
     as_chat,
     as_reply,

@@ -15,7 +15,6 @@ from rolecast._engine.calls.broker import Broker
 from rolecast._engine.domain.integration import Agent, Integration
 from rolecast._engine.search.executor import Executor, Job, Report, Target, Workload
 from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._util.errors import RolecastError, StoreError
 
 if TYPE_CHECKING:
@@ -172,7 +171,7 @@ def wire_search(
 def run_search(prepared: Search) -> Result:
     with prepared as running:
         with _keeping_partial_result(running):
-            run_on_own_loop(running)
+            running.run_on_own_loop()
         return Result(running.finish())
 
 

@@ -31,7 +31,6 @@ from rolecast._engine.domain.prompts import RolePatterns
 from rolecast._engine.domain.records import Call, ToolUse, Trial
 from rolecast._engine.domain.tools import Tool
 from rolecast._engine.search.settings import Settings
-from rolecast._engine.search.workers import run_on_own_loop
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._extensions.tool_replay import ran_live
 from rolecast._inputs.scoring.answers import final_answer
@@ -244,7 +243,7 @@ def check(options: Namespace, output: Output) -> Exit:
             opened = stack.enter_context(wire_search(target, agent, settings, kind))
             problems.append(str(error))
         search = cast(ShortSearch, opened)
-        run_on_own_loop(search)
+        search.run_on_own_loop()
         with warnings.catch_warnings(action="ignore", category=RolecastWarning):  # They are among the notes.
             snapshot = search.finish()
     if snapshot.stop_reason == "interrupted":

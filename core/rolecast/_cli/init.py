@@ -21,12 +21,11 @@ from rolecast._api.keywords import SETTINGS
 from rolecast._cli.launch import Launch
 from rolecast._cli.output import Exit, Output, with_flags
 from rolecast._cli.parser import again, given_settings
-from rolecast._engine.calls.hooks import hooked
-from rolecast._engine.calls.permission import MODES_EXPLAINED, Guard, guards, skip_lines, tools_in_memory
+from rolecast._engine.calls.hooks import hooked, tools_in_memory
 from rolecast._engine.calls.redaction import describe_error
 from rolecast._engine.domain.integration import expects_a_block
 from rolecast._engine.domain.providers import PROVIDERS
-from rolecast._engine.domain.tools import OTHERS, Tool, ToolModes
+from rolecast._engine.domain.tools import MODES_EXPLAINED, OTHERS, Guard, Tool, ToolModes, guards, skip_lines
 from rolecast._extensions.catalog import chat_models
 from rolecast._inputs.datasets.dataset import Dataset
 from rolecast._inputs.scoring import scorers

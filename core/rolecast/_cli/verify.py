@@ -26,9 +26,8 @@ from rolecast._cli.output import Exit, Output, table
 from rolecast._cli.parser import again, given_settings
 from rolecast._cli.store import find_store
 from rolecast._engine.domain.models import AS_WRITTEN, Model
-from rolecast._engine.domain.records import Verdict
+from rolecast._engine.domain.records import SiteFact, Verdict, values_of
 from rolecast._engine.domain.selector import Goal
-from rolecast._engine.domain.sites import SiteFact, values_of
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.settings import Lineup, Settings

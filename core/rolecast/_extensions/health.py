@@ -13,9 +13,9 @@ from rolecast._engine.calls.redaction import redact, short_line
 from rolecast._engine.calls.threads import SHARED_THREAD
 from rolecast._engine.calls.volatile import texts_in
 from rolecast._engine.domain.records import Trial, Verdict
-from rolecast._engine.search.dispatch import Reserve, Stage, Work
 from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report
 from rolecast._engine.search.search import Search
+from rolecast._engine.search.stages import Reserve, Stage, Work
 from rolecast._engine.search.trials import Extension, chats
 from rolecast._extensions import health_rules as rules
 from rolecast._extensions.health_rules import NEW_STUDY, Finding, Rule

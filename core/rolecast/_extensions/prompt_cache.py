@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias
 
 from rolecast._engine.calls.prompt_text import SentPrompt, length_of
 from rolecast._engine.domain.records import Trial, Usage
-from rolecast._engine.search.dispatch import Work
 from rolecast._engine.search.executor import Report
 from rolecast._engine.search.search import Search
+from rolecast._engine.search.stages import Work
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.snapshot import PromptReuse
 

@@ -9,9 +9,8 @@ from rolecast._analysis.proof import MOST_CANDIDATES, OUT
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo
-from rolecast._engine.search.dispatch import Reserve, Work
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.stages import Listed
+from rolecast._engine.search.stages import Listed, Reserve, Work
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import StopReason

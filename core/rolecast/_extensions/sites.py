@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.calls.sites import project_root, users_file
-from rolecast._engine.domain.sites import SiteFact, values_of
+from rolecast._engine.domain.records import SiteFact, values_of
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.trials import Extension

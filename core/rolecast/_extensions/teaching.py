@@ -13,10 +13,9 @@ from collections.abc import Iterator
 from rolecast._engine.domain.examples import LONGEST_EXAMPLE, Example, Pool
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.search.continuing import note_or_refuse
-from rolecast._engine.search.dispatch import Reserve, Work
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.search import FIRST_RUNS, Search
-from rolecast._engine.search.stages import Listed
+from rolecast._engine.search.stages import Listed, Reserve, Work
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.study import OWN_POOL
 from rolecast._extensions.reference_answers import is_block

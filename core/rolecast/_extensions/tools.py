@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast, overload
 
 from rolecast._engine.calls.choose import refuse, write_watches
+from rolecast._engine.calls.hooks import tools_in_memory
 from rolecast._engine.calls.inside import current_role, stop_search
-from rolecast._engine.calls.permission import guards, marked, refusal, tools_in_memory
 from rolecast._engine.calls.redaction import describe_error, short_line
 from rolecast._engine.calls.run import TrialTools
 from rolecast._engine.calls.scope import DEFAULT_ROLE, Scope, current_scope, entered
 from rolecast._engine.domain.integration import Agent, Integration
 from rolecast._engine.domain.records import ToolUse, Verdict
-from rolecast._engine.domain.tools import MARK, Tool, ToolModes
+from rolecast._engine.domain.tools import MARK, Tool, ToolModes, guards, marked, refusal
 from rolecast._extensions.tool_replay import Fetches, History, Replay, RunningTool, ToolExchange, ran_live
 from rolecast._util import calling
 from rolecast._util.calling import Step, Steps, adrive, drive, is_async

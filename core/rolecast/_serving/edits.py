@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rolecast._analysis.measurements import covering
 from rolecast._engine.domain.models import Composite, Model
 from rolecast._engine.domain.providers import PROVIDERS
-from rolecast._engine.domain.sites import FactKind, SiteFact, values_of
+from rolecast._engine.domain.records import FactKind, SiteFact, values_of
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._util.text import printable
 

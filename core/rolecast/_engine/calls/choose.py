@@ -12,13 +12,17 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
-from rolecast._engine.calls.attempt import Waiter
 from rolecast._engine.calls.client_exchange import ClientExchange, call_client
 from rolecast._engine.calls.exchange import Choice, Exchange, Fault
-from rolecast._engine.calls.hooks import calling_integrations, installed_integrations, refuse_unhooked
+from rolecast._engine.calls.hooks import (
+    calling_integrations,
+    installed_integrations,
+    refuse_unhooked,
+    tools_in_memory,
+    tools_named,
+)
 from rolecast._engine.calls.inside import current_role, stop_search
-from rolecast._engine.calls.pay import Payment
-from rolecast._engine.calls.permission import refusal, tools_in_memory, tools_named
+from rolecast._engine.calls.pay import Payment, Waiter
 from rolecast._engine.calls.prompt_text import opening
 from rolecast._engine.calls.run import Meter, Run, Timing
 from rolecast._engine.calls.scope import DEFAULT_ROLE, POOL_JOB, VISIT, Route, Scope, Visit, current_scope
@@ -26,7 +30,7 @@ from rolecast._engine.calls.sites import note_call
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import CHARACTERS_READ, Caller, Instructions, Message
 from rolecast._engine.domain.records import Call, Verdict
-from rolecast._engine.domain.tools import Tool, ToolModes, sounds_like_an_action
+from rolecast._engine.domain.tools import Tool, ToolModes, refusal, sounds_like_an_action
 from rolecast._util.calling import Step, Steps, adrive, drive
 from rolecast._util.errors import CallRefused, MissingExtra, RolecastWarning, UsageError
 

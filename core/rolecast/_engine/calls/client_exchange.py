@@ -15,7 +15,6 @@ from collections.abc import AsyncGenerator, Generator, Iterable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rolecast._engine.calls.attempt import Attempt, Waiter
 from rolecast._engine.calls.broker import Broker, CachedCall, Reservation
 from rolecast._engine.calls.exchange import (
     Answer,
@@ -31,7 +30,7 @@ from rolecast._engine.calls.exchange import (
 )
 from rolecast._engine.calls.faults import fault_of
 from rolecast._engine.calls.inside import refuse_untaught
-from rolecast._engine.calls.pay import Payment
+from rolecast._engine.calls.pay import Attempt, Payment, Waiter
 from rolecast._engine.calls.scope import Scope, entered
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import Message

@@ -6,6 +6,7 @@ One that is too old or turned off is left out, and its calls are seen on the wir
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -15,13 +16,21 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from rolecast._engine.calls.inside import stop_search
-from rolecast._engine.calls.permission import guards
 from rolecast._engine.calls.scope import current_scope
 from rolecast._engine.calls.threads import ThreadHooks
 from rolecast._engine.domain.integration import Integration
-from rolecast._util.errors import MissingExtra, RolecastError, TooOld, Unavailable, UsageError, did_you_mean
+from rolecast._engine.domain.tools import MARK, Tool, ToolModes, guards, marked
+from rolecast._util.errors import (
+    MissingExtra,
+    RolecastError,
+    TooOld,
+    Unavailable,
+    UsageError,
+    did_you_mean,
+)
 from rolecast._util.frameworks import ImportWatcher, Patches, installed_version, on_stack
 from rolecast._util.importing import load_plugin, registered
+from rolecast._util.user_code import walk
 
 _IMPORT_PATIENCE = 1.0  # Seconds. Whoever has the lock may be waiting for the very import that wants it.
 _DISABLED = "ROLECAST_DISABLED_INTEGRATIONS"
@@ -30,6 +39,11 @@ _ON_THE_WIRE = (
     "on the wire, under the role 'agent' or those that you mark."
 )
 _log = logging.getLogger("rolecast")  # Not a Python warning, which a filter may turn into an error.
+
+_UNMARKED = (
+    "the agent's own code runs it. If that is a Python function, mark it with @rolecast.tool. "
+    'If it only carries structured output, "live" is safe'
+)
 
 
 class _Framework:
@@ -169,6 +183,37 @@ def calling_integrations() -> list[Integration]:
     here = sys._getframe()
     frameworks = ((each, _framework_of(each)) for each in installed_integrations())
     return [each for each, framework in frameworks if framework is None or on_stack(framework.packages, here)]
+
+
+def tools_in_memory(integrations: Iterable[Integration]) -> list[Tool]:
+    """Every tool of this process that can be intercepted. It takes a pass over all objects, so call it seldom.
+
+    An agent may bind its tools at import and dispatch them by hand, and then no framework lists them.
+    """
+    functions = filter(None, (reference() for reference in marked.keyrefs()))
+    found: list[Tool] = [vars(function)[MARK] for function in functions]
+    by_class = {
+        kind: integration
+        for integration in integrations
+        for kind in walk(filter(None, [integration.tool_class]), type.__subclasses__)
+    }
+    for value in gc.get_referrers(*by_class) if by_class else ():
+        if integration := by_class.get(type(value)):
+            with suppress(Exception):  # Another thread may still be building it.
+                found += filter(None, [integration.describe_tool(value)])
+    return found
+
+
+def tools_named(names: Collection[str], integrations: Iterable[Integration], modes: ToolModes) -> list[Tool]:
+    """The tool behind each name that a request offers. A name that no known tool has is out of reach."""
+    if not names:
+        return []
+    in_memory = [tool for tool in tools_in_memory(integrations) if tool.name in names]
+    # Of two namesakes, the one that may run comes last and is taken. The other is still refused if it is called.
+    in_memory.sort(key=modes.allows)
+    return list(
+        ({name: Tool(name, out_of_reach=_UNMARKED) for name in names} | {t.name: t for t in in_memory}).values()
+    )
 
 
 def check_adapter(thing: object) -> None:

@@ -1,4 +1,4 @@
-"""Marks code as a role, and finds the marks in an agent without running it."""
+"""Marks code as a role, keeps the role of a call that continues another, and finds the marks in an agent's code."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import difflib
 import dis
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any, TypeVar, cast
 
 from rolecast._engine.calls.scope import VISIT, Visit, current_scope, own_scope, set_visit
-from rolecast._engine.domain.prompts import Caller
+from rolecast._engine.domain.prompts import CHARACTERS_READ, Caller, Instructions
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.user_code import PartsOf, code_in, describe_code, held_by, is_library, is_users_code, walk
 
@@ -26,6 +27,13 @@ _RAISED_IN = "_rolecast_role"
 
 _NEAR_MISS = 0.8
 _LISTS = (list, tuple, dict)
+
+_CONTINUES = ("previous_response_id", "previous_interaction_id", "conversation")
+_NEW_INSTRUCTIONS = ("instructions", "system_instruction")
+_MOST_KEPT = 5_000
+_earlier: OrderedDict[str | None, Instructions] = OrderedDict()
+"""For calls that continue a history which their provider holds, and so don't show their prompt. By the id of a
+response or a conversation, oldest first."""
 
 
 def raised_in(error: BaseException | None) -> str | None:
@@ -186,6 +194,38 @@ class agent_role(role):
     ) -> None:
         super().__init__(name)
         self._caller = Caller(name, graph, frozenset(nodes), node, system)
+
+
+def worth_keeping(read: Callable[[], Instructions]) -> Instructions | None:
+    """What a continuation needs of a call's instructions. Nothing, unless patterns name roles or are being sought."""
+    scope = current_scope()
+    if scope is None or not scope.patterns:
+        return read() if scope and scope.run.supervisor.unmarked is not None else None
+    whole = read()
+    brief = whole._replace(system=whole.system[:CHARACTERS_READ], user=whole.user[:CHARACTERS_READ])
+    return brief if brief == whole or scope.patterns.role_of(brief) == scope.patterns.role_of(whole) else whole
+
+
+def as_continued(own: Instructions, options: Mapping[str, Any]) -> Instructions:
+    """Those of the call that this one continues, unless it replaces them or matches a pattern itself."""
+    earlier, scope = _earlier.get(_history_id(options)), current_scope()
+    if earlier is None or scope is None or any(map(options.get, _NEW_INSTRUCTIONS)) or scope.patterns.role_of(own):
+        return own
+    return earlier
+
+
+def keep_for_continuation(instructions: Instructions, options: Mapping[str, Any], response_id: str) -> None:
+    conversation = _history_id(options) if options.get("conversation") else None
+    for key in filter(None, (response_id, conversation)):
+        _earlier[key] = instructions
+        _earlier.move_to_end(key)
+        if len(_earlier) > _MOST_KEPT:
+            _earlier.popitem(last=False)
+
+
+def _history_id(options: Mapping[str, Any]) -> str | None:
+    given = next(filter(None, map(options.get, _CONTINUES)), None)
+    return given and str(given.get("id") if isinstance(given, Mapping) else given)
 
 
 class References:

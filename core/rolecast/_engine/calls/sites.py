@@ -18,7 +18,7 @@ from rolecast._engine.calls.exchange import Choice, Exchange, Request
 from rolecast._engine.calls.run import Run
 from rolecast._engine.calls.scope import Scope
 from rolecast._engine.domain.models import Model
-from rolecast._engine.domain.sites import FactKind, SiteFact
+from rolecast._engine.domain.records import FactKind, SiteFact
 from rolecast._util.user_code import held_by, is_installed, walk
 
 _Fact: TypeAlias = tuple[str, FactKind, str, str]

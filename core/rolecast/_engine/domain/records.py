@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -23,6 +23,8 @@ Writes: TypeAlias = list[dict[str, Any]]
 # A text with this many words is free text. So is a longer one, for scripts that have no spaces.
 _FREE_TEXT_WORDS = 3
 _FREE_TEXT_LENGTH = 30
+
+FactKind: TypeAlias = Literal["model", "call", "run", "named", "written", "shares", "client", "endpoint", "settings"]
 
 
 class Usage(NamedTuple):
@@ -202,6 +204,28 @@ class Trial:
     """The innermost role that the agent's exception passed through."""
     excerpts: tuple[Excerpt, ...] = field(default=(), repr=False)
     """What each of the agent's chat calls was asked and replied, in the order of the replies."""
+
+
+class SiteFact(NamedTuple):
+    """One thing that is known of a role's calls. No text of the user's code is kept, as it may hold a key.
+
+    By `kind`, the value is:
+        model: the name that the agent asks for.
+        call, run: the `file:line` that makes the call, or that runs the framework which does.
+        named, written: a `file:line` whose text has the role's name, or the model's.
+        shares: another role that calls the same client object.
+        client, endpoint, settings: the class of a framework's client, and those fields of the `Request`.
+    """
+
+    role: str
+    kind: FactKind
+    value: str
+    label: str = ""
+    """The candidate that it holds for. Empty for the agent as written."""
+
+
+def values_of(facts: Iterable[SiteFact], kind: FactKind, label: str = "") -> list[str]:
+    return list(dict.fromkeys(fact.value for fact in facts if (fact.kind, fact.label) == (kind, label)))
 
 
 class Verdict(NamedTuple):

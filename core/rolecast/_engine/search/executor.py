@@ -22,9 +22,8 @@ from rolecast._engine.domain import prompts
 from rolecast._engine.domain.integration import Agent, ConversationSetting, Integration, Scorer
 from rolecast._engine.domain.models import Model, Strategy
 from rolecast._engine.domain.prompts import NO_PATTERNS, Caller, Instructions, RolePatterns
-from rolecast._engine.domain.records import Call, Datapoint, Phase, Reading, Trial, Verdict
+from rolecast._engine.domain.records import Call, Datapoint, Phase, Reading, SiteFact, Trial, Verdict
 from rolecast._engine.domain.selector import Limits
-from rolecast._engine.domain.sites import SiteFact
 from rolecast._engine.domain.tools import ToolModes
 from rolecast._util.errors import UsageError
 from rolecast._util.importing import import_object, load_plugin

@@ -5,30 +5,32 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import gc
+import inspect
 import selectors
 import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from rolecast._engine.calls.broker import Broker
 from rolecast._engine.calls.choose import callers_in
 from rolecast._engine.calls.hooks import require_adapters
-from rolecast._engine.calls.permission import Guard, guards
 from rolecast._engine.calls.prompt_text import ColdPrefixes
 from rolecast._engine.calls.redaction import as_stored, describe_error
 from rolecast._engine.calls.roles import raised_in
-from rolecast._engine.calls.run import Listener, OpenAttempt, true_latency
+from rolecast._engine.calls.run import Listener, OpenAttempt, Run, true_latency
 from rolecast._engine.calls.scope import SCOPE, Route, Scope, enter_trial
 from rolecast._engine.calls.sites import facts_in
-from rolecast._engine.calls.threads import SHARED_THREAD, Attribution, CallerWatch, abandon_threads
+from rolecast._engine.calls.threads import SHARED_THREAD, Attribution, CallerWatch, abandon_threads, carried
 from rolecast._engine.domain.integration import NO_GRADE, SCORING, NoGrade, Scoring, check_score
-from rolecast._engine.domain.records import BASELINE, Status, Trial, Verdict, same_writes, writes_of
-from rolecast._engine.domain.sites import SiteFact
+from rolecast._engine.domain.records import BASELINE, SiteFact, Status, Trial, Verdict, same_writes, writes_of
+from rolecast._engine.domain.tools import Guard, guards
 from rolecast._engine.search.executor import RETURNED_A_GRAPH, Executor, Job, Report, Workload, is_a_graph
 from rolecast._engine.search.supervisor import TrialSupervisor
-from rolecast._engine.search.workers import UserCall, Workers
 from rolecast._util.calling import is_async, own_copy
 from rolecast._util.errors import Unavailable
 
@@ -44,6 +46,128 @@ _OTHER_WRITES = (
     "Some trials lost their score because their writes differ from those of today's agent, in the tools called or in "
     "their arguments. Only a judge compares free text in an argument by its meaning."
 )
+
+
+_CLEAN_UP_SECONDS = 1.0
+
+
+class Workers(futures.Executor):
+    """Unlike the standard pool it has no size to queue behind, and a thread that hangs doesn't block exit."""
+
+    def __init__(self) -> None:
+        self._idle: list[SimpleQueue[Callable[[], None] | None]] = []
+        self._closed = False
+
+    def run(self, job: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            thread = threading.Thread(target=self._serve, args=(inbox,), name="rolecast-trial", daemon=True)
+            contextvars.Context().run(thread.start)
+        inbox.put(job)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self.run(carried(job))  # Its result too, so that the callback which brings it counts as the trial's.
+        return future
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().put(None)
+
+    def _serve(self, inbox: SimpleQueue[Callable[[], None] | None]) -> None:
+        while job := inbox.get():
+            job()
+            del job  # It holds the trial's output.
+            if self._closed:
+                return
+            self._idle.append(inbox)
+
+
+class UserCall:
+    """One call of an agent, a scorer or a selector, on the loop or on a thread."""
+
+    def __init__(
+        self, context: contextvars.Context, run: Run | None = None, watch_the_loop: Callable[[], None] = lambda: None
+    ) -> None:
+        """A selector's step belongs to no run."""
+        self._watch_the_loop = watch_the_loop
+        self._clock = run.supervisor.clock if run else time.monotonic
+        self._busy = run.busy_threads if run else set()
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.started = self._clock()
+        self.ended: float | None = None
+        self._context = context
+        self._loop = asyncio.get_running_loop()
+        self._over: asyncio.Future[None] = self._loop.create_future()
+        self._task: asyncio.Task[None] | None = None
+
+    def on_loop(self, function: Callable[[], Any]) -> None:
+        self._watch_the_loop()
+        self._task = self._loop.create_task(self._run_async(function), context=self._context)
+
+    def on_thread(self, function: Callable[[], Any], workers: Workers) -> None:
+        workers.run(lambda: self._run_sync(function))
+
+    def interrupt(self) -> None:
+        """Stop waiting for it. Safe from any thread."""
+        self._call_on_loop(self._wake)
+
+    async def wait(self) -> None:
+        try:
+            await self._over
+        finally:
+            if self._task is not None and not self._task.done():
+                self._task.cancel()
+                await asyncio.wait([self._task], timeout=_CLEAN_UP_SECONDS)
+
+    def _run_sync(self, function: Callable[[], Any]) -> None:
+        self.started = self._clock()
+        try:
+            self._busy.add(threading.current_thread())
+            value = self._context.run(function)
+            if inspect.isawaitable(value) or inspect.isasyncgen(value):  # As from `lambda input: agent(input)`.
+                self._call_on_loop(lambda: self.on_loop(lambda: value))
+                return
+            # A generator's work happens as it is read, and must happen inside the trial.
+            self.value = self._context.run(list, value) if inspect.isgenerator(value) else value
+        except BaseException as error:
+            self.error = error
+        finally:
+            self._busy.discard(threading.current_thread())
+        self.ended = self._clock()
+        self.interrupt()
+
+    async def _run_async(self, function: Callable[[], Any]) -> None:
+        self.started = self._clock()
+        try:
+            value = function()
+            self.value = [item async for item in value] if inspect.isasyncgen(value) else await value
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.error = error
+        self.ended = self._clock()
+        self._wake()
+
+    def _wake(self) -> None:
+        if not self._over.done():
+            self._over.set_result(None)
+
+    def _call_on_loop(self, callback: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # The search is over, and its loop closed.
+            self._loop.call_soon_threadsafe(callback)
 
 
 class _Wait(NamedTuple):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import dataclasses
 import gc
 import math
@@ -14,20 +16,28 @@ from typing import Any, NamedTuple, Protocol
 
 from rolecast._engine.calls.hooks import hooked
 from rolecast._engine.calls.local_broker import LocalBroker
-from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.calls.run import Listener
 from rolecast._engine.domain.integration import Agent
-from rolecast._engine.domain.models import AS_WRITTEN, Model, is_object
-from rolecast._engine.domain.records import BASELINE, Call, Trial
-from rolecast._engine.domain.selector import Baseline, Combo, Goal, Observation, Problem, given_baseline
+from rolecast._engine.domain.models import AS_WRITTEN, is_object
+from rolecast._engine.domain.records import BASELINE, Trial
+from rolecast._engine.domain.selector import Combo, Goal, Observation, Problem, given_baseline
 from rolecast._engine.search.continuing import fresh_name, models_data, open_study
-from rolecast._engine.search.dispatch import Dispatcher, Schedule, Stage, Work
 from rolecast._engine.search.executor import CallReader, Executor, Job, Report, Target, Workload
 from rolecast._engine.search.local_executor import LocalExecutor
-from rolecast._engine.search.settings import Lineup, Settings, check_and_price
-from rolecast._engine.search.stages import BASELINE_SHARE, Chooser, Listed, Selecting, completer
-from rolecast._engine.search.trials import Extension, Trials
+from rolecast._engine.search.settings import Settings, check_and_price
+from rolecast._engine.search.stages import (
+    BASELINE_SHARE,
+    Chooser,
+    Listed,
+    Schedule,
+    Selecting,
+    Stage,
+    Work,
+    completer,
+    describe_baseline,
+)
+from rolecast._engine.search.trials import Dispatcher, Extension, Trials
 from rolecast._engine.store.database import Database
 from rolecast._engine.store.snapshot import StoredTrials, StudySnapshot, TrialRow, read_snapshot
 from rolecast._engine.store.study import StopReason, Study, sole_use
@@ -45,6 +55,8 @@ _CHEAP_SHARE = BASELINE_SHARE / 10  # Runs ten times as dear as those so far wou
 _OBJECTS_PER_TRIAL = 200  # About what a trial in flight holds, of those that the garbage collector counts.
 _ENOUGH_ROLES = 30  # No late role joins so many, as an agent may make up a name in every run.
 _ROLE_APPEARED: StopReason = "interrupted"
+
+_WIND_DOWN_SECONDS = 6.0
 
 
 class Status(NamedTuple):
@@ -73,38 +85,6 @@ def in_brief(combo: str | dict[str, str]) -> str:
     if len(combo) <= _MOST_ROLES:
         return ", ".join(f"{role}={label}" for role, label in combo.items())
     return ", ".join(f"{count} × {label}" for label, count in Counter(combo.values()).most_common())
-
-
-def describe_baseline(trials: Sequence[Trial], lineup: Lineup, prices: PriceBook) -> Baseline:
-    by_role: dict[str, list[Call]] = {role: [] for role in lineup.dimensions}
-    for call in (call for trial in trials for call in trial.calls):
-        if call.kind == "chat" and not call.scoring and call.error is None and (role := lineup.dimension_of(call.role)):
-            by_role[role].append(call)
-
-    def per_run(costs: Iterable[float | None]) -> float | None:
-        listed = list(costs)
-        return None if None in listed or not listed else sum(filter(None, listed)) / len(trials)
-
-    def with_model(model: Model, calls: list[Call]) -> float | None:
-        if model == AS_WRITTEN:
-            return per_run(call.cost for call in calls)
-        tariff = prices.for_model(model)
-        return per_run(tariff.cost(call.usage) if tariff else None for call in calls)
-
-    models = {role: [lineup.models[label] for label in labels] for role, labels in lineup.dimensions.items()}
-    return Baseline(
-        tuple(_own_candidate(models[role], calls) for role, calls in by_role.items()),
-        tuple(per_run(call.cost for call in calls) for calls in by_role.values()),
-        tuple(tuple(with_model(model, calls) for model in models[role]) for role, calls in by_role.items()),
-    )
-
-
-def _own_candidate(models: Sequence[Model], calls: Sequence[Call]) -> int | None:
-    if AS_WRITTEN in models:
-        return models.index(AS_WRITTEN)
-    called = {call.model for call in calls}
-    is_todays = (called == {model.id} and not (model.params or model._is_taught) for model in models)
-    return next((place for place, matches in enumerate(is_todays) if matches), None)
 
 
 class Search:
@@ -203,6 +183,41 @@ class Search:
                     await self.dispatcher.abort()
             finally:
                 await self._executor.close()
+
+    def run_on_own_loop(self) -> None:
+        """Returns normally on Ctrl-C, once the search has wound down or a second Ctrl-C says not to wait."""
+        loop = asyncio.new_event_loop()
+        task = loop.create_task(self.run())
+        done = threading.Event()
+
+        def serve() -> None:
+            try:
+                loop.run_until_complete(asyncio.wait([task]))
+                loop.run_until_complete(self._clear_the_loop())
+            finally:
+                loop.close()
+                done.set()
+
+        try:
+            contextvars.Context().run(threading.Thread(target=serve, name="rolecast-search", daemon=True).start)
+            while not done.wait(0.2):  # An endless wait can't be interrupted on Windows.
+                pass
+        except KeyboardInterrupt:
+            self.broker.close("The search was interrupted.")
+            with suppress(RuntimeError, KeyboardInterrupt):
+                loop.call_soon_threadsafe(task.cancel)
+                done.wait(_WIND_DOWN_SECONDS)
+        if task.done() and not task.cancelled():
+            task.result()
+
+    async def _clear_the_loop(self) -> None:
+        left = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in left:
+            task.cancel()
+            task._log_destroy_pending = False  # type: ignore[attr-defined]  # One that ignores this is abandoned.
+        chores = [integration.release_loop() for integration in dict.fromkeys(self.integrations)]
+        chores.append(asyncio.get_running_loop().shutdown_asyncgens())
+        await asyncio.wait([*left, *map(asyncio.ensure_future, chores)], timeout=1)
 
     def finish(self) -> StudySnapshot:
         with self._finishing:

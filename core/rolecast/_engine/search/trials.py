@@ -1,24 +1,34 @@
-"""Runs jobs through the extensions and the executor, and keeps what comes of them."""
+"""Runs trials: as many at once as the limits allow, each through the extensions and the executor."""
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
+from rolecast._engine.calls.local_broker import LocalBroker
 from rolecast._engine.calls.pay import NOMINAL
 from rolecast._engine.calls.redaction import redact
 from rolecast._engine.domain.models import Model
 from rolecast._engine.domain.prompts import Caller, learnt
 from rolecast._engine.domain.records import BASELINE, Call, Trial
-from rolecast._engine.search.dispatch import Reserve, Stage, Work
 from rolecast._engine.search.executor import Executor, Job, Report, with_endpoints
+from rolecast._engine.search.stages import Reserve, Stage, Work
 from rolecast._engine.store.snapshot import ConductLog, TrialRow
 from rolecast._engine.store.study import StopReason, Study
-from rolecast._util.errors import StoreError
+from rolecast._util.errors import SearchError, StoreError, UsageError
 
 _RUNS_AFTER_CUT_STREAM = 4  # The calls before the cut are cached, so running the trial again costs little.
+
+TICK = 0.5  # Seconds between looks at the leader.
+_PARKED_PER_SLOT = 25
+_FIRST_TRIAL_ALONE = 1.0  # Seconds.
 
 
 class Extension:
@@ -175,6 +185,167 @@ class Trials:
         if self._conduct.add(trial):
             with suppress(StoreError):  # Saved now in case the process is killed. Storing the trial reports the error.
                 self._study.save()
+
+
+class Dispatcher:
+    """Runs a stage's work, and hands the reports to `collect` in batches."""
+
+    def __init__(
+        self,
+        run: Callable[[Job], Coroutine[Any, Any, Report]],
+        collect: Callable[[list[tuple[Work, Report]]], None],
+        tick: Callable[[], None],
+        broker: LocalBroker,
+        concurrency: int,
+        trials_left: float,
+    ) -> None:
+        self._run, self._collect, self._tick = run, collect, tick
+        self._broker, self._concurrency, self.trials_left = broker, concurrency, trials_left
+        self._running: dict[asyncio.Task[Report], Work] = {}
+        self._finished: list[asyncio.Task[Report]] = []
+        self._labels_running: Counter[str] = Counter()
+        self._parked: dict[str, deque[Work]] = {}
+        self._wake = asyncio.Event()
+        self._began = self._ticked = time.monotonic()
+        self._billed_trials, self._billed, self._dearest_trial = 0, 0.0, 0.0
+        self.dearest_charge = 0.0
+        self.stage = "starting"
+        self.halted: StopReason | None = None
+        """Once it is set, no stage starts another trial."""
+        self.refusals: dict[str, None] = {}
+        """Why the budget ended a stage with much of it unspent. Running dry needs no explaining."""
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    def count_bill(self, spent: float) -> None:
+        """Of one of the study's trials, in this run or an earlier one."""
+        self._billed_trials += 1
+        self._billed += spent
+        self._dearest_trial = max(self._dearest_trial, spent)
+
+    async def run(self, stage: Stage) -> StopReason:
+        ready: deque[Work] = deque()
+        self._parked.clear()
+        self.stage, self._broker.exhausted = stage.name, None
+        self._tick()
+        while True:
+            reason = await self._fill(stage, ready)
+            if not self._running:
+                if (refusal := self._broker.exhausted) and self._broker.spent < 0.9 * (self._broker.cap or 0.0):
+                    self.refusals[refusal] = None
+                return reason or "finished"
+            if not self._finished:
+                self._wake.clear()
+                timer = asyncio.get_running_loop().call_later(TICK, self._wake.set)
+                await self._wake.wait()
+                timer.cancel()
+            self._gather()
+            if time.monotonic() - self._ticked >= TICK:
+                self._tick()
+                self._ticked = time.monotonic()
+
+    async def abort(self) -> None:
+        """Cancel what is running, and keep what had already ended."""
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running, timeout=2)
+        running, self._running = self._running, {}
+        done = [task for task in running if task.done() and not task.cancelled() and not task.exception()]
+        self._collect([(running[task], task.result()) for task in done])
+
+    async def _fill(self, stage: Stage, ready: deque[Work]) -> StopReason | None:
+        throttled = self._broker.throttled()
+        while len(self._running) < self._concurrency:
+            if self.halted:
+                return self.halted
+            if self._broker.exhausted:
+                return "budget"
+            work = self._unpark(throttled)
+            if work is None:
+                if sum(map(len, self._parked.values())) >= _PARKED_PER_SLOT * self._concurrency:
+                    return None
+                if not ready:
+                    if self._running and self._shortage(stage.reserve(self.running)):
+                        return None
+                    ready.extend(await stage.more())
+                if not ready:
+                    return None
+                work = ready.popleft()
+            if shortage := self._shortage(stage.reserve(self.running)):
+                ready.appendleft(work)
+                return shortage
+            if label := self._crowded(work, throttled):
+                self._parked.setdefault(label, deque()).append(work)
+            else:
+                self._start(work)
+        return None
+
+    def _shortage(self, reserve: Reserve) -> StopReason | None:
+        if self.trials_left <= reserve.trials:
+            return "trials"
+        remaining = self._broker.remaining()
+        if remaining is None:
+            return None
+        if self._running and not self._billed_trials and time.monotonic() - self._began < _FIRST_TRIAL_ALONE:
+            return "budget"  # A `charge` isn't reserved, so see first what one trial takes.
+        # Trials that the money won't finish would only waste their first calls. One alone may still try.
+        mean = self._billed / max(self._billed_trials, 1)
+        typical = max(mean if self._running or reserve.dollars else 0.0, self.dearest_charge)
+        # Those in flight may all be dear ones, and must not eat into a reserve.
+        needed = typical + len(self._running) * max(typical, self._dearest_trial if reserve.dollars else 0.0)
+        return "budget" if needed and needed > remaining - reserve.dollars + 1e-12 else None
+
+    def _crowded(self, work: Work, throttled: dict[str, float]) -> str | None:
+        """A rate-limited model that has all the trials it can serve. More would only hold slots that others can use."""
+        if not throttled:
+            return None
+        labels = work.job.labels.values()
+        return next((label for label in labels if self._labels_running[label] > throttled.get(label, math.inf)), None)
+
+    def _unpark(self, throttled: dict[str, float]) -> Work | None:
+        for label, parked in self._parked.items():
+            if parked and self._labels_running[label] <= throttled.get(label, math.inf):
+                return parked.popleft()
+        return None
+
+    def _start(self, work: Work) -> None:
+        self.trials_left -= 1
+        self._labels_running.update(set(work.job.labels.values()))
+        task = asyncio.create_task(self._run(work.job))
+        task.add_done_callback(self._on_done)
+        self._running[task] = work
+
+    def _on_done(self, task: asyncio.Task[Report]) -> None:
+        self._finished.append(task)
+        self._wake.set()
+
+    def _gather(self) -> None:
+        """Collect the trials that have ended, and only then raise for one that stops the search."""
+        finished, self._finished = self._finished, []
+        ended, errors = [], []
+        for task in finished:
+            work = self._running.pop(task)
+            self._labels_running.subtract(set(work.job.labels.values()))
+            if error := task.exception():
+                errors.append(error)
+                continue
+            report = task.result()
+            ended.append((work, report))
+            if trial := report.trial:
+                self.count_bill(trial.spent)
+                charged = sum(call.spent for call in trial.calls if call.kind == "charge")
+                self.dearest_charge = max(self.dearest_charge, charged)
+        self._collect(ended)
+        if errors:
+            raise errors[0]
+        for _, report in ended:
+            if (verdict := report.verdict) and verdict.kind == "fatal":
+                raise (UsageError if verdict.cause == "usage" else SearchError)(verdict.message) from report.error
+        if self._broker.store_error:
+            raise self._broker.store_error
 
 
 def add_lasting_note(study: Study, note: str) -> None:

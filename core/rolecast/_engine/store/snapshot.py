@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, overload
 
 from rolecast._engine.domain.models import Adaptation, merge_adaptations
 from rolecast._engine.domain.prompts import PatternsData
-from rolecast._engine.domain.records import BASELINE, Datapoint, Doubt, Judgment, Phase, Status, Trial
+from rolecast._engine.domain.records import BASELINE, Datapoint, Doubt, Judgment, Phase, SiteFact, Status, Trial
 from rolecast._engine.domain.selector import Combo, Goal, Space
-from rolecast._engine.domain.sites import SiteFact
 from rolecast._engine.store.study import TRIAL_COLUMNS, StopReason, Study, decoding, trial_from_row
 
 _PAGE = 500

@@ -9,7 +9,6 @@ import pytest
 import rolecast
 from core.engine.search.helpers import ask, search, serve
 from rolecast._engine.calls.scope import current_scope
-from rolecast._engine.search import dispatch
 
 
 def charging(dollars, together, seen):
@@ -47,7 +46,7 @@ def test_a_dear_baseline_gives_way_to_the_candidates_after_one_run():
 
 
 def test_a_continued_study_knows_what_a_trial_takes_and_starts_at_full_width(monkeypatch, tmp_path):
-    monkeypatch.setattr(dispatch, "_FIRST_TRIAL_ALONE", 1000)
+    monkeypatch.setattr("rolecast._engine.search.trials._FIRST_TRIAL_ALONE", 1000)
     seen = []
     agent = charging(0.001, (3, 4), seen)
     with serve() as provider:
