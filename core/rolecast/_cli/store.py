@@ -184,17 +184,19 @@ def _size(size: CacheSize) -> str:
 
 def rollout(options: Namespace, output: Output) -> Exit:
     """Shows and overrules the latest rollout in a feedback log."""
+    from rolecast._serving.comparison import Rollout
     from rolecast._serving.feedback import Feedback
+    from rolecast._serving.feedback_log import LogCopy
 
-    if not Path(options.log).expanduser().is_file():  # Opening a log would make one.
+    if not (path := Path(options.log).expanduser()).is_file():  # Opening a log would make one.
         raise UsageError(f"There is no feedback log {options.log}. Name the log of your rollout. {_BEGIN}")
-    feedback = Feedback(options.log)
     if options.state:
-        feedback.overrule(options.state)
+        (feedback := Feedback(path)).overrule(options.state)
         if feedback._log.is_behind:
             output.say("The log is busy, so your decision is queued. It holds as soon as the log can be written.")
-    if (found := feedback.rollout) is None:
+    if (comparison := (feedback._log if options.state else LogCopy(path)).latest_rollout()) is None:
         raise UsageError(f"{options.log} has no rollout. {_BEGIN}")
+    found = Rollout.of(comparison)
     output.give(dataclasses.asdict(found), str(found))
     return Exit.OK
 

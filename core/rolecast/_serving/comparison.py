@@ -1,4 +1,4 @@
-"""One comparison on live traffic: what its two sides have shown, and what follows from that.
+"""One comparison on live traffic: what its two sides have shown, what follows from that, and its report.
 
 It is a row of the feedback log, which each run and outcome updates in its own transaction. So every process sees one
 decision, and the work for a run doesn't grow with the log. docs/serving/rollout.md gives the rules in words.
@@ -7,10 +7,12 @@ decision, and the work for a run doesn't grow with the log. docs/serving/rollout
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
@@ -18,9 +20,11 @@ import numpy as np
 
 from rolecast._analysis.sequence import SIZE, Difference, Totals, weighted
 from rolecast._engine.domain.selector import Goal, Means
-from rolecast._util.text import one_line
+from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 
 State = Literal["open", "adopted", "withdrawn"]
+Bill = tuple[float | None, float]
+"""A run's cost, if it is known, and its latency."""
 
 RISK = 0.05
 WIDEST = 0.5
@@ -35,6 +39,7 @@ _FEWEST_RUNS = 30
 _FEWEST_FAILURES = 10
 _LATENESS_WEIGHT = 4
 """The delays seen so far understate those of the outcomes still to come, by up to this factor."""
+_ROW = "{:8}  {:>9}  {:>6}  {:>8}  {:>6}  {:>9}  {:>7}  {}"
 
 TABLES = (
     # `chosen` is NULL for a rollout. For exploring, it is the file's own combo, as in `leaders`.
@@ -64,18 +69,30 @@ class Terms(NamedTuple):
     risk: float
     chosen: str | None
 
+    @classmethod
+    def of(cls, today: str, proposal: str, goal: Goal, share: float, *identity: object) -> Terms:
+        """A rollout's. Its name stays the same for as long as its sides do."""
+        sides = json.dumps([today, proposal, *identity], sort_keys=True, default=str)
+        name = hashlib.sha256(sides.encode()).hexdigest()[:16]
+        return cls(name, today, proposal, json.dumps(asdict(goal)), share, RISK, None)
 
-class Place(NamedTuple):
-    """Where a run stands in a comparison. These are columns of `runs`."""
 
-    comparison: int
+class LoggedRun(NamedTuple):
+    """A row of `runs`. From `comparison` on, its fields are None if it is in none."""
+
+    number: int
+    combo: str
+    tag: str
+    exploring: bool
+    score: float | None
+    comparison: int | None
     key: int | None
     """A hash, or None for a run that stands alone."""
     is_proposal: int
     share: float | None
     """Its chance of getting the proposal, or None if it is no evidence."""
     clock: float
-    outcome: float | None = None
+    outcome: float | None
     """The recorded one. An error is none: where few runs are rated, errors would swamp the ratings."""
 
 
@@ -190,15 +207,17 @@ class Comparison:
     def is_rollout(self) -> bool:
         return self.terms.chosen is None
 
-    def start_run(self, key: int | None, is_proposal: int, share: float | None) -> Place:
+    def start_run(self, is_proposal: int) -> float:
+        """Returns the run's `clock`."""
         watch, now = self.watch, time.time()
         watch.first_run, watch.last_run = watch.first_run or now, now
         watch.clock += 1
         self.sides[is_proposal].runs += 1
-        return Place(self.number, key, is_proposal, share, watch.clock)
+        return watch.clock
 
-    def end_run(self, place: Place, bill: tuple[float | None, float] | None, *, raised: bool, fell_back: bool) -> None:
-        side = self.sides[place.is_proposal]
+    def end_run(self, run: LoggedRun, bill: Bill | None, error: int | None, *, fell_back: bool) -> None:
+        """`error` is a checksum of the run's key and input, if it raised."""
+        side, watch, raised = self.sides[run.is_proposal], self.watch, error is not None
         side.errors += raised
         side.fallbacks += fell_back
         if bill:
@@ -208,47 +227,43 @@ class Comparison:
             side.completed += cost is not None and not raised
             side.dollars += cost or 0.0
             side.seconds += latency
-
-    def follow_streak(self, place: Place, error: int | None) -> None:
-        """`error` is a checksum of the run's key and input, if it raised."""
-        watch = self.watch
-        if not place.is_proposal:
-            watch.todays_errors += ((error is not None) - watch.todays_errors) / 4
+        if not run.is_proposal:
+            watch.todays_errors += (raised - watch.todays_errors) / 4
         elif error is None:
             watch.streak = max(watch.streak - 1, 0)
         # If today's runs raise too, something that both sides need is down. A user's retry says nothing new.
-        elif watch.todays_errors < 0.5 and (place.key is None or error != watch.last_error):
+        elif watch.todays_errors < 0.5 and (run.key is None or error != watch.last_error):
             watch.streak, watch.last_error = watch.streak + 1, error
 
-    def note_delay(self, place: Place, score: float) -> None:
+    def note_delay(self, run: LoggedRun, score: float) -> None:
         watch = self.watch
         watch.clock += 1
-        delay = watch.clock - place.clock
+        delay = watch.clock - run.clock
         watch.successes += score
         watch.success_delays += score * delay
         watch.failures += 1 - score
         watch.failure_delays += (1 - score) * delay
 
-    def add_error(self, log: Connection, run: int, place: Place, *, failed: bool) -> None:
-        self.errors.replace(*self._revise(log, run, place, 1, None, float(failed)))
+    def add_error(self, log: Connection, run: LoggedRun, *, failed: bool) -> None:
+        self.errors.replace(*self._revise(log, run, 1, None, float(failed)))
 
-    def replace_outcome(self, log: Connection, run: int, place: Place, new: float | None) -> None:
-        side, old, keys = self.sides[place.is_proposal], place.outcome, self.scores.keys
+    def replace_outcome(self, log: Connection, run: LoggedRun, new: float | None) -> None:
+        side, old, keys = self.sides[run.is_proposal], run.outcome, self.scores.keys
         side.outcomes += (new is not None) - (old is not None)
         side.successes += (new or 0.0) - (old or 0.0)
-        totals = self._revise(log, run, place, 0, old, new)
+        totals = self._revise(log, run, 0, old, new)
         self.scores.replace(*totals)
         self.run_scores.replace(*totals)
         if self.scores.keys > keys:
             self.watch.newest_key = self.watch.clock
 
     def _revise(
-        self, log: Connection, run: int, place: Place, row: int, old: float | None, new: float | None
+        self, log: Connection, run: LoggedRun, row: int, old: float | None, new: float | None
     ) -> tuple[Totals, Totals]:
         """The key's totals before and after. It has a row of them for scores, and one for errors."""
-        before, after = (_weighted(place.is_proposal, place.share, value) for value in (old, new))
-        if place.key is not None:
-            name = (place.key, self.number)
+        before, after = (_weighted(run.is_proposal, run.share, value) for value in (old, new))
+        if run.key is not None:
+            name = (run.key, self.number)
             stored = log.execute("SELECT totals FROM keys WHERE key = ? AND comparison = ?", name).fetchone()
             totals = np.frombuffer(bytearray(stored[0] if stored else 2 * SIZE * 8), "<f8").reshape(2, SIZE)
             before, after = totals[row].copy(), totals[row] - before + after
@@ -256,7 +271,7 @@ class Comparison:
             log.execute(
                 """INSERT INTO keys VALUES (?, ?, ?, ?) ON CONFLICT (key, comparison)
                    DO UPDATE SET last_run = max(last_run, excluded.last_run), totals = excluded.totals""",
-                (*name, run, totals.tobytes()),
+                (*name, run.number, totals.tobytes()),
             )
         return before, after
 
@@ -383,3 +398,118 @@ def _goal(text: str) -> Goal:
 @functools.lru_cache(maxsize=256)
 def _weighted(is_proposal: int, share: float, value: float | None) -> Totals:
     return np.zeros(SIZE) if value is None else weighted(is_proposal, share, value)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One side of a rollout: its `combo`, its `runs`, and how many of them had `errors`, `fallbacks` and `outcomes`.
+
+    `score`, `cost` and `latency` are means. The score is that of the recorded outcomes, weighted as the interval is.
+    """
+
+    combo: str
+    runs: int
+    errors: int
+    fallbacks: int
+    outcomes: int
+    score: float | None
+    cost: float | None
+    latency: float | None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Where a rollout stands. Print it for a few lines."""
+
+    state: State
+    """`"open"`, `"adopted"` or `"withdrawn"`."""
+    share: float
+    """The share of keys that get the proposal."""
+    reason: str | None
+    """Why it was decided or, while it is open, what it waits for besides more outcomes."""
+    decided: datetime | None
+    today: Side
+    proposal: Side
+    interval: tuple[float, float]
+    """For the proposal's score less today's. Each end holds at 95%, however often you look."""
+    max_loss: float
+    """The loss that must be ruled out. It is less than the goal's for more errors, late failures or a higher cost."""
+    saved: float | None
+    """What today's agent would have cost for the runs that the proposal completed, less all that the proposal cost."""
+    keys: int
+    """How many have an outcome."""
+    runs_left: int | None
+    """About how many more runs a decision takes, if the proposal is as good as today's agent and new keys come."""
+    seconds_left: float | None
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> Rollout:
+        terms, (today, proposal), watch = comparison.terms, comparison.sides, comparison.watch
+        is_open, runs = comparison.state == "open", today.runs + proposal.runs
+        keys, saved = None, None
+        if is_open and watch.newest_key > watch.clock / 2:
+            keys = comparison.scores.keys_until_above(-comparison.margin, terms.risk, WIDEST)
+        if today.completed and proposal.priced:
+            saved = today.dollars / today.completed * proposal.completed - proposal.dollars
+        intervals = (each.interval(terms.risk) for each in (comparison.scores, comparison.run_scores))
+        low, high = map(min, *intervals)
+        runs_left = keys and math.ceil(keys * runs / comparison.scores.keys)
+        sides = map(_side, (terms.today, terms.proposal), comparison.sides, comparison.run_scores.means)
+        return cls(
+            comparison.state,
+            comparison.share if is_open else float(comparison.state == "adopted"),
+            comparison.obstacle() if is_open else comparison.reason,
+            None if comparison.decided is None else datetime.fromtimestamp(comparison.decided).astimezone(),
+            next(sides),
+            next(sides),
+            (low, high),
+            comparison.margin,
+            saved,
+            comparison.scores.keys,
+            runs_left,
+            runs_left and runs_left * (watch.last_run - watch.first_run) / runs,
+        )
+
+    def __str__(self) -> str:
+        opening = f"Open: {self.share:.0%} of traffic gets the proposal."
+        if self.decided:
+            opening = f"{self.state.capitalize()} on {self.decided:%Y-%m-%d at %H:%M}, as {self.reason}."
+        lines = [opening, "", _ROW.format("", "runs", "errors", "outcomes", "score", "per 1,000", "latency", "combo")]
+        for name, side in (("today", self.today), ("proposal", self.proposal)):
+            counts = (f"{number:,}" for number in (side.runs, side.errors, side.outcomes))
+            score = "-" if side.score is None else f"{side.score:.1%}"
+            cost, combo = per_thousand(side.cost) if side.runs else "-", one_line(side.combo)
+            lines.append(_ROW.format(name, *counts, score, cost, seconds(side.latency), combo))
+        low, high, limit = (f"{100 * end:+z.1f}" for end in (*self.interval, -self.max_loss))
+        lines.append("")
+        if self.today.outcomes and self.proposal.outcomes:
+            keys = count(self.keys, "key")
+            lines.append(f"Over {keys}, the proposal is {low} to {high} points from today. It must be above {limit}.")
+        if self.decided:
+            lines.append("Outcomes and scores are those of runs before the decision. The other figures go on.")
+        if self.proposal.fallbacks:
+            lines.append(f"A fallback answered in {count(self.proposal.fallbacks, 'run')}, which prove nothing.")
+        if self.saved is not None:
+            lines.append(f"So far it has {'saved' if self.saved >= 0 else 'added'} {dollars(abs(self.saved))}.")
+        if self.state == "open" and self.reason:
+            lines.append(f"It can't be adopted yet: {self.reason}.")
+        if self.state == "open" and self.today.outcomes and self.proposal.outcomes:
+            lines.append(self._outlook())
+        return "\n".join(lines).rstrip()
+
+    def _outlook(self) -> str:
+        if self.max_loss <= 0:
+            return "For now it must score higher: it costs more, failures come late, or the goal allows no loss."
+        if not self.runs_left or self.seconds_left is None:
+            return "Proof takes more keys than are coming. Use a finer key, such as a conversation's id."
+        units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+        unit, length = next((each for each in units if self.seconds_left >= 2 * each[1]), units[-1])
+        wait = count(max(round(self.seconds_left / length), 1), unit)
+        return (
+            f"If it is as good as today, proof takes about {float(f'{self.runs_left:.2g}'):,.0f} more runs, or {wait}."
+        )
+
+
+def _side(combo: str, counts: Counts, score: float | None) -> Side:
+    whole = (round(number) for number in (counts.runs, counts.errors, counts.fallbacks, counts.outcomes))
+    return Side(combo, next(whole), next(whole), next(whole), next(whole), score, counts.cost, counts.latency)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import functools
 import logging
 import os
@@ -295,12 +297,12 @@ class Deployment:
         key: Key = None,
         **options: Any,
     ) -> RunResult:
-        """`run` on the running event loop. A sync agent goes to a thread."""
+        """`run` on the running event loop. A sync agent, and writing the feedback log, go to threads."""
         revision = self._revision
         ready = revision.runnable(agent, options)
         function = ready.arun or ready.run
         block = RunBlock(revision, input, budget, id, tag, _key(key, id, options), self._answers)
-        with block as result:
+        async with block as result:
             if ready.arun and (scope := own_scope()) and not scope.run.is_trial:
                 scope.run.supervisor.threads = calling.threads()  # For a graph's sync nodes.
             result.output = await calling.acall(block.picked.policy.wrap(function), input)
@@ -399,12 +401,13 @@ class RunBlock:
 
     async def _off_the_loop(self, step: Callable[[Any], None], argument: object) -> None:
         if self._revision.listeners:
-            await calling.acall(step, argument)
+            job = calling.threads().submit(contextvars.copy_context().run, step, argument)
+            await asyncio.shield(asyncio.wrap_future(job))  # A run that is cancelled must still be logged.
         else:
             step(argument)
 
     def _begin(self, outer: Scope | None) -> None:
-        self.picked = picked = self._revision.policy.assign(self._input, self._key)
+        self.picked = picked = self._revision.policy.pick(self._input, self._key)
         self._result.side = picked.side
         listeners = () if outer and outer.run.is_trial else self._revision.listeners
         self._endings = [_tell(listener.began, self._result, picked, self._input, self._tag) for listener in listeners]

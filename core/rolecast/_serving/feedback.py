@@ -1,12 +1,11 @@
-"""`rolecast.Feedback`, and the listener that logs each run."""
+"""`rolecast.Feedback`, with the listener that logs each run and the policy that tries other combos on them."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
+import hashlib
 import inspect
 import json
-import logging
 import math
 import os
 import random
@@ -15,6 +14,7 @@ import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -22,21 +22,20 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rolecast._engine.calls.inside import in_trial
 from rolecast._engine.calls.redaction import as_stored
 from rolecast._engine.domain.selector import Goal, Means
 from rolecast._serving.combo_file import ComboEntry, ComboFile
-from rolecast._serving.comparison import WIDEST, Comparison, State, Terms, passes_limits
+from rolecast._serving.comparison import RISK, WIDEST, Rollout, State, Terms, passes_limits
 from rolecast._serving.deployment import policy_for
-from rolecast._serving.feedback_log import OVERALL, Alert, Log, News
+from rolecast._serving.feedback_log import OVERALL, Alert, Log
 from rolecast._serving.policy import Options, Pick, Policy, ServedCombo
-from rolecast._serving.rollout import Exploring, Rollout, Trying, terms
 from rolecast._serving.runs import RunResult
-from rolecast._util.errors import RolecastWarning, Unavailable, UsageError, check_count
+from rolecast._util.errors import RolecastWarning, StoreError, Unavailable, UsageError, check_count
 from rolecast._util.files import FileKind, write_file
 from rolecast._util.plain_data import OPAQUE
 from rolecast._util.text import count
 
-_log = logging.getLogger("rolecast")
 _CORRECTIONS = FileKind(
     "a file of corrections",
     (".jsonl", ".ndjson"),
@@ -50,6 +49,9 @@ _FORGETFUL = (
 )
 _KNOWN = 1e9
 """How many outcomes a stated rate counts for."""
+_ROLLOUT = "SELECT state, share FROM comparisons WHERE name = ? ORDER BY number DESC LIMIT 1"
+_LEADER = "SELECT leader FROM leaders WHERE chosen = ?"
+_CLOSED = "SELECT name FROM comparisons WHERE chosen = ? AND state != 'open'"
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Feedback:
         self._explore, self._goal, self._reference = float(explore), goal, reference
         self._count_errors, self._keep, self._keep_inputs, self._seed = count_errors, int(keep), keep_inputs, seed
         self._generators: dict[int, random.Random] = {}
-        self._log = Log(None if log is None else Path(log).expanduser(), functools.partial(_announce, on_drift))
+        self._log = Log(None if log is None else Path(log).expanduser(), on_drift)
 
     def record(self, run_id: str, score: bool | float | None = None, *, correction: Any = None) -> list[Alert]:
         """Say how a run went, and get the drift alerts that this raises. A later call replaces an earlier one.
@@ -139,7 +141,7 @@ class Feedback:
         if correction is not None and not _is_usable(expected):
             raise UsageError(f"A correction is the right answer, as text or JSON data; not {correction!r:.200}.")
         text = None if expected is None else json.dumps(expected)
-        return self._log.enter("outcome", id=storable(run_id), score=float(score or 0.0), expected=text)
+        return self._log.enter("outcome", id=_storable(run_id), score=float(score or 0.0), expected=text)
 
     @property
     def alerts(self) -> list[Alert]:
@@ -155,7 +157,7 @@ class Feedback:
     @property
     def rollout(self) -> Rollout | None:
         """Where the rollout that last took a run stands, if the log has one."""
-        comparison = self._latest_rollout()
+        comparison = self._log.latest_rollout()
         return Rollout.of(comparison) if comparison else None
 
     def overrule(self, state: State) -> None:
@@ -166,15 +168,9 @@ class Feedback:
         """
         if state not in ("adopted", "withdrawn", "open"):
             raise UsageError(f"A rollout's state is 'adopted', 'withdrawn' or 'open'; not {state!r:.200}.")
-        if (comparison := self._latest_rollout()) is None:
+        if (comparison := self._log.latest_rollout()) is None:
             raise UsageError("This log has no rollout. Begin one with rolecast.use(file, rollout=0.05, feedback=...).")
         self._log.enter("overrule", name=comparison.terms.name, state=state)
-
-    def _latest_rollout(self) -> Comparison | None:
-        self._log.catch_up()
-        with self._log.reading() as log:
-            latest = "SELECT name FROM comparisons WHERE chosen IS NULL ORDER BY active DESC LIMIT 1"
-            return Comparison.find(log, f"name = ({latest})")
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write each corrected input and its latest correction to `path`, as JSON Lines for `Dataset.load`."""
@@ -205,17 +201,7 @@ class Feedback:
         return self._generators[process].randbytes(8)
 
 
-def _announce(on_drift: Callable[[Alert], object] | None, news: Sequence[News]) -> None:
-    for item in news:
-        _log.warning("%s", item)
-        try:
-            if on_drift and isinstance(item, Alert):
-                on_drift(item)
-        except Exception:
-            _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
-
-
-def storable(text: str) -> str:
+def _storable(text: str) -> str:
     """SQLite refuses the lone surrogates that JSON lets in."""
     return text.encode(errors="backslashreplace").decode()
 
@@ -257,21 +243,20 @@ class RunLogger:
         self._chosen = next(iter(sides))
         policies = {name: side.policy for name, side in sides.items()}
         references = {name: _reference(feedback, side.file, side.file) for name, side in sides.items()}
-        exploring = None
-        if feedback._explore:
-            goals = {
-                name: _without_max_loss(feedback._goal or _goal(side.file), side.file) for name, side in sides.items()
-            }
-            exploring = Exploring(feedback._explore, goals, [])
-            for entry in _rivals(file):
-                policy = policy_for(entry, options)
-                studied = Means(0.0, _figure(entry, "cost"), _figure(entry, "latency") or 0.0)
-                if (name := _name(entry, policy)) not in policies and not passes_limits(goals[self._chosen], studied):
-                    policies[name], references[name] = policy, _reference(feedback, entry, file)
-                    exploring.rivals.append(name)
-        if exploring or rollout is not None:
-            tried = None if rollout is None else _terms(feedback, sides, rollout)
-            self.policy = Trying(policies, feedback._log, feedback._draw, tried, exploring)
+        goals = {name: _exploring_goal(feedback, side.file) for name, side in sides.items() if feedback._explore}
+        if goals and not file.rivals:
+            raise UsageError(
+                "explore needs rivals: a result with several combos on its frontier, or a combo file with "
+                "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
+            )
+        for entry in file.rivals if goals else ():
+            policy = policy_for(entry, options)
+            studied = Means(0.0, _figure(entry, "cost"), _figure(entry, "latency") or 0.0)
+            if (name := _name(entry, policy)) not in policies and not passes_limits(goals[self._chosen], studied):
+                policies[name], references[name] = policy, _reference(feedback, entry, file)
+        if goals or rollout is not None:
+            terms = None if rollout is None else _terms(feedback, sides, rollout)
+            self.policy = Trying(feedback, policies, terms, goals)
         for name, (rate, weight) in references.items():
             feedback._log.enter("reference", combo=name, rate=rate, weight=weight)
 
@@ -279,12 +264,12 @@ class RunLogger:
         self, run: RunResult, picked: Pick, input: Any, tag: str | None
     ) -> Callable[[BaseException | None], None]:
         feedback, combo = self._feedback, picked.name or self._chosen  # A router's combos count as one.
-        keys = {"id": storable(run.id), "token": uuid.uuid4().hex, "combo": combo}
+        keys = {"id": _storable(run.id), "token": uuid.uuid4().hex, "combo": combo}
         text = json.dumps(as_stored(input)) if feedback._keep_inputs else None
         feedback._log.enter(
             "start",
             **keys,
-            tag=storable(tag or OVERALL),
+            tag=_storable(tag or OVERALL),
             exploring=picked.exploring,
             assignment=picked.assignment,
             input=text,
@@ -298,7 +283,7 @@ class RunLogger:
             feedback._log.enter(
                 "end",
                 **keys,
-                served_by=storable(f"{combo} (fell back to {fallbacks})") if fallbacks else combo,
+                served_by=_storable(f"{combo} (fell back to {fallbacks})") if fallbacks else combo,
                 bill=(run.cost, run.latency) if counts else None,
                 failed=counts and error is not None and bool(feedback._count_errors),
                 error=None if error is None else zlib.crc32(repr((picked.assignment, text)).encode()),
@@ -326,7 +311,7 @@ def _terms(feedback: Feedback, sides: Mapping[str, Served], share: float) -> Ter
     if feedback._log.path is None:
         warnings.warn(_FORGETFUL, RolecastWarning, stacklevel=5)
     identity = [_identity(*side) for side in sides.values()]
-    return terms(today, proposal, feedback._goal or _goal(file), float(share), identity)
+    return Terms.of(today, proposal, _goal(feedback, file), float(share), identity)
 
 
 def _identity(file: ComboFile, policy: Policy) -> list[Any]:
@@ -335,15 +320,6 @@ def _identity(file: ComboFile, policy: Policy) -> list[Any]:
     if not isinstance(policy, ServedCombo):  # A cascade or a router.
         models = policy.models + policy.judges
     return [file.examples, *((model.name, model.params, model.instructions) for model in models)]
-
-
-def _rivals(file: ComboFile) -> list[ComboEntry]:
-    if not file.rivals:
-        raise UsageError(
-            "explore needs rivals: a result with several combos on its frontier, or a combo file with "
-            "`rivals`. A mapping, a cascade and a router have none. Leave explore out."
-        )
-    return file.rivals
 
 
 def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[float, float]:
@@ -359,7 +335,7 @@ def _reference(feedback: Feedback, entry: ComboEntry, file: ComboFile) -> tuple[
 
 
 def _name(entry: ComboEntry, policy: Policy) -> str:
-    return storable(entry.name or entry.cascade or policy.name)
+    return _storable(entry.name or entry.cascade or policy.name)
 
 
 def _figure(entry: ComboEntry, name: str) -> float | None:
@@ -373,7 +349,9 @@ def _has_unit_scores(file: ComboFile) -> bool:
     return all(0 <= score <= 1 for score in scores if isinstance(score, (int, float)))
 
 
-def _goal(file: ComboFile) -> Goal:
+def _goal(feedback: Feedback, file: ComboFile) -> Goal:
+    if feedback._goal:
+        return feedback._goal
     fix = "Pass one for outcomes from 0 to 1: Feedback(goal=Goal(...))."
     try:
         goal = Goal(**file.study.get("goal") or {})
@@ -385,11 +363,97 @@ def _goal(file: ComboFile) -> Goal:
     return goal
 
 
-def _without_max_loss(goal: Goal, file: ComboFile) -> Goal:
+def _exploring_goal(feedback: Feedback, file: ComboFile) -> Goal:
     """The baseline doesn't run in production, so a rival may lose only what the chosen combo left of `max_loss`."""
-    if goal.max_loss is None:
+    if (goal := _goal(feedback, file)).max_loss is None:
         return goal
     gap = file.evidence.get("versus_baseline")
     change = gap.get("score") if isinstance(gap, dict) else None
     used = -change if isinstance(change, (int, float)) and change < 0 else 0.0
     return dataclasses.replace(goal, max_loss=None, tolerance=max(0.0, goal.max_loss - used))
+
+
+class Trying(Policy):
+    """Gives a share of keys to a challenger of the leading combo, and follows what the feedback log decides.
+
+    A rollout is one comparison, whose share widens. Exploring is one for each rival, at a fixed share, and begins when
+    any rollout has ended. A key belongs to one comparison, and its hash gives it a position from 0 to 1 there. It gets
+    the challenger while that position is below the share, so processes agree on it without speaking.
+    """
+
+    def __init__(
+        self, feedback: Feedback, policies: Mapping[str, Policy], rollout: Terms | None, goals: Mapping[str, Goal]
+    ) -> None:
+        """The first of `policies` serves today.
+
+        To explore, `goals` has what to judge rivals by for each that may be the file's own. The others are the rivals.
+        """
+        super().__init__(list(policies.values()))
+        self._feedback, self._policies, self._rollout, self._goals = feedback, policies, rollout, goals
+        self._rows: dict[tuple[str, ...], list[Any]] = {}
+        self._rivals: dict[tuple[str, str], list[Terms]] = {}
+        if rollout:
+            feedback._log.enter("rollout", terms=rollout)
+
+    @property
+    def default(self) -> Policy:
+        return self._policies[self._standing()[0]].default
+
+    def pick(self, input: Any, key: str | None) -> Pick:
+        if in_trial():  # A search measures what the file serves.
+            return self.parts[0].pick(input, key)
+        leader, comparisons = self._standing()
+        if not comparisons:
+            return self._policies[leader].pick(input, key)._replace(name=leader)
+        text = self._feedback._draw() if key is None else key.encode(errors="backslashreplace")
+        # The highest hash wins, so when a rival is withdrawn, only its own keys move.
+        digest, chosen, share = max((_hash(each.name, text), each, share) for each, share in comparisons)
+        is_open = share is not None
+        on_proposal = int.from_bytes(digest[8:]) < share * 2**64 if share is not None else leader == chosen.proposal
+        name = chosen.proposal if on_proposal else chosen.today
+        unit = None if key is None else int.from_bytes(digest[:8]) >> 1
+        return Pick(
+            self._policies[name].pick(input, key).policy,
+            name,
+            "proposal" if on_proposal else "today",
+            is_open and on_proposal,
+            (chosen, unit, int(on_proposal), share),
+        )
+
+    def _standing(self) -> tuple[str, list[tuple[Terms, float | None]]]:
+        """The leader, and the comparisons that take runs, with their shares. A rollout that has ended has no share."""
+        chosen, ended = next(iter(self._policies)), list[tuple[Terms, float | None]]()
+        if rollout := self._rollout:
+            *_, (state, share) = [("open", rollout.first_share), *self._read(_ROLLOUT, rollout.name)]
+            if state == "open":
+                return chosen, [(rollout, share)]
+            chosen, ended = rollout.proposal if state == "adopted" else chosen, [(rollout, None)]
+        if not self._goals:
+            return chosen, ended
+        leader = next((name for (name,) in self._read(_LEADER, chosen) if name in self._policies), chosen)
+        closed = {name for (name,) in self._read(_CLOSED, chosen)}
+        return leader, [(each, each.first_share) for each in self._rivals_of(chosen, leader) if each.name not in closed]
+
+    def _rivals_of(self, chosen: str, leader: str) -> list[Terms]:
+        if (chosen, leader) not in self._rivals:
+            goal, share = self._goals[chosen], self._feedback._explore
+            names = [name for name in self._policies if name != leader and (name == chosen or name not in self._goals)]
+            terms = (Terms.of(leader, name, goal, share, chosen, repr(goal)) for name in names)
+            self._rivals[chosen, leader] = [each._replace(risk=RISK / len(names), chosen=chosen) for each in terms]
+        return self._rivals[chosen, leader]
+
+    def _read(self, sql: str, value: str) -> list[Any]:
+        """The last answer stands while the log can't be read, or while our own thread is waiting to write to it."""
+        log = self._feedback._log
+        if log.lock.acquire(blocking=not log.is_behind or (sql, value) not in self._rows):
+            try:
+                with suppress(StoreError):  # Entering the run will say what is wrong.
+                    self._rows[sql, value] = log.query(sql, (value,))
+            finally:
+                log.lock.release()
+        return self._rows.get((sql, value), [])
+
+
+def _hash(name: str, key: bytes) -> bytes:
+    """Part of the log's format. The name is in it so that the same users aren't first in every rollout."""
+    return hashlib.blake2b(name.encode() + key, digest_size=16).digest()

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rolecast._serving.comparison import OVERRULED, TABLES, Comparison, Place, State, Terms, forget_keys
+from rolecast._serving.comparison import OVERRULED, TABLES, Bill, Comparison, LoggedRun, State, Terms, forget_keys
 from rolecast._util.errors import StoreError, UsageError
 from rolecast._util.files import keep_out_of_git
 from rolecast._util.sqlite import SqliteFile
@@ -73,7 +73,6 @@ _VERSION_3 = (
     # Files of the queue that have been entered, and may not be deleted yet.
     "CREATE TABLE entered (name TEXT PRIMARY KEY)",
 )
-_VERSION_4 = TABLES
 OVERALL = ""
 """The tag of the stream that every run belongs to."""
 
@@ -141,13 +140,13 @@ class Log(SqliteFile):
     kind = "feedback log"
     elsewhere = "name another file"
     application_id = 0x52434642
-    migrations = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)
+    migrations = (_VERSION_1, _VERSION_2, _VERSION_3, TABLES)
 
-    def __init__(self, path: Path | None, announce: Callable[[Sequence[News]], None]) -> None:
+    def __init__(self, path: Path | None, on_drift: Callable[[Alert], object] | None = None) -> None:
         super().__init__(path)
         self.busy_seconds = _BUSY_SECONDS  # type: ignore[misc]  # Only the first opening may wait, as for a migration.
         self.query(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
-        self._announce = announce
+        self._on_drift = on_drift
         self._queue = Path(f"{self.path and self.path.resolve()}-queue")
         self._queued = 0
         self._retrying = threading.Thread()
@@ -179,6 +178,13 @@ class Log(SqliteFile):
         self.catch_up()
         return self.query(sql)
 
+    def latest_rollout(self) -> Comparison | None:
+        """The one that last took a run."""
+        self.catch_up()
+        with self.reading() as log:
+            latest = "SELECT name FROM comparisons WHERE chosen IS NULL ORDER BY active DESC LIMIT 1"
+            return Comparison.find(log, f"name = ({latest})")
+
     def catch_up(self, patience: float = 2) -> None:
         """Empty the queue, unless the log refuses for `patience` seconds on end. The next entry then tries again."""
         deadline = time.monotonic() + patience
@@ -193,24 +199,37 @@ class Log(SqliteFile):
                 time.sleep(0.05)
 
     def _enter_batch(self) -> None:
-        """A file is deleted only after the commit, so its name is noted, or another process could enter it again."""
-        news: list[News] = []
         with self.transaction() as log:
             waiting = self._waiting()
             entered = {name for (name,) in log.execute("SELECT name FROM entered")}
             log.executemany("DELETE FROM entered WHERE name = ?", zip(entered.difference(waiting)))
-            for name in waiting[:_BATCH]:
-                if log.execute("INSERT OR IGNORE INTO entered VALUES (?)", (name,)).rowcount:
-                    try:
-                        kind, fields = json.loads((self._queue / name).read_bytes())
-                        news += _ENTRIES[kind](log, **fields) or ()
-                    except (UsageError, ValueError, TypeError, KeyError) as error:  # An unknown run, or a damaged file.
-                        _log.error("A queued entry of the feedback log was dropped. %s", error)
+            news = self._enter_files(log, waiting[:_BATCH])
         self._queued = 0
         for name in waiting[:_BATCH]:
             with suppress(OSError):
                 (self._queue / name).unlink()
         self._announce(news)
+
+    def _enter_files(self, log: Connection, names: Sequence[str]) -> list[News]:
+        """A file is deleted only after the commit, so its name is noted, or another process could enter it again."""
+        news: list[News] = []
+        for name in names:
+            if log.execute("INSERT OR IGNORE INTO entered VALUES (?)", (name,)).rowcount:
+                try:
+                    kind, fields = json.loads((self._queue / name).read_bytes())
+                    news += _ENTRIES[kind](log, **fields) or ()
+                except (UsageError, ValueError, TypeError, KeyError) as error:  # An unknown run, or a damaged file.
+                    _log.error("A queued entry of the feedback log was dropped. %s", error)
+        return news
+
+    def _announce(self, news: Sequence[News]) -> None:
+        for item in news:
+            _log.warning("%s", item)
+            try:
+                if self._on_drift and isinstance(item, Alert):
+                    self._on_drift(item)
+            except Exception:
+                _log.exception("on_drift failed. The alert is still in Feedback.alerts.")
 
     def _waiting(self) -> list[str]:
         """The names of the queue's files, oldest first."""
@@ -240,6 +259,21 @@ class Log(SqliteFile):
         self._queued += 1
 
 
+class LogCopy(Log):
+    """A private copy to look at. The log itself isn't migrated, as older workers may still be writing to it."""
+
+    def _open(self) -> Connection:
+        assert self.path is not None
+        copy = self._open_copy(self.path)
+        copy.execute("PRAGMA query_only = 0")
+        return copy
+
+    def catch_up(self, patience: float = 2) -> None:
+        """The queue's files stay for the workers, which may enter and delete them meanwhile."""
+        with self.transaction() as log, suppress(FileNotFoundError):
+            self._enter_files(log, self._waiting())
+
+
 def _start(
     log: Connection,
     id: str,
@@ -252,13 +286,14 @@ def _start(
     assignment: tuple[Sequence[Any], int | None, int, float | None] | None = None,
 ) -> None:
     """The `token` tells apart runs that share an id, as retries may."""
-    place: Sequence[Any] = (None,) * len(Place._fields)
+    place: Sequence[Any] = (None,) * 5
     if assignment:
         terms, key, is_proposal, share = assignment
         comparison = Comparison.find(log, "name = ?", terms[0]) or Comparison.begin(log, Terms(*terms))
-        place = comparison.start_run(key, is_proposal, share)
+        place = (comparison.number, key, is_proposal, share, comparison.start_run(is_proposal))
         comparison.save(log)
-    insert = f"INSERT INTO runs (id, token, combo, tag, exploring, {_PLACE}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    insert = """INSERT INTO runs (id, token, combo, tag, exploring, comparison, key, is_proposal, share, clock)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
     number = log.execute(insert, (id, token, combo, tag, exploring, *place)).lastrowid or 0
     if input is not None:
         log.execute("INSERT INTO inputs VALUES (?, ?)", (number, input))
@@ -275,14 +310,14 @@ def _end(
     token: str,
     combo: str,
     served_by: str,
-    bill: tuple[float | None, float] | None,
+    bill: Bill | None,
     failed: bool,
     error: int | None = None,
     diverted: bool = False,
 ) -> list[News]:
     """A run with no `bill` was cancelled. `failed` says that its error counts as an outcome.
 
-    `error` is as for `Comparison.follow_streak`. A `diverted` run fell back without trying its model, which was down.
+    `error` is as for `Comparison.end_run`. A `diverted` run fell back without trying its model, which was down.
     """
     run, news, fell_back = _find_run(log, "id = ? AND token = ?", id, token), list[News](), served_by != combo
     if fell_back:
@@ -295,13 +330,12 @@ def _end(
             (latency, cost is not None, cost or 0.0, served_by),
         )
     if run and (comparison := _comparison_of(log, run)):
-        place, raised = run.place, error is not None
-        comparison.end_run(place, bill, raised=raised, fell_back=fell_back)
-        comparison.follow_streak(place, error)
-        if place.share is not None and (raised or not diverted):
-            comparison.add_error(log, run.number, place, failed=raised or fell_back)
-        if place.share is not None and fell_back:  # Another model answered, so no outcome speaks of this side.
-            comparison.replace_outcome(log, run.number, place, None)
+        raised = error is not None
+        comparison.end_run(run, bill, error, fell_back=fell_back)
+        if run.share is not None and (raised or not diverted):
+            comparison.add_error(log, run, failed=raised or fell_back)
+        if run.share is not None and fell_back:  # Another model answered, so no outcome speaks of this side.
+            comparison.replace_outcome(log, run, None)
             log.execute("UPDATE runs SET share = NULL WHERE number = ?", (run.number,))
         news += _settle(log, comparison, review=raised or fell_back)
     if failed and run and (run := _find_run(log, "number = ?", run.number)):
@@ -322,10 +356,10 @@ def _outcome(log: Connection, id: str, score: float, expected: str | None) -> li
             (expected, run.number),
         )
     news: list[News] = []
-    if run.place.share is not None and (comparison := _comparison_of(log, run)):
+    if run.share is not None and (comparison := _comparison_of(log, run)):
         log.execute("UPDATE runs SET outcome = ? WHERE number = ?", (score, run.number))
-        comparison.note_delay(run.place, score)
-        comparison.replace_outcome(log, run.number, run.place, score)
+        comparison.note_delay(run, score)
+        comparison.replace_outcome(log, run, score)
         news = _settle(log, comparison, review=True)
     return news + _add_score(log, run, score)
 
@@ -374,27 +408,15 @@ _ENTRIES: dict[str, Callable[..., list[News] | None]] = {
 """An entry may wait on disk, so these names and the functions' parameters are part of the log's format."""
 
 
-class _Run(NamedTuple):
-    number: int
-    combo: str
-    tag: str
-    exploring: bool
-    score: float | None
-    place: Place
-
-
-_PLACE = ", ".join(Place._fields)
-
-
-def _find_run(log: Connection, where: str, *values: Any) -> _Run | None:
+def _find_run(log: Connection, where: str, *values: Any) -> LoggedRun | None:
     """The latest that fits."""
-    select = f"SELECT number, combo, tag, exploring, score, {_PLACE} FROM runs WHERE {where} ORDER BY number DESC"
-    row = log.execute(f"{select} LIMIT 1", values).fetchone()
-    return row and _Run._make((*row[:5], Place._make(row[5:])))
+    select = f"SELECT {', '.join(LoggedRun._fields)} FROM runs WHERE {where} ORDER BY number DESC LIMIT 1"
+    row = log.execute(select, values).fetchone()
+    return row and LoggedRun._make(row)
 
 
-def _comparison_of(log: Connection, run: _Run) -> Comparison | None:
-    return Comparison.find(log, "number = ?", run.place.comparison) if run.place.comparison else None
+def _comparison_of(log: Connection, run: LoggedRun) -> Comparison | None:
+    return Comparison.find(log, "number = ?", run.comparison) if run.comparison else None
 
 
 def _settle(log: Connection, comparison: Comparison, *, review: bool) -> list[News]:
@@ -409,33 +431,33 @@ def _settle(log: Connection, comparison: Comparison, *, review: bool) -> list[Ne
     return [decision] if decision else []
 
 
-def _add_score(log: Connection, run: _Run, score: float) -> list[News]:
+def _add_score(log: Connection, run: LoggedRun, score: float) -> list[News]:
     """A second score for a run replaces the first."""
     log.execute("UPDATE runs SET score = ? WHERE number = ?", (score, run.number))
-    _tally(log, run.number, run.combo, run.tag, run.score is None, score - (run.score or 0.0))
+    _tally(log, run, run.combo, run.score is None, score - (run.score or 0.0))
     tags = dict.fromkeys((OVERALL, run.tag)) if score < 1 and not run.exploring else ()
     return [alert for tag in tags if (alert := _check(log, run.combo, tag))]
 
 
-def _move_run(log: Connection, run: _Run | None, combo: str) -> None:
+def _move_run(log: Connection, run: LoggedRun | None, combo: str) -> None:
     """Book a run to what really served it, with any score that it has. Like an exploring run, it raises no alert."""
     log.execute("INSERT OR IGNORE INTO combos (combo) VALUES (?)", (combo,))
     if run is None:
         return
     if run.score is not None:
-        _tally(log, run.number, run.combo, run.tag, -1, -run.score)
-        _tally(log, run.number, combo, run.tag, 1, run.score)
+        _tally(log, run, run.combo, -1, -run.score)
+        _tally(log, run, combo, 1, run.score)
     log.execute("UPDATE runs SET combo = ?, exploring = 1 WHERE number = ?", (combo, run.number))
 
 
-def _tally(log: Connection, number: int, combo: str, own_tag: str, outcomes: int, successes: float) -> None:
+def _tally(log: Connection, run: LoggedRun, combo: str, outcomes: int, successes: float) -> None:
     change = (outcomes, successes, combo)
     log.execute("UPDATE combos SET outcomes = outcomes + ?, successes = successes + ? WHERE combo = ?", change)
-    for tag in {OVERALL, own_tag}:
+    for tag in {OVERALL, run.tag}:
         log.execute("INSERT OR IGNORE INTO streams (combo, tag) VALUES (?, ?)", (combo, tag))
         log.execute(
             "UPDATE streams SET count = count + ?, total = total + ? WHERE combo = ? AND since < ? AND tag = ?",
-            (*change, number, tag),
+            (*change, run.number, tag),
         )
 
 

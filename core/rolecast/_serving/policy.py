@@ -74,13 +74,9 @@ class Policy:
         """The one that serves unless there is a reason for another."""
         return self
 
-    def pick(self, input: Any) -> Policy:
-        """The fixed combo or the cascade for one run. Any thread may call it."""
-        return self
-
-    def assign(self, input: Any, key: str | None) -> Pick:
-        """`pick` for a run of the user or conversation that `key` names."""
-        return Pick(self.pick(input))
+    def pick(self, input: Any, key: str | None) -> Pick:
+        """What serves one run of the user or conversation that `key` names. Any thread may call it."""
+        return Pick(self)
 
     def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """The function to call in the agent's place."""
@@ -98,14 +94,14 @@ class Routing(Policy):
     def default(self) -> Policy:
         return self.parts[0]
 
-    def pick(self, input: Any) -> Policy:
+    def pick(self, input: Any, key: str | None) -> Pick:
         try:
-            return self.parts[self._pick(input)]
+            return Pick(self.parts[self._pick(input)])
         except Exception:  # The user's features may call a service, and its outage mustn't lose the run.
             logging.getLogger("rolecast").exception(
                 "The router couldn't read an input, so the run gets the best fixed combo."
             )
-            return self.default
+            return Pick(self.default)
 
 
 class ServedCombo(Policy):

@@ -1,6 +1,8 @@
 import os
+from pathlib import Path
 
 import rolecast
+from core.serving.feedback.test_log import locked, restore_first_version
 from core.serving.feedback.test_rollout import deploy, serve
 
 
@@ -21,3 +23,18 @@ def test_a_missing_log_is_not_made(cli):
     assert "no feedback log" in cli("rollout").err and not os.listdir()
     rolecast.Feedback("other.sqlite")
     assert "has no rollout" in cli("rollout other.sqlite").err
+
+
+def test_viewing_leaves_an_old_log_as_it_is(cli):
+    restore_first_version()
+    before = Path("feedback.sqlite").read_bytes()
+    assert "has no rollout" in cli("rollout").err
+    assert os.listdir() == ["feedback.sqlite"] and Path("feedback.sqlite").read_bytes() == before
+
+
+def test_viewing_shows_what_is_queued_and_leaves_it_queued(cli):
+    _, feedback = deploy()
+    with locked():
+        feedback._log.enter("overrule", name=feedback._log.latest_rollout().terms.name, state="adopted")
+        assert cli("rollout").out.startswith("Adopted") and len(os.listdir("feedback.sqlite-queue")) == 1
+    assert feedback.rollout.state == "adopted"

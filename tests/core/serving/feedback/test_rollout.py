@@ -331,6 +331,25 @@ def test_async_with_keeps_the_log_off_the_event_loop():
     assert feedback.rollout.proposal.cost == pytest.approx(COSTS["weak"])
 
 
+def test_arun_keeps_the_log_off_the_event_loop_and_logs_a_cancelled_run():
+    deployment, feedback = deploy(share=0.5)
+    threads = set()
+    feedback._log._connection.set_trace_callback(lambda sql: threads.add(threading.current_thread()))
+
+    async def cancelled(input):
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    async def main():
+        await deployment.arun(agent, "q")
+        await asyncio.wait([asyncio.create_task(deployment.arun(cancelled, "q"))])
+
+    asyncio.run(main())
+    assert threads and threading.current_thread() not in threads
+    sides = (feedback.rollout.today, feedback.rollout.proposal)
+    assert (sum(side.runs for side in sides), sum(side.errors for side in sides)) == (2, 1)
+
+
 def test_what_cannot_be_rolled_out_is_refused_at_once():
     as_written = {"version": 3, "roles": {}, "study": {"goal": None}}
     keyless = {**file_of(), "proposal": {"version": 3, "roles": {"solver": "openai:gpt-5-mini"}}}
