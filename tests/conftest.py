@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from rolecast._engine.calls import hooks, scope
-from rolecast._serving import failover
+from rolecast._serving import policy
 
 collect_ignore = ["frameworks"]  # They have environments of their own: make test-frameworks
 
@@ -96,5 +96,5 @@ def unhook():
 def no_outage_left():
     """An endpoint is down for the whole process."""
     yield
-    failover._down.clear()
-    failover._failures.clear()
+    policy._down.clear()
+    policy._failures.clear()

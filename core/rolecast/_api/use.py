@@ -75,35 +75,32 @@ def use(
         raise UsageError(f"share_prefixes must be True or False, not {share_prefixes!r}.")
     options = Options(dict(models or {}), prices, recheck, RolePatterns.given(roles), share_prefixes)
     path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else None
-    watcher = None if reload_every is None else _watcher(path, reload_every)
+    watcher = None
+    if reload_every is not None:
+        if path is None:
+            raise UsageError("reload_every needs a file to read again. Export the combo, and pass its path to use.")
+        watcher = FileWatcher(path, check_number("reload_every, in seconds,", reload_every, above=0))
     listeners: list[Listener] = []
     if sample is not None:
         from rolecast._serving.sample import Sample
 
         listeners.append(Sample(sample, sample_size))
-    read = functools.partial(
-        _read, combo=combo, options=options, feedback=feedback, rollout=rollout, listeners=listeners
-    )
+    read = functools.partial(_read, combo, options, feedback, rollout, listeners)
     deployment = Deployment(read(source), functools.partial(read, path) if path else None)
     if watcher:
         watcher.start(deployment.reload)
     return deployment
 
 
-def _watcher(path: str | None, every: float) -> FileWatcher:
-    if path is None:
-        raise UsageError("reload_every needs a file to read again. Export the combo, and pass its path to use.")
-    return FileWatcher(path, check_number("reload_every, in seconds,", every, above=0))
-
-
 def _read(
-    source: object, combo: Any, options: Options, feedback: Any, rollout: float | None, listeners: Sequence[Listener]
+    combo: Any, options: Options, feedback: Any, rollout: float | None, listeners: Sequence[Listener], source: object
 ) -> Revision:
     router = _as_router(source)
     if combo is not None and (router or isinstance(source, (Strategy, str, os.PathLike, Mapping))):
         raise UsageError("combo= picks one of a result's combos. Pass the result, or leave combo out.")
     if rollout is not None and combo is None and isinstance(source, Result):
-        combo = _worth_trying(source)
+        # What an exported file would serve or propose.
+        combo = None if analysis_of(source).advice.ground in ("blind", "unchanged") else source.best
     file, objects = (router._saved.as_combo_file(), router._live) if router else _read_source(source, combo)
     _check_labels(file, options.models)
     given = options._replace(models={**objects, **options.models}, prices={**file.prices, **options.prices})
@@ -126,11 +123,6 @@ def _read(
         logger = RunLogger(feedback, served, file, options, rollout)
         policy, listeners = logger.policy, [logger, *listeners]
     return Revision(policy, listeners, file, options)
-
-
-def _worth_trying(result: Result) -> ComboResult | None:
-    """What an exported file would serve or propose."""
-    return None if analysis_of(result).advice.ground in ("blind", "unchanged") else result.best
 
 
 def _as_router(source: object) -> Router | None:

@@ -31,7 +31,8 @@ from rolecast._cli.parser import given_settings, pairs
 from rolecast._engine.domain.selector import by_role
 from rolecast._report.opening import shell_command
 from rolecast._report.terminal import COLUMNS, Summary, renderable
-from rolecast._serving import combo_file, litellm
+from rolecast._serving import combo_file
+from rolecast._serving.handover import LITELLM
 from rolecast._util.errors import UsageError, check_count
 from rolecast._util.files import FileKind, check_destination, write_file
 from rolecast._util.text import count, dollars, one_line
@@ -39,7 +40,7 @@ from rolecast._util.text import count, dollars, one_line
 _JSON = FileKind("a result as JSON", (".json",), re.compile(r'\{\s*"version": \d+,\s*"summary":').match, private=True)
 _FILES = {
     "rolecast": ("combo.yaml", combo_file.KIND),
-    "litellm": ("litellm.yaml", litellm.KIND),
+    "litellm": ("litellm.yaml", LITELLM),
     "csv": ("combos.csv", COMBOS),
     "json": ("result.json", _JSON),
     "recording": ("recording.csv", RECORDING),

@@ -36,8 +36,8 @@ from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import shuffled
 from rolecast._serving import combo_file
 from rolecast._serving.combo_file import ComboFile
-from rolecast._serving.edits import NEEDS_RUNTIME, beyond_edits
 from rolecast._serving.export import Evidence, answered_by, details, read_evidence
+from rolecast._serving.handover import NEEDS_RUNTIME, beyond_edits
 from rolecast._util.errors import RolecastError, UsageError, located
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 

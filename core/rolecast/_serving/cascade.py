@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,18 +12,77 @@ from typing import Any
 from rolecast._engine.calls.choose import WriteWatch
 from rolecast._engine.calls.roles import role
 from rolecast._engine.calls.scope import Scope, current_scope, entered
-from rolecast._engine.domain.models import Strategy
+from rolecast._engine.domain.models import Model, Strategy
 from rolecast._engine.domain.tools import Tool
-from rolecast._serving.combo_file import bind, read_roles
-from rolecast._serving.policy import Options, Policy, ServedCombo
+from rolecast._inputs.scoring.judge import Judge
+from rolecast._serving.combo_file import read_roles
+from rolecast._serving.policy import VERIFIER_ROLE, Options, Policy, ServedCombo
 from rolecast._serving.runs import RunMeter
-from rolecast._serving.verifiers import VERIFIER_ROLE, Verifier, as_verifier
 from rolecast._util import calling
 from rolecast._util.calling import Step, Steps
 from rolecast._util.errors import CallRefused, MissingExtra, Unavailable, UsageError
 
 # A stronger model would cure none of these.
 _NOT_THE_MODELS_FAULT = (CallRefused, MissingExtra, Unavailable, UsageError)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Verifier:
+    """Accepts a stage's output (True), escalates it (False), or leaves it to the next verifier (None)."""
+
+    name: str
+    check: Callable[[CascadeRun, Any], Steps[bool | None]]
+    """Given the run and the output, it yields what it needs done and returns its verdict."""
+    sources: Sequence[object]
+    """What shows a continued study that it has changed."""
+    models: Sequence[Model] = ()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _as_verifier(given: object) -> Verifier:
+    if isinstance(given, Verifier):
+        return given
+    if isinstance(given, Judge):
+        raise UsageError("rolecast.scorers.judge grades against an expected answer. Use rolecast.verifiers.judge.")
+    name = str(getattr(given, "__name__", type(given).__name__))
+    if getattr(given, "__module__", None) == "rolecast.verifiers":
+        raise UsageError(f"Call it to make the verifier: verifiers.{name}(...).")
+    if not callable(given):
+        raise UsageError(f"A verifier is a function of the output, or one of rolecast.verifiers; not {given!r}.")
+    return Verifier(name, functools.partial(_ask_function, given, name, _wants_input(given, name)), [given])
+
+
+def _wants_input(function: Callable[..., Any], name: str) -> bool:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-ins, such as `bool`, have none.
+        return False
+    parameters = list(signature.parameters)
+    wants_input = "input" in parameters[1:]
+    try:
+        signature.bind("output", **({"input": None} if wants_input else {}))
+    except TypeError:
+        raise UsageError(
+            f"A verifier takes (output) or (output, input), and {name} takes ({', '.join(parameters)}). "
+            "There is no expected answer in production."
+        ) from None
+    return wants_input
+
+
+def _ask_function(
+    function: Callable[..., Any], name: str, wants_input: bool, run: CascadeRun, output: Any
+) -> Steps[bool | None]:
+    verdict = yield from run.ask(functools.partial(function, input=run.input) if wants_input else function, output)
+    if verdict is None:
+        return None
+    if type(verdict).__name__ in ("bool", "bool_"):  # Python's or NumPy's.
+        return bool(verdict)
+    raise UsageError(
+        f"The verifier {name} returned {verdict!r:.80}. It must return True (accept), False (escalate) or "
+        "None (ask the next verifier)."
+    )
 
 
 class Cascade(Strategy):
@@ -43,11 +104,11 @@ class Cascade(Strategy):
                 "A cascade needs a list of two or more combos, cheapest first, as in "
                 "Cascade([{'solver': 'openai:gpt-5.4-mini'}, {'solver': 'openai:gpt-5.4'}], verify=...)."
             )
-        self._stages = [{name: bind(choice, {}) for name, choice in read_roles(combo).items()} for combo in combos]
+        self._stages = [{name: choice.bound({}) for name, choice in read_roles(combo).items()} for combo in combos]
         given = list(verify) if isinstance(verify, (list, tuple)) else [verify]
         if not given:
             raise UsageError("A cascade needs a verifier, or it would escalate every run. See rolecast.verifiers.")
-        self._verifiers: list[Verifier] = [as_verifier(each) for each in given]
+        self._verifiers = [_as_verifier(each) for each in given]
         if not isinstance(read_only, (list, tuple, set)) or not all(isinstance(name, str) for name in read_only):
             raise UsageError(f"read_only is a list of tools' names, such as ['search'], not {read_only!r:.80}.")
         self._read_only = sorted(read_only)
@@ -81,7 +142,7 @@ class CascadePolicy(Policy):
 
     def wrap(self, agent: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def run(input: Any) -> Any:
-            steps = _CascadeRun(self._cascade, agent, input, on_loop=False).steps(self._stages)
+            steps = CascadeRun(self._cascade, agent, input, on_loop=False).steps(self._stages)
             try:
                 next(steps)
             except StopIteration as done:
@@ -89,7 +150,7 @@ class CascadePolicy(Policy):
             return calling.adrive(steps)  # It has met async work, so the caller awaits the rest.
 
         async def arun(input: Any) -> Any:
-            return await calling.adrive(_CascadeRun(self._cascade, agent, input, on_loop=True).steps(self._stages))
+            return await calling.adrive(CascadeRun(self._cascade, agent, input, on_loop=True).steps(self._stages))
 
         return arun if calling.is_async(agent) else run
 
@@ -101,7 +162,7 @@ class _Final(Exception):
     """Carries the output of a run that may have written. It has acted, so its words are the true ones."""
 
 
-class _CascadeRun:
+class CascadeRun:
     """One input's way through the stages. It serves sync and async agents, and yields only for async work."""
 
     _scope: Scope
@@ -110,7 +171,7 @@ class _CascadeRun:
     def __init__(self, cascade: Cascade, agent: Callable[[Any], Any], input: Any, *, on_loop: bool) -> None:
         outer = current_scope()
         assert outer is not None
-        self._cascade, self._agent, self._input, self._outer = cascade, agent, input, outer
+        self._cascade, self._agent, self.input, self._outer = cascade, agent, input, outer
         self._on_loop = on_loop
         self._writes = WriteWatch(cascade._read_only, cascade._looked_up)
         self._run = dataclasses.replace(outer.run, meters=(*outer.run.meters, self._writes))
@@ -130,6 +191,7 @@ class _CascadeRun:
                 return final.args[0]
 
     def attempt(self) -> Steps[list[Any]]:
+        """Run the agent under this stage. It gives a list of the output, which is empty if the agent failed."""
         try:
             output = yield from self._run_agent()
         except _NOT_THE_MODELS_FAULT:
@@ -143,12 +205,13 @@ class _CascadeRun:
         return [output]
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Steps[Any]:
+        """Call a function of a verifier's own, sync or async. Its model calls aren't swapped."""
         unswapped = self._scope._replace(run=self._outer.run, routes={}, every_role=None, swapping=False)
         return self._call(unswapped, role(VERIFIER_ROLE)(lambda: function(*arguments)), calling.is_async(function))
 
     def _run_agent(self) -> Steps[Any]:
         agent = self._agent
-        return self._call(self._scope, lambda: agent(calling.own_copy(self._input)), calling.is_async(agent))
+        return self._call(self._scope, lambda: agent(calling.own_copy(self.input)), calling.is_async(agent))
 
     def _call(self, scope: Scope, function: Callable[[], Any], is_async: bool) -> Steps[Any]:
         if self._on_loop:
@@ -164,7 +227,7 @@ class _CascadeRun:
 
     def _accepts(self, output: Any) -> Steps[bool]:
         for verifier in self._cascade._verifiers:
-            if (verdict := (yield from verifier.steps(self, self._input, output))) is not None:
+            if (verdict := (yield from verifier.check(self, output))) is not None:
                 return verdict
         return False
 

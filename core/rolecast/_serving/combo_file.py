@@ -7,9 +7,8 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import yaml
 from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, Strict
@@ -32,6 +31,7 @@ from rolecast._engine.domain.models import (
 from rolecast._engine.domain.prompts import NO_PATTERNS, KnownCaller, RolePatterns
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import by_role
+from rolecast._serving.policy import RoleModels, Unbound
 from rolecast._util.errors import UsageError, check_keys, check_version, did_you_mean, located, shown
 from rolecast._util.files import FileKind, decode, read_bytes
 from rolecast._util.plain_data import as_list
@@ -185,25 +185,6 @@ def candidate_from_data(
     return Escalate(drafts, to=read_model(table.pop("to")), **table)
 
 
-class RoleModels(NamedTuple):
-    """The models that one role may call."""
-
-    endpoints: tuple[Model, ...]
-    """The role's model, wherever it is served."""
-    fallbacks: tuple[Model, ...] = ()
-
-    @property
-    def models(self) -> tuple[Model, ...]:
-        return self.endpoints + self.fallbacks
-
-
-@dataclass(frozen=True)
-class Unbound:
-    """Stands in a `Model` for a framework's object, of which a file holds only the label."""
-
-    model: str
-
-
 def read_roles(roles: object) -> dict[str, RoleModels]:
     if not isinstance(roles, Mapping):
         example = {"planner": "openai:gpt-5.4-mini"}
@@ -328,36 +309,6 @@ def role_table(label: str, model: Mapping[str, Any], adaptations: Mapping[str, S
         table = {name: value for name, value in adaptation._asdict().items() if value not in ("", None)}
         settings.setdefault("adaptations", []).append(table)
     return {"model": model["name"], **settings}
-
-
-def bind(choice: RoleModels, objects: Mapping[str, Any]) -> RoleModels:
-    """The choice with each model whose label is in `objects` replaced."""
-
-    def bound(model: Model) -> Model:
-        given = replaced(model)
-        if given._wants_examples and given._pool is None:
-            raise UsageError(
-                f"{given.label} has no examples to show. Search with it as a candidate, which collects them, "
-                "and use that result or the file that it exports."
-            )
-        return given
-
-    def replaced(model: Model) -> Model:
-        if model.label not in objects:
-            if isinstance(model, Composite):
-                return model._with_models(bound)
-            if isinstance(model.instance, Unbound):
-                raise UsageError(
-                    f"{model.label!r} is a model object, of which only the label was kept. "
-                    f"Pass it again: rolecast.use(..., models={{{model.label!r}: the_object}})."
-                )
-            return model
-        given = as_model(objects[model.label])._with_pool(model._pool)
-        if isinstance(model.instance, Unbound):
-            given.label, given.price = model.label, given.price or model.price
-        return given
-
-    return RoleModels(tuple(map(bound, choice.endpoints)), tuple(map(bound, choice.fallbacks)))
 
 
 _Roles = Annotated[

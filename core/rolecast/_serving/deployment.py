@@ -330,9 +330,9 @@ class Deployment:
 
     def to_litellm(self, path: str | os.PathLike[str]) -> Path:
         """Write a LiteLLM proxy config to `path`, with an alias for each role, and its endpoints and fallbacks."""
-        from rolecast._serving.litellm import write_choices
+        from rolecast._serving.handover import write_litellm
 
-        return write_choices(path, self._revision.fixed.choices)
+        return write_litellm(path, self._revision.fixed.choices)
 
     def __repr__(self) -> str:
         return f"Deployment({self.combo or self._revision.policy.default!r})"

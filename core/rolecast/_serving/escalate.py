@@ -27,8 +27,7 @@ from rolecast._inputs.scoring import scorers
 from rolecast._inputs.scoring.scorers import Builtin
 from rolecast._serving import doubt
 from rolecast._serving.doubt import Predictor, RunSoFar, Thresholds
-from rolecast._serving.failover import Failover, draft_route
-from rolecast._serving.verifiers import VERIFIER_ROLE
+from rolecast._serving.policy import VERIFIER_ROLE, Failover
 from rolecast._util import calling
 from rolecast._util.calling import Step, Steps
 from rolecast._util.errors import (
@@ -165,7 +164,11 @@ class _Draft(Meter):
 
     def __init__(self, model: Model, exchange: Exchange[Any], recheck: float | None) -> None:
         self.model, self.exchange = model, exchange.for_draft()
-        self.route = draft_route(model, recheck) if recheck is not None and model._swaps else Route(model)
+        if recheck is not None and model._swaps:
+            replicas = model._at_each_replica()
+            self.route: Route = Failover(replicas, recheck, len(replicas))
+        else:
+            self.route = Route(model)
         self.response: Any = None
         self.reply = Message("assistant")
         self.raised = False

@@ -28,9 +28,9 @@ from rolecast._engine.domain.records import BASELINE, Trial
 from rolecast._engine.domain.selector import by_role
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._engine.store.study import OWN_POOL
-from rolecast._serving import combo_file, litellm
+from rolecast._serving import combo_file
 from rolecast._serving.combo_file import INHERITED, as_table, endpoint_table, read_roles, role_table
-from rolecast._serving.edits import NEEDS_RUNTIME, describe
+from rolecast._serving.handover import NEEDS_RUNTIME, describe_edits, write_litellm
 from rolecast._util.errors import RolecastWarning, UsageError, located
 from rolecast._util.files import check_destination, write_file
 from rolecast._util.plain_data import as_list
@@ -285,7 +285,7 @@ def _export_litellm(analysis: Analysis, path: str | os.PathLike[str], chosen: Co
     entry = entry_data(analysis, chosen)
     if cascade := entry.get("cascade"):
         raise UsageError(f"{cascade!r} is a cascade, which a proxy can't run. Pass one of result.frontier as combo=.")
-    return litellm.write_choices(path, read_roles(entry["roles"]), only_as_measured=not named)
+    return write_litellm(path, read_roles(entry["roles"]), only_as_measured=not named)
 
 
 def edits(analysis: Analysis, combo: ComboResult | str | None) -> str:
@@ -298,7 +298,7 @@ def edits(analysis: Analysis, combo: ComboResult | str | None) -> str:
         return f"{NEEDS_RUNTIME}. {entry['cascade']!r} is a cascade, which checks each run and may run it again."
     models = {role: choice.endpoints[0] for role, choice in read_roles(entry["roles"]).items()}
     named = [] if combo is None else ["--combo", "best" if chosen is analysis.best else title(chosen)]
-    return describe(analysis.snapshot, models, shlex.join([analysis.snapshot.name, *named]))
+    return describe_edits(analysis.snapshot, models, shlex.join([analysis.snapshot.name, *named]))
 
 
 def _unproven(analysis: Analysis, outcome: str) -> str:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import atexit
 import contextvars
 import functools
+import json
 import logging
 import os
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -23,12 +24,13 @@ from opentelemetry import context, trace
 
 from rolecast._engine.calls.exchange import Answer, Request
 from rolecast._engine.calls.prompt_text import messages_of
+from rolecast._engine.calls.redaction import redact
 from rolecast._engine.calls.run import CallEnded, Listener
 from rolecast._engine.calls.scope import VISIT
-from rolecast._engine.domain.messages import read_messages
+from rolecast._engine.domain.messages import Message, read_messages
 from rolecast._engine.domain.records import Call, Trial, Verdict
-from rolecast._tracing.content import as_json, as_messages, content_wanted, encodable
 from rolecast._util.errors import RolecastError, RolecastWarning
+from rolecast._util.plain_data import as_list, fields_of, from_json
 
 if TYPE_CHECKING:
     from rolecast._tracing.sdk import Export
@@ -37,6 +39,7 @@ PATIENCE = 2.0
 """How many seconds a flush waits for a collector that takes nothing."""
 _MOST_WAITS = 15
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_OPTED_IN = ("true", "span_only", "span_and_event")
 
 _lock = threading.RLock()
 _own: Export | None = None
@@ -84,7 +87,7 @@ def start_export(*, production: bool = False) -> None:
             from rolecast._tracing.sdk import Export
 
             try:
-                _own = contextvars.Context().run(Export, names, _endpoint())
+                _own = contextvars.Context().run(Export, names, _endpoint(), content_wanted)
             except RolecastError as error:
                 if not production:
                     raise
@@ -263,7 +266,7 @@ def _record_call(
 def _mark_failed(span: trace.Span, kind: str, message: str | None) -> None:
     """Errors quote prompts and answers, so their text is content too."""
     span.set_attribute("error.type", kind)
-    span.set_status(trace.StatusCode.ERROR, encodable(message) if message and content_wanted() else kind)
+    span.set_status(trace.StatusCode.ERROR, _encodable(message) if message and content_wanted() else kind)
 
 
 def _of_call(call: Call, request: Request, answer: Answer | None) -> dict[str, Any]:
@@ -327,3 +330,37 @@ def _of_trial(trial: Trial) -> dict[str, Any]:
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
+
+
+def content_wanted() -> bool:
+    """Prompts and answers are recorded only on opt-in."""
+    return os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").strip().lower() in _OPTED_IN
+
+
+def _encodable(text: str) -> str:
+    """The text without keys, or lone surrogates, one of which would lose a whole batch of spans."""
+    return redact(text).encode(errors="replace").decode()
+
+
+def as_json(value: Any) -> str:
+    return _encodable(json.dumps(value, ensure_ascii=False, default=str))
+
+
+def as_messages(messages: Sequence[Message]) -> str:
+    """As the GenAI conventions' JSON. Media stay as the provider has them."""
+    return as_json([_message(message) for message in messages])
+
+
+def _message(message: Message) -> dict[str, Any]:
+    parts: list[Any] = [{"type": "reasoning", "content": message.reasoning}] if message.reasoning else []
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.call_id or None, "response": message.text})
+    elif message.text:
+        parts.append({"type": "text", "content": message.text})
+    for part in map(fields_of, as_list(message.content)):
+        if part and not part.get("text"):
+            parts.append({"type": next(iter(part)), **part})  # In Gemini and Converse, a part's key is its type.
+    for name, arguments, id in message.tool_calls:
+        parts.append({"type": "tool_call", "id": id or None, "name": name, "arguments": from_json(arguments)})
+    ending = {"finish_reason": message.stop_reason} if message.stop_reason else {}
+    return {"role": message.role, "parts": parts, **ending}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -16,13 +17,20 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 
 from rolecast._engine.calls.redaction import without_keys
 from rolecast._engine.calls.scope import own_scope
-from rolecast._tracing.content import content_wanted, holds_content
 from rolecast._util.errors import MissingExtra, UsageError, did_you_mean, missing_extra
 
 _QUEUE = 16_384  # A search that the cache answers ends spans far faster than the SDK's 2,048 allow for.
 _BATCH_WITH_CONTENT = 64  # Collectors refuse gRPC messages over 4 MB.
 _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 _GRPC_PORT = ":4317"
+# Other libraries' attributes that, to judge by their names, hold what users or models wrote.
+# Such as gen_ai.input.messages, tool_response, input.value and llm.input_messages.0.message.role.
+_CONTENT = re.compile(
+    r"""(^|[._])(message|messages|messages_events|content|prompt|completion|instructions|arguments|stacktrace)$
+    | ^(final_result|tool_response|gen_ai\.tool\.call\.result|(input|output)\.value)$
+    | ^(gen_ai\.(prompt|completion)|llm\.(input|output)_messages)\.""",
+    re.VERBOSE,
+)
 
 
 class Stamp(SpanProcessor):
@@ -37,7 +45,8 @@ class Stamp(SpanProcessor):
 class Export:
     """A provider that sends to the named exporters, and how that has gone."""
 
-    def __init__(self, names: Sequence[str], endpoint: str) -> None:
+    def __init__(self, names: Sequence[str], endpoint: str, content_wanted: Callable[[], bool]) -> None:
+        self.content_wanted = content_wanted
         self.last_delivery = 0.0
         self.failed = False
         exporters = [_load_exporter(name, endpoint) for name in names]
@@ -69,7 +78,7 @@ class _Outlet(SpanExporter):
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         try:
-            result = self._exporter.export(list(map(_cleaned, spans)))
+            result = self._exporter.export([_cleaned(span, self._export.content_wanted()) for span in spans])
         except OSError:  # Some exporters raise when the collector is down, and the SDK would log each traceback.
             result = SpanExportResult.FAILURE
         if result is SpanExportResult.FAILURE:
@@ -82,16 +91,14 @@ class _Outlet(SpanExporter):
         self._exporter.shutdown()
 
 
-def _cleaned(span: ReadableSpan) -> ReadableSpan:
+def _cleaned(span: ReadableSpan, with_content: bool) -> ReadableSpan:
     """Frameworks record messages and URLs unasked, and it is we who turned their export on."""
     if span.instrumentation_scope is not None and span.instrumentation_scope.name == "rolecast":
         return span
-    wanted, description = content_wanted(), span.status.description
 
     def kept(attributes: Any) -> Any:
-        return without_keys(
-            {name: item for name, item in (attributes or {}).items() if wanted or not holds_content(name)}
-        )
+        items = (attributes or {}).items()
+        return without_keys({name: item for name, item in items if with_content or not _CONTENT.search(name)})
 
     return ReadableSpan(
         span.name,
@@ -102,7 +109,7 @@ def _cleaned(span: ReadableSpan) -> ReadableSpan:
         [Event(event.name, kept(event.attributes), event.timestamp) for event in span.events],
         span.links,
         span.kind,
-        status=trace.Status(span.status.status_code, without_keys(description) if wanted else None),
+        status=trace.Status(span.status.status_code, without_keys(span.status.description) if with_content else None),
         start_time=span.start_time,
         end_time=span.end_time,
         instrumentation_scope=span.instrumentation_scope,

@@ -9,7 +9,7 @@ import pytest
 import rolecast
 from core.serving.helpers import ask, async_solver, client_of, graph_of, models_called, request, solver, two_roles
 from rolecast import Model, Price, use
-from rolecast._serving import failover
+from rolecast._serving import policy
 from rolecast.testing import Fault, Provider, Reply
 
 
@@ -21,7 +21,7 @@ def clock(monkeypatch):
         def monotonic(self):
             return self.now
 
-    monkeypatch.setattr(failover, "time", fake := Clock())
+    monkeypatch.setattr(policy, "time", fake := Clock())
     return fake
 
 

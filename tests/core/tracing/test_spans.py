@@ -16,8 +16,7 @@ from core.tracing.program import DATASET, PRICES, ask, script, search, two_roles
 from rolecast import _tracing
 from rolecast._engine.domain.messages import read_messages
 from rolecast._engine.domain.records import Usage
-from rolecast._tracing import sdk
-from rolecast._tracing.content import as_messages
+from rolecast._tracing import as_messages, sdk
 from rolecast.testing import Fault, Provider, Reply, ToolCall
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -190,7 +189,7 @@ def test_autogens_own_spans_are_stamped_and_what_we_export_of_them_has_no_prompt
     assert trial.status == "ok" and ended("invoke_agent")
     assert all(span.attributes.keys() >= SHARED for span in theirs)
     assert any("secret" in span.to_json() for span in theirs)
-    assert not any("secret" in sdk._cleaned(span).to_json() for span in theirs)
+    assert not any("secret" in sdk._cleaned(span, _tracing.content_wanted()).to_json() for span in theirs)
 
 
 def test_no_span_holds_a_key_even_with_content(ended, provider, monkeypatch):
@@ -203,7 +202,7 @@ def test_no_span_holds_a_key_even_with_content(ended, provider, monkeypatch):
             raise ValueError(f"401 for {key}")
 
     once(provider, agent)
-    exported = {span.name.split()[0]: sdk._cleaned(span).to_json() for span in ended()}
+    exported = {span.name.split()[0]: sdk._cleaned(span, _tracing.content_wanted()).to_json() for span in ended()}
     assert all("[key]" in exported[name] for name in ("trial", "chat", "GET"))
     assert key not in "".join(exported.values())
 

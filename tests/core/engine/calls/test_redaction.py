@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import rolecast
 from core.engine.search.helpers import ask, search, serve
 from rolecast._engine.calls.redaction import redact
-from rolecast._tracing.content import as_json
+from rolecast._tracing import as_json
 from rolecast.testing import Fault
 
 RANDOM = "q7Zx91LmN0pRs4TuV8wY"

@@ -17,7 +17,7 @@ from rolecast._engine.domain.messages import Message, ToolRequest, as_chat, read
 from rolecast._inputs.conversations import read_script
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._report.page import gist
-from rolecast._tracing.content import as_messages
+from rolecast._tracing import as_messages
 from rolecast._util.plain_data import as_data, from_json
 
 
