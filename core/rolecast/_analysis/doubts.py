@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -174,8 +175,9 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
         keys = [BASELINE]
     signal = Signal(snapshot.datapoints, snapshot.goal, labelled=labelled)
     flaws = [signal.why_useless(_by_datapoint(snapshot, search.measurements[key])) for key in keys]
-    if flaws == [None, "chance"] and search.winner is not None and _is_within_goal(snapshot, search, keys[1]):
-        return RARE_CLASSES
+    if flaws == [None, "chance"] and search.winner is not None:
+        today, leader = (search.measurements[key] for key in keys)
+        return RARE_CLASSES if leader.loss_to(today) <= snapshot.goal.margin else None
     if not flaws or not all(flaws) or search.measurements[keys[-1]].never_worked:  # The advice says that itself.
         return None
     measured = search.measurements[keys[0]]
@@ -186,10 +188,6 @@ def no_signal(snapshot: StudySnapshot, search: PhaseAnalysis) -> str | None:
     expected = snapshot.datapoints[int(measured.datapoints[worst])].expected
     assert flaws[0]
     return explain(flaws[0], measured.score, trial, expected, labelled=labelled)
-
-
-def _is_within_goal(snapshot: StudySnapshot, search: PhaseAnalysis, key: Combo) -> bool:
-    return search.measurements[key].loss_to(search.measurements[BASELINE]) <= snapshot.goal.margin
 
 
 def _by_datapoint(snapshot: StudySnapshot, measured: Measurements) -> dict[str, float]:
@@ -230,7 +228,7 @@ def in_question(snapshot: StudySnapshot, search: PhaseAnalysis) -> list[Combo]:
     # A selector's own winner can't be worked out again, so the standings are compared with themselves.
     winner, leader = search.winner, search.standings.winner(None)
     for losers in ({winner}, {winner, BASELINE}) if BASELINE in doubted else ({winner},):
-        otherwise = gather(replace(snapshot, rows=_read_otherwise(snapshot, losers)))["search"]
+        otherwise = gather(replace(snapshot, rows=partial(_read_otherwise, snapshot, losers)))["search"]
         rival = Standings(otherwise, snapshot.goal, search.scale).winner(None)
         if rival not in (winner, leader):
             return [key for key in (rival, winner, BASELINE) if key is not None and key in doubted] or list(doubted)
@@ -239,13 +237,10 @@ def in_question(snapshot: StudySnapshot, search: PhaseAnalysis) -> list[Combo]:
     return []
 
 
-def _read_otherwise(snapshot: StudySnapshot, losers: set[Combo | None]) -> Callable[[], Iterator[TrialRow]]:
-    def score(row: TrialRow) -> float | None:
-        if row.combo not in losers:
-            return 1.0
-        return 0.0 if row.score == 1 else row.score
-
-    return lambda: (row._replace(score=score(row)) if row.doubt else row for row in snapshot.rows())
+def _read_otherwise(snapshot: StudySnapshot, losers: set[Combo | None]) -> Iterator[TrialRow]:
+    for row in snapshot.rows():
+        score = 1.0 if row.combo not in losers else 0.0 if row.score == 1 else row.score
+        yield row._replace(score=score) if row.doubt else row
 
 
 def _beats_baseline(measurements: Mapping[Combo, Measurements], key: Combo) -> bool:

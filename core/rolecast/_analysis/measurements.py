@@ -169,11 +169,6 @@ class _Gathering:
         self.unsure += row.doubt == "unsure"
 
     def finish(self) -> Measurements:
-        if self.scored and len(self.refused) == self.scored:  # That says nothing of how well its models would answer.
-            return replace(self._measurements().on(np.array([], dtype=np.intp)), refusal=self.refused[0])
-        return self._measurements()
-
-    def _measurements(self) -> Measurements:
         places, indices, *columns = np.array(self.values).reshape(-1, 6).T
         datapoints, first, cell, repeats = np.unique(places, return_index=True, return_inverse=True, return_counts=True)
         scores, costs, latencies, raised = (np.bincount(cell, column) / repeats for column in columns)
@@ -181,7 +176,7 @@ class _Gathering:
         for role, pairs in self.role_costs.items():
             trial, dollars = np.array(pairs).reshape(-1, 2).T
             role_costs[role] = np.bincount(cell[trial.astype(np.intp)], dollars, len(datapoints)) / repeats
-        return Measurements(
+        measured = Measurements(
             datapoints.astype(np.intp),
             scores,
             costs,
@@ -196,6 +191,9 @@ class _Gathering:
             self.unread,
             self.unsure,
         )
+        if self.scored and len(self.refused) == self.scored:  # That says nothing of how well its models would answer.
+            return replace(measured.on(np.array([], dtype=np.intp)), refusal=self.refused[0])
+        return measured
 
 
 def gather(snapshot: StudySnapshot) -> dict[Phase, dict[Combo, Measurements]]:

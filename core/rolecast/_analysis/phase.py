@@ -253,24 +253,18 @@ class PhaseAnalysis:
         }
         return min(costs, key=costs.__getitem__, default=None)
 
-    def neighbours(self, combo: Combo) -> dict[str, list[Measurements]]:
-        """By role of the space, the entrants that differ from the combo in that role alone."""
-        if isinstance(combo, str):
+    def contributions(self) -> dict[str, Difference]:
+        """By role of the space, the winner's lead over the entrants that differ from it in that role alone."""
+        if not isinstance(winner := self.winner, tuple):
             return {}
-        found: dict[str, list[Measurements]] = {role: [] for role in self._snapshot.space.roles}
+        neighbours: dict[str, list[Measurements]] = {role: [] for role in self._snapshot.space.roles}
         for key, measured in self.entrants.items():
             if isinstance(key, tuple):
-                changed = [role for role, one, other in zip(found, key, combo, strict=True) if one != other]
+                changed = [role for role, one, other in zip(neighbours, key, winner, strict=True) if one != other]
                 if len(changed) == 1:
-                    found[changed[0]].append(measured)
-        return found
-
-    def contributions(self) -> dict[str, Difference]:
-        if self.winner is None:
-            return {}
-        best, tail = self.measurements[self.winner], self.curse.tail(self.winner)
-        leads = {role: self._lead(best, others, tail) for role, others in self.neighbours(self.winner).items()}
-        return {role: lead for role, lead in leads.items() if lead}
+                    neighbours[changed[0]].append(measured)
+        best, tail = self.measurements[winner], self.curse.tail(winner)
+        return {role: lead for role, others in neighbours.items() if (lead := self._lead(best, others, tail))}
 
     def _lead(self, best: Measurements, others: list[Measurements], tail: float) -> Difference | None:
         """The mean of the paired leads over `others`, each counting alike however long the search kept it."""

@@ -32,7 +32,6 @@ _ROUNDING = 1e-9  # A budget of exactly what brute force costs must buy brute fo
 class SeedResult:
     """One seed's search."""
 
-    seed: int
     pick: Combo | None
     truth: Means | None
     """The pick's means over the whole recording."""
@@ -44,6 +43,7 @@ class SeedResult:
     """`spent` as a share of brute force."""
     trials: int
     cut_off: bool
+    """Whether the budget or the limit on trials ended the search, and not the selector."""
 
 
 @dataclass(frozen=True)
@@ -102,21 +102,11 @@ def replay(
     if spend is not None and not budget:
         raise UsageError("The recording's trials cost nothing, so spend can't cap a search. Limit the trials instead.")
     best = _true_winner(recording, goal)
-    top = max(goal.utility(means) for means in recording.eligible.values() if not goal.shortfall(means))
-    worst = min(goal.utility(means) for means in recording.means.values())
-
-    instance, runs = load_selector(selector), []
-    for seed in seeds:
-        problem = Problem(
-            recording.space, recording.datapoints, goal, seed, concurrency, recording.repeats, budget, max_trials
-        )
-        played = play(recording, instance, replace(problem, priors=tuple(priors)))
-        truth = None if played.pick is None else recording.means.get(played.pick)
-        found = worst if truth is None or goal.shortfall(truth) else goal.utility(truth)
-        # A combo recorded on a few lucky datapoints can have a mean above the top, but is no better a pick for it.
-        regret = POINTS * max(top - found, 0.0)
-        share = played.spent / recording.total_cost if recording.total_cost else 0.0
-        runs.append(SeedResult(seed, played.pick, truth, regret, played.spent, share, played.trials, played.cut_off))
+    instance = load_selector(selector)
+    problem = Problem(
+        recording.space, recording.datapoints, goal, 0, concurrency, recording.repeats, budget, max_trials
+    )
+    runs = [_play(recording, instance, replace(problem, seed=seed, priors=tuple(priors))) for seed in seeds]
     if not runs:
         raise UsageError("seeds is empty. Give a number of seeds, or the seeds themselves.")
     return Replay(tuple(runs), best)
@@ -151,18 +141,7 @@ def _true_winner(recording: Recording, goal: Goal) -> Combo:
     return best
 
 
-@dataclass(frozen=True, slots=True)
-class Played:
-    """How a search over a recording ended."""
-
-    pick: Combo | None
-    spent: float
-    trials: int
-    cut_off: bool
-    """Whether the budget or the limit on trials ended the search, and not the selector."""
-
-
-def play(recording: Recording, selector: Selector, problem: Problem) -> Played:
+def _play(recording: Recording, selector: Selector, problem: Problem) -> SeedResult:
     """Drives `selector` as the search loop would. The first trial that the budget can't cover ends the search."""
     # Seeded apart from the selector, whose own draws from the same number would otherwise follow the order's.
     rng = random.Random(f"replay {problem.seed}")
@@ -195,9 +174,22 @@ def play(recording: Recording, selector: Selector, problem: Problem) -> Played:
             ends = now + (usual_latency.get(combo) or 1.0) * (0.5 + rng.random())
             heapq.heappush(running, (ends, trials, Observation(combo, datapoint, *cell)))
         if not running:
-            return Played(selector.best(), spent, trials, cut_off)
+            break
         now, _, observation = heapq.heappop(running)
         selector.tell(observation)
+
+    pick = selector.best()
+    truth = None if pick is None else recording.means.get(pick)
+    share = spent / recording.total_cost if recording.total_cost else 0.0
+    return SeedResult(pick, truth, _regret(recording, problem.goal, truth), spent, share, trials, cut_off)
+
+
+def _regret(recording: Recording, goal: Goal, truth: Means | None) -> float:
+    top = max(goal.utility(means) for means in recording.eligible.values() if not goal.shortfall(means))
+    if truth is None or goal.shortfall(truth):
+        truth = min(recording.means.values(), key=goal.utility)
+    # A combo recorded on a few lucky datapoints can have a mean above the top, but is no better a pick for it.
+    return POINTS * max(top - goal.utility(truth), 0.0)
 
 
 def holds(space: Space, combo: Combo) -> bool:

@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from rolecast._analysis.case import Estimate
 from rolecast._analysis.measurements import TAIL, Floats, Scale, student
 from rolecast._engine.domain.selector import Combo, Goal, Observation, Problem, Proposal, Selector
 
@@ -53,14 +54,14 @@ class Finding(NamedTuple):
     verdict: Literal["holds", "worse", "cant_tell"]
     change: float | None = None
     """The score now, minus the estimate then."""
+    compared_score: float | None = None
+    """The score now, on the datapoints that `change` comes from."""
     bounds: tuple[float, float] | None = None
     """Each holds with 95% confidence, however many looks there were."""
     needed: int | None = None
     """About how many datapoints like these would rule the margin out, if any number would."""
     exceeded: tuple[str, ...] = ()
     """The goal's limits, `max_cost` and `max_latency`, that are clearly passed."""
-    score: float | None = None
-    """The score now, on the datapoints that `change` comes from."""
 
 
 class Verifier(Selector):
@@ -140,7 +141,7 @@ class Verifier(Selector):
         holds = low > -self._margin and (within or tail == _LAST_TAIL)
         verdict: Literal["holds", "worse", "cant_tell"]
         verdict = "worse" if high < 0 or exceeded else "holds" if holds else "cant_tell"
-        return Finding(verdict, change, (low, high), needed, exceeded, float(compared.mean()))
+        return Finding(verdict, change, float(compared.mean()), (low, high), needed, exceeded)
 
 
 def _early_looks(datapoints: int) -> list[int]:
@@ -188,8 +189,8 @@ def _limits(goal: Goal, scored: Sequence[Observation], tail: float) -> tuple[tup
     exceeded, within = [], True
     for name in ("cost", "latency"):
         if (limit := getattr(goal, f"max_{name}")) is not None:
-            values = np.array([getattr(each, name) for each in scored], dtype=float)
-            within = within and not values.mean() > limit
-            if values.mean() - student(len(values) - 1, tail) * values.std(ddof=1) / math.sqrt(len(values)) > limit:
+            measured = Estimate.of(np.array([getattr(each, name) for each in scored], dtype=float))
+            within = within and not measured.mean > limit
+            if measured.lower(tail) > limit:
                 exceeded.append(f"max_{name}")
     return tuple(exceeded), within

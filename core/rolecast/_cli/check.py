@@ -38,11 +38,7 @@ from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
 from rolecast._util.text import count, dollars, one_line, per_thousand, percent, shorten
 
 _NEVER_RUN = ("skip", "stand-in")
-
-_ROLE_HEADINGS = ("as written", ">calls", ">cost a run", ">of the bill")
-
 _LOW_EFFORTS = ("none", "minimal", "low")
-
 _CAP = 1.0
 _QUOTED = 80  # Characters of an error by which a note is known to quote it, as notes cut long ones.
 _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
@@ -50,178 +46,6 @@ _UNTIL_CHOSEN = {"score": lambda expected, output: 0}
 # What `auto` does in simulation: see docs/benchmarks.md.
 _SMALL_SPACE, _SMALL_SPACE_SHARE = 256, 1 / 3
 _RUNS_WORTH_BUYING = 300
-
-
-def _tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
-    settings, trials = search.settings, search.every_trial
-    known = {tool.name: tool for tool in search.agent.tools()}
-    uses = [use for trial in trials for use in trial.tool_calls]
-    found = {}
-    for name in dict.fromkeys([*sorted(known), *settings.tools.named, *(use.name for use in uses)]):
-        tool, calls = known.get(name, Tool(name)), [use for use in uses if use.name == name]
-        ran, each = sum(use.source == "live" for use in calls), len(calls) / max(len(trials), 1)
-        effect = _effect(tool, calls, skipped=settings.tools.of(tool) == "skip")
-        mode = _mode(search, tool, effect, ran)
-        runs = None
-        if mode in _NEVER_RUN:
-            runs = 0
-        elif calls and mode == "replay":  # Once for each datapoint, at the least.
-            runs = math.ceil(ran * len(settings.dataset) / len({trial.datapoint for trial in trials}))
-        elif calls and estimate:  # A budget is no bound, as cached trials are free.
-            runs = math.ceil(each * min(estimate["runs"], search.planned.limits.trials or math.inf))
-        found[name] = {"mode": mode, "effect": effect, "calls": each, "ran": ran, "runs_in_a_search": runs}
-    return found
-
-
-def _tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
-    readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
-    note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
-    return [note + 'Give "replay" to each that only reads.'] if readers else []
-
-
-def _size_notes(settings: Settings) -> list[str]:
-    size, max_loss = len(settings.dataset), settings.goal.max_loss
-    if not max_loss or size * max_loss >= FEWEST_LOSSES:
-        return []
-    needed = math.ceil(FEWEST_LOSSES / max_loss)
-    return [
-        f"Proving a max_loss of {max_loss:g} takes {needed:,} datapoints or more, and there are {size:,}. "
-        "Add examples or raise --max-loss, or expect a best guess that a rollout must settle."
-    ]
-
-
-def _effect(tool: Tool, calls: list[ToolUse], *, skipped: bool) -> str:
-    if calls:
-        effects = {use.effect for use in calls}
-        return next((effect for effect in ("write", "delegate", "read") if effect in effects), "write")
-    if skipped and not tool.declared:
-        return "write"
-    return "delegate" if tool.contained else "read" if tool.only_reads else "write"
-
-
-def _mode(search: ShortSearch, tool: Tool, effect: str, ran: int) -> str | None:
-    """How the tool really runs, which may not be what its setting says."""
-    modes = search.settings.tools
-    # One that isn't listed has run, so it either has a mode or needs none.
-    given = modes.of(tool) or modes.of(tool._replace(contained=True))
-    if callable(given):
-        return "stand-in"
-    if tool.out_of_reach:
-        return "unseen"
-    notes = (note for _, report in search.recorder.runs for note in report.notes)
-    is_replayed = effect != "delegate" and not any(note.startswith(ran_live(tool.name)) for note in notes)
-    return "live" if (given == "skip" and ran) or (given == "replay" and not is_replayed) else given
-
-
-def shown(found: dict[str, Any]) -> Iterator[RenderableType]:
-    if found["roles"]:
-        yield from (_role_lines(found["roles"]), "")
-    if found["proposed_roles"]:
-        yield from _proposal(found["proposed_roles"])
-    if found["models"]:
-        yield from (table(("model", "status", ">in / out, per million", ">cost a run"), _models(found)), "")
-    if found["tools"]:
-        yield from (_tools(found["tools"]), "")
-    if sample := found["sample"]:
-        expected = "" if sample["expected"] is None else f", expected {_brief(sample['expected'])}"
-        score = "no score" if sample["score"] is None else f"score {sample['score']:g}"
-        yield f"On {_brief(sample['input'])} it answered {_brief(sample['answer'])}{expected}: {score}."
-    if found["saving"]:
-        yield _saving_lines(found["saving"])
-    if found["estimate"]:
-        yield _estimate_lines(found["estimate"])
-    elif found["models"]:
-        yield "The search's cost can't be estimated until every model has a price and runs."
-    yield f"This check spent {dollars(found['spent'])}{' (nominal)' if NOMINAL in found['notes'] else ''}."
-    yield from (f"Note: {note}" for note in found["notes"])
-    yield from (f"\nProblem: {problem}" for problem in found["problems"])
-    if not found["problems"]:
-        yield "No problem was found."
-
-
-def _role_lines(roles: dict[str, dict[str, Any]]) -> RenderableType:
-    rows = (
-        (*_role_cells(name, role), percent(role["could_save"]) if role["searched"] else "not searched")
-        for name, role in _dearest_first(roles)
-    )
-    return table(("role", *_ROLE_HEADINGS, ">could save"), rows)
-
-
-def _dearest_first(roles: dict[str, dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
-    return sorted(roles.items(), key=lambda each: -(each[1]["cost"] or 0))
-
-
-def _role_cells(name: str, role: dict[str, Any]) -> tuple[str, ...]:
-    models = ", ".join(role["as_written"]) or "-"
-    return name, models, f"{role['calls']:.3g}", dollars(role["cost"]), percent(role["share"])
-
-
-def _proposal(roles: dict[str, dict[str, Any]]) -> Iterator[RenderableType]:
-    yield "Calls that now share a role differ in their instructions. These roles would tell them apart:"
-    yield table(("proposed role", *_ROLE_HEADINGS), (_role_cells(name, role) for name, role in _dearest_first(roles)))
-    yield "\nTo search them, put this at the end of rolecast.toml, under any names that you like:\n\n[roles]"
-    for name, role in roles.items():
-        yield _setting(name, role["pattern"])
-    yield ""
-
-
-def _setting(key: str, value: str | dict[str, str]) -> str:
-    """One line of TOML. `tomli_w` would move a table to the end, and the order of patterns matters."""
-    if isinstance(value, str):
-        return tomli_w.dumps({key: value}).strip()
-    return _setting(key, "").removesuffix('""') + f"{{ {', '.join(_setting(*each) for each in value.items())} }}"
-
-
-def _tools(tools: dict[str, dict[str, Any]]) -> RenderableType:
-    effects = {"read": "reads", "write": "may write", "delegate": "delegates"}
-    rows = (
-        (name, tool["mode"], effects[tool["effect"]], f"{tool['calls']:.3g}", str(tool["ran"]), _runs(tool))
-        for name, tool in sorted(tools.items(), key=lambda each: -each[1]["calls"])
-    )
-    return table(("tool", "mode", "effect", ">calls a run", ">ran here", ">runs in a search"), rows)
-
-
-def _runs(tool: dict[str, Any]) -> str:
-    runs = tool["runs_in_a_search"]
-    if runs is None:
-        return "unknown" if tool["calls"] or tool["mode"] == "unseen" else "not called yet"
-    return {"skip": "never", "stand-in": "never", "replay": f"{runs:,} or more"}.get(tool["mode"], f"up to {runs:,}")
-
-
-def _models(found: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for model in found["models"]:
-        status = f"proposed, {model['status']}" if found["proposed"] else model["status"]
-        rates = "varies by call" if model.get("escalates") else _rates(model["price"])
-        yield model["label"], status, rates, dollars(model["trial_cost"])
-
-
-def _saving_lines(saving: dict[str, float]) -> str:
-    today = f"Today 1,000 runs cost about {per_thousand(saving['today'])}."
-    if not saving["most"]:
-        return f"{today} No candidate is cheaper, so a search can only raise the score."
-    return (
-        f"{today} At most {per_thousand(saving['most'])} of that ({percent(saving['most'] / saving['today'])}) "
-        "could be saved, if every role did as well on its cheapest candidate."
-    )
-
-
-def _estimate_lines(estimate: dict[str, Any]) -> str:
-    tried = count(estimate["combos"], "combo") + " and today's agent" * (estimate["runs"] > estimate["trials"])
-    return (
-        f"A trial costs about {dollars(estimate['per_trial'])}. Trying {tried} on all "
-        f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}.\n"
-        f"A search needs about {dollars(estimate['worth_spending'])} to find a good combo, and more to prove it."
-    )
-
-
-def _rates(price: dict[str, float] | None) -> str:
-    return f"{dollars(price['input'])} / {dollars(price['output'])}" if price else "unknown"
-
-
-def _brief(value: object) -> str:
-    shortener = reprlib.Repr()
-    shortener.maxstring = 80
-    return shorten(one_line(shortener.repr(value)), 2 * shortener.maxstring)
 
 
 def check(options: Namespace, output: Output) -> Exit:
@@ -256,7 +80,7 @@ def check(options: Namespace, output: Output) -> Exit:
     found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
     found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"]) + _size_notes(settings)
     found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
-    output.give({"ok": not problems, **found}, *shown(found))
+    output.give({"ok": not problems, **found}, *_shown(found))
     if problems:
         output.suggest("mend that, and try it again", again(options, "check"))
         return Exit.STOPPED
@@ -296,7 +120,8 @@ def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]
         return lineup.role_covering(call.role) or call.role
 
     roles = {}
-    for name in dict.fromkeys(role_of(call) for call in _calls(search.every_trial) if _is_agents_chat(call)):
+    chats = (call for call in _calls(search.every_trial) if call.kind == "chat" and not call.scoring)
+    for name in dict.fromkeys(map(role_of, chats)):
         calls = [call for call in _calls(search.baseline) if not call.scoring and role_of(call) == name]
         candidates = [lineup.models[label] for label in lineup.roles.get(name, ()) if label != AS_WRITTEN.label]
         role = roles[name] = _figures(calls, runs, bill)
@@ -380,12 +205,6 @@ def _sample(search: ShortSearch) -> dict[str, Any] | None:
     return {"input": as_stored(job.datapoint.input), "expected": expected, "answer": answer, "score": trial.score}
 
 
-def _scoring(search: ShortSearch) -> float:
-    """What a trial spends on its scorer and its harness."""
-    trials = [trial for _, trial in search.scored] or search.baseline
-    return math.fsum(call.spent for call in _calls(trials) if call.scoring) / max(len(trials), 1)
-
-
 def _estimate(search: ShortSearch, bill: float | None) -> dict[str, Any] | None:
     """A combo's cost is taken as the sum of what each role cost with its model, and the rest as written."""
     settings, lineup = search.planned, search.planned.lineup
@@ -403,7 +222,8 @@ def _estimate(search: ShortSearch, bill: float | None) -> dict[str, Any] | None:
         costs = (runs[label].role_costs.items() for label in labels)
         return fmean(sum(cost for name, cost in each if lineup.role_covering(name) == role) for each in costs)
 
-    scoring = _scoring(search)
+    scored = [trial for _, trial in search.scored] or search.baseline
+    scoring = math.fsum(call.spent for call in _calls(scored) if call.scoring) / max(len(scored), 1)
     per_trial = scoring + mean_part("", labels) + sum(mean_part(role, listed) for role, listed in lineup.roles.items())
     combos = math.prod(map(len, lineup.dimensions.values())) + len(lineup.contenders)
     size, held = len(settings.dataset), sum(map(settings.held_out, settings.dataset))
@@ -426,11 +246,169 @@ def _calls(trials: Iterable[Trial]) -> list[Call]:
     return [call for trial in trials for call in trial.calls]
 
 
-def _is_agents_chat(call: Call) -> bool:
-    return call.kind == "chat" and not call.scoring
-
-
 def _mean_cost(items: Sequence[Call] | Sequence[Trial], runs: int) -> float | None:
     """Their cost for each of so many runs, or None if a price is unknown."""
     costs = [item.cost for item in items]
     return None if None in costs else math.fsum(filter(None, costs)) / max(runs, 1)
+
+
+def _tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+    settings, trials = search.settings, search.every_trial
+    known = {tool.name: tool for tool in search.agent.tools()}
+    uses = [use for trial in trials for use in trial.tool_calls]
+    found = {}
+    for name in dict.fromkeys([*sorted(known), *settings.tools.named, *(use.name for use in uses)]):
+        tool, calls = known.get(name, Tool(name)), [use for use in uses if use.name == name]
+        ran, each = sum(use.source == "live" for use in calls), len(calls) / max(len(trials), 1)
+        effect = _effect(tool, calls, skipped=settings.tools.of(tool) == "skip")
+        mode = _mode(search, tool, effect, ran)
+        runs = None
+        if mode in _NEVER_RUN:
+            runs = 0
+        elif calls and mode == "replay":  # Once for each datapoint, at the least.
+            runs = math.ceil(ran * len(settings.dataset) / len({trial.datapoint for trial in trials}))
+        elif calls and estimate:  # A budget is no bound, as cached trials are free.
+            runs = math.ceil(each * min(estimate["runs"], search.planned.limits.trials or math.inf))
+        found[name] = {"mode": mode, "effect": effect, "calls": each, "ran": ran, "runs_in_a_search": runs}
+    return found
+
+
+def _tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
+    readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
+    note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
+    return [note + 'Give "replay" to each that only reads.'] if readers else []
+
+
+def _size_notes(settings: Settings) -> list[str]:
+    size, max_loss = len(settings.dataset), settings.goal.max_loss
+    if not max_loss or size * max_loss >= FEWEST_LOSSES:
+        return []
+    needed = math.ceil(FEWEST_LOSSES / max_loss)
+    return [
+        f"Proving a max_loss of {max_loss:g} takes {needed:,} datapoints or more, and there are {size:,}. "
+        "Add examples or raise --max-loss, or expect a best guess that a rollout must settle."
+    ]
+
+
+def _effect(tool: Tool, calls: list[ToolUse], *, skipped: bool) -> str:
+    if calls:
+        effects = {use.effect for use in calls}
+        return next((effect for effect in ("write", "delegate", "read") if effect in effects), "write")
+    if skipped and not tool.declared:
+        return "write"
+    return "delegate" if tool.contained else "read" if tool.only_reads else "write"
+
+
+def _mode(search: ShortSearch, tool: Tool, effect: str, ran: int) -> str | None:
+    """How the tool really runs, which may not be what its setting says."""
+    modes = search.settings.tools
+    # One that isn't listed has run, so it either has a mode or needs none.
+    given = modes.of(tool) or modes.of(tool._replace(contained=True))
+    if callable(given):
+        return "stand-in"
+    if tool.out_of_reach:
+        return "unseen"
+    notes = (note for _, report in search.recorder.runs for note in report.notes)
+    is_replayed = effect != "delegate" and not any(note.startswith(ran_live(tool.name)) for note in notes)
+    return "live" if (given == "skip" and ran) or (given == "replay" and not is_replayed) else given
+
+
+def _shown(found: dict[str, Any]) -> Iterator[RenderableType]:
+    if found["roles"]:
+        yield from (_role_table("role", found["roles"], savings=True), "")
+    if proposed := found["proposed_roles"]:
+        yield "Calls that now share a role differ in their instructions. These roles would tell them apart:"
+        yield _role_table("proposed role", proposed, savings=False)
+        yield "\nTo search them, put this at the end of rolecast.toml, under any names that you like:\n\n[roles]"
+        yield from (_setting(name, role["pattern"]) for name, role in proposed.items())
+        yield ""
+    if found["models"]:
+        yield from (table(("model", "status", ">in / out, per million", ">cost a run"), _models(found)), "")
+    if found["tools"]:
+        yield from (_tools(found["tools"]), "")
+    if sample := found["sample"]:
+        expected = "" if sample["expected"] is None else f", expected {_brief(sample['expected'])}"
+        score = "no score" if sample["score"] is None else f"score {sample['score']:g}"
+        yield f"On {_brief(sample['input'])} it answered {_brief(sample['answer'])}{expected}: {score}."
+    if found["saving"]:
+        yield _saving_lines(found["saving"])
+    if found["estimate"]:
+        yield _estimate_lines(found["estimate"])
+    elif found["models"]:
+        yield "The search's cost can't be estimated until every model has a price and runs."
+    yield f"This check spent {dollars(found['spent'])}{' (nominal)' if NOMINAL in found['notes'] else ''}."
+    yield from (f"Note: {note}" for note in found["notes"])
+    yield from (f"\nProblem: {problem}" for problem in found["problems"])
+    if not found["problems"]:
+        yield "No problem was found."
+
+
+def _role_table(heading: str, roles: dict[str, dict[str, Any]], *, savings: bool) -> RenderableType:
+    """The dearest first."""
+    rows = []
+    for name, role in sorted(roles.items(), key=lambda each: -(each[1]["cost"] or 0)):
+        models = ", ".join(role["as_written"]) or "-"
+        rows.append([name, models, f"{role['calls']:.3g}", dollars(role["cost"]), percent(role["share"])])
+        if savings:
+            rows[-1].append(percent(role["could_save"]) if role["searched"] else "not searched")
+    return table((heading, "as written", ">calls", ">cost a run", ">of the bill", *[">could save"] * savings), rows)
+
+
+def _setting(key: str, value: str | dict[str, str]) -> str:
+    """One line of TOML. `tomli_w` would move a table to the end, and the order of patterns matters."""
+    if isinstance(value, str):
+        return tomli_w.dumps({key: value}).strip()
+    return _setting(key, "").removesuffix('""') + f"{{ {', '.join(_setting(*each) for each in value.items())} }}"
+
+
+def _tools(tools: dict[str, dict[str, Any]]) -> RenderableType:
+    effects = {"read": "reads", "write": "may write", "delegate": "delegates"}
+    rows = (
+        (name, tool["mode"], effects[tool["effect"]], f"{tool['calls']:.3g}", str(tool["ran"]), _runs(tool))
+        for name, tool in sorted(tools.items(), key=lambda each: -each[1]["calls"])
+    )
+    return table(("tool", "mode", "effect", ">calls a run", ">ran here", ">runs in a search"), rows)
+
+
+def _runs(tool: dict[str, Any]) -> str:
+    runs = tool["runs_in_a_search"]
+    if runs is None:
+        return "unknown" if tool["calls"] or tool["mode"] == "unseen" else "not called yet"
+    return {"skip": "never", "stand-in": "never", "replay": f"{runs:,} or more"}.get(tool["mode"], f"up to {runs:,}")
+
+
+def _models(found: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for model in found["models"]:
+        status = f"proposed, {model['status']}" if found["proposed"] else model["status"]
+        rates = " / ".join(map(dollars, model["price"].values())) if model["price"] else "unknown"
+        yield (
+            model["label"],
+            status,
+            "varies by call" if model.get("escalates") else rates,
+            dollars(model["trial_cost"]),
+        )
+
+
+def _saving_lines(saving: dict[str, float]) -> str:
+    today = f"Today 1,000 runs cost about {per_thousand(saving['today'])}."
+    if not saving["most"]:
+        return f"{today} No candidate is cheaper, so a search can only raise the score."
+    return (
+        f"{today} At most {per_thousand(saving['most'])} of that ({percent(saving['most'] / saving['today'])}) "
+        "could be saved, if every role did as well on its cheapest candidate."
+    )
+
+
+def _estimate_lines(estimate: dict[str, Any]) -> str:
+    tried = count(estimate["combos"], "combo") + " and today's agent" * (estimate["runs"] > estimate["trials"])
+    return (
+        f"A trial costs about {dollars(estimate['per_trial'])}. Trying {tried} on all "
+        f"{count(estimate['datapoints'], 'datapoint')} would cost about {dollars(estimate['brute_force'])}.\n"
+        f"A search needs about {dollars(estimate['worth_spending'])} to find a good combo, and more to prove it."
+    )
+
+
+def _brief(value: object) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxstring = 80
+    return shorten(one_line(shortener.repr(value)), 2 * shortener.maxstring)

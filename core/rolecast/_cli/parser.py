@@ -366,13 +366,15 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     check.add_argument("--check-budget", type=amount, metavar="DOLLARS", help="the most it may spend (default: 1)")
 
     run = command("run", "run:run", "search for each role's best model", "[FILE:NAME]", _FROM_CONFIG)
-    _add_outcome_flags(run)
 
     more = "It keeps the study's settings. --model adds to its models, and other flags replace a setting."
     resume = command("resume", "run:resume", "continue a study", "[STUDY]", more)
     resume.add_argument("--add-budget", type=amount, metavar="DOLLARS", help="raise the budget by this much")
     resume.add_argument("--drop-model", action="append", metavar="NAME", help="leave a candidate out from now on")
-    _add_outcome_flags(resume)
+    for search in (run, resume):
+        search.add_argument("--report", metavar="FILE", help="also write the HTML report")
+        search.add_argument("--export", metavar="FILE", help="also write a combo file, with the winner if it is proven")
+        search.add_argument("--allow-changes", action="store_true", help="continue a study although its code changed")
 
     about = "compare pairs of outputs in a browser, to settle the verdict"
     review = command("review", "review:review", about, "[STUDY]", "It calls no model, and stops once that is settled.")
@@ -400,9 +402,10 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     command("studies", "store:studies", "list the stored studies")
     command("show", "store:show", "print a study's result in full", "[STUDY]")
     report = command("report", "store:report", "write a study's HTML report", "[STUDY] [FILE]")
-    _add_file(report, "report.html in the store")
     export = command("export", "store:export", "write a study's proven winner or its figures", "[STUDY] [FILE]")
-    _add_file(export, "combo.yaml")
+    for writer, default in ((report, "report.html in the store"), (export, "combo.yaml")):
+        writer.add_argument("file", nargs="?", metavar="FILE", help=f"where to write (default: {default})")
+        writer.add_argument("-o", "--output", metavar="FILE", help="the same as FILE")
     formats = ("rolecast", "litellm", "edits", "csv", "json", "recording")
     export.add_argument("--format", choices=formats, help="by default, a combo file unless FILE is .csv or .json")
     export.add_argument("--combo", help="proven or not: best, closest, bargain, a contender or ROLE=MODEL,...")
@@ -414,17 +417,6 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
 
     _add_replay_flags(command("replay", "run:replay", "run selectors over recorded trials, for free", "FILE"))
     return parser, dict(commands.choices)
-
-
-def _add_outcome_flags(parser: _Parser) -> None:
-    parser.add_argument("--report", metavar="FILE", help="also write the HTML report")
-    parser.add_argument("--export", metavar="FILE", help="also write a combo file, with the winner if it is proven")
-    parser.add_argument("--allow-changes", action="store_true", help="continue a study although its code changed")
-
-
-def _add_file(parser: _Parser, default: str) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help=f"where to write (default: {default})")
-    parser.add_argument("-o", "--output", metavar="FILE", help="the same as FILE")
 
 
 def _add_replay_flags(parser: _Parser) -> None:

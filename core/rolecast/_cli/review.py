@@ -29,12 +29,18 @@ from rolecast._engine.domain.records import Trial
 from rolecast._inputs.scoring.answers import Ambiguous, answer_of
 from rolecast._report.opening import Opening
 from rolecast._report.page import asset, script_hash, templates
-from rolecast._report.wording import Wording
 from rolecast._util.errors import RolecastError, UsageError
 from rolecast._util.plain_data import to_text
 
 _LONGEST_FORM = 1000  # Bytes.
 _SIDES = {"left": 1, "right": 2, "same": 0}
+_HEADERS = {
+    "Content-Type": "text/html; charset=utf-8",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    f"script-src {script_hash(asset('review.js'))}; form-action 'self'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+}
 
 # A word, or one character of a script that has no spaces, with the space that follows.
 _TOKEN = re.compile(r"(?:[^\W\u2e80-\U0003ffff]+|\S)\s*|\s+")
@@ -95,7 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status: HTTPStatus, page: str) -> None:
         self.send_response(status)
-        for name, value in {**headers(), "Location": self.server.path}.items():
+        for name, value in {**_HEADERS, "Location": self.server.path}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(page.encode())
@@ -139,18 +145,6 @@ class Piece(NamedTuple):
     differs: bool
 
 
-def headers() -> dict[str, str]:
-    policy = (
-        f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src {script_hash(asset('review.js'))}"
-    )
-    return {
-        "Content-Type": "text/html; charset=utf-8",
-        "Content-Security-Policy": f"{policy}; form-action 'self'; frame-ancestors 'none'",
-        "Cache-Control": "no-store",
-        "Referrer-Policy": "no-referrer",
-    }
-
-
 def identity(sitting: Sitting) -> str:
     """Changes with every judgment and undo."""
     return f"{len(sitting.snapshot.judgments)} {sitting.question and sitting.question.judgment.datapoint}"
@@ -164,8 +158,7 @@ def render(sitting: Sitting, *, closed: bool = False, error: Exception | None = 
         parts["rows"] = {name: marked(first[name], second[name]) for name in first if first[name] or second[name]}
         parts["nearness"], parts["standing"] = _standing(sitting)
     else:
-        analysis = Analysis(sitting.snapshot)
-        parts["opening"] = Opening(analysis, Wording(analysis))
+        parts["opening"] = Opening(Analysis(sitting.snapshot))
     return templates.get_template("review.html").render(
         sitting=sitting,
         question=question,

@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 from argparse import ArgumentTypeError, Namespace
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ from rolecast._api.result import (
     CacheSize,
     Result,
     Store,
-    StudyInfo,
     analysis_of,
     default_report,
 )
@@ -76,17 +76,14 @@ def destination(name: str | Path, kind: FileKind) -> Path:
     return path
 
 
-def _spent(study: StudyInfo) -> str:
-    most = f" to {dollars(study.spent + study.unconfirmed)}" if study.unconfirmed else ""
-    return dollars(study.spent) + most
-
-
 def studies(options: Namespace, output: Output) -> Exit:
     found = Store(find_store(options)).studies()
     data = [dataclasses.asdict(study) | {"updated": study.updated.isoformat()} for study in found]
-    rows = (
-        (s.name, f"{s.updated.astimezone():%Y-%m-%d %H:%M}", f"{s.trials:,}", _spent(s), s.stop_reason) for s in found
-    )
+    rows = []
+    for study in found:
+        spent = dollars(study.spent) + (f" to {dollars(study.spent + study.unconfirmed)}" if study.unconfirmed else "")
+        updated = f"{study.updated.astimezone():%Y-%m-%d %H:%M}"
+        rows.append((study.name, updated, f"{study.trials:,}", spent, study.stop_reason))
     output.give({"studies": data}, table(("study", "last run", ">trials", ">spent", "stop reason"), rows))
     return Exit.OK
 
@@ -223,10 +220,8 @@ def _combo(result: Result, name: str | None) -> ComboResult | None:
     named = {"best": result.best, "closest": result.closest or result.best, "bargain": result.bargain or result.best}
     # As the report writes them, which holds whatever commas and equals signs a label has.
     found = (named | {title(combo): combo for combo in measured} | {c.name: c for c in measured if c.name}).get(name)
-    try:
+    with suppress(ArgumentTypeError):
         found = found or next((c for c in measured if c.name is None and c.combo == by_role(pairs(name))), None)
-    except ArgumentTypeError:
-        found = None
     if found is None:
         examples = "; ".join(title(combo) for combo in measured[:5]) or "none"
         raise UsageError(f"Study {result.study!r} has no combo {name!r}. Some that it has: {examples}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import secrets
@@ -10,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import RenderableType
 
@@ -64,51 +63,71 @@ _NO_ANSWERS = (
 )
 
 
-def shown(found: dict[str, Any], span: float) -> Iterator[RenderableType]:
-    score, then, now = ScoreFormat(span), found["then"], found["now"]
-    yield from (_headline(found, score, span), "")
-    if now["trials"]:
-        yield from (table(("", ">then", ">now", ">change"), _rows(found, score)), "")
-    if found["change"] is not None:
-        ends = sorted([*found["bounds"], _change(found, score)])
-        low, high = score.signed(ends[0]), score.signed(ends[-1])
-        how = "datapoint by datapoint" if found["paired"] else "by its mean"
-        yield f"The score's change lies between {low} and {high}, each with 95% confidence. It was compared {how}."
-        if score(_compared(found)[0]) != score(then["score"]):
-            yield f"The file's score is {score(then['score'])}. 'then' is on the same datapoints, less any luck."
-    for role, names in now["answered_by"].items():
-        if (before := then["answered_by"].get(role)) and not set(names) <= set(before):
-            yield one_line(f"Role {role!r} is now answered by {', '.join(names)}; it was {', '.join(before)}.")
-    if found["first_error"]:
-        yield f"The first error: {one_line(found['first_error'])}"
-    budget = "" if found["budget"] is None else f" of a budget of {dollars(found['budget'])}"
-    yield (
-        f"It scored {now['datapoints'] or 0:,} of {count(found['datapoints'], 'datapoint')} (--seed {found['seed']}), "
-        f"and spent {dollars(found['spent'])}{budget}{' (nominal)' if found['nominal_prices'] else ''}."
-    )
-    yield from (f"Note: {note}" for note in found["notes"])
+class _Account:
+    """Words what was `found`, which is the data that --json gives."""
 
+    def __init__(self, found: dict[str, Any], span: float) -> None:
+        self._found, self._span, self._score = found, span, ScoreFormat(span)
+        self._margin = f"{self._score(max(found['margin'], 0))} ({found['margin_from']})"
+        self._before, self._after, self._change = found["then"]["score"], found["now"]["score"], 0.0
+        if found["change"] is not None:  # The scores that are shown are those of which it is the difference.
+            self._before, self._after = found["compared_score"] - found["change"], found["compared_score"]
+            self._change = self._score.between(self._after, self._before)
 
-def _headline(found: dict[str, Any], score: ScoreFormat, span: float) -> str:
-    if found["verdict"] == "holds":
-        return f"Holds: no drop in score shows, and one of {_margin_text(found, score)} or more is ruled out."
-    if found["verdict"] == "worse":
-        reasons = [f"the score has dropped by about {score(-_change(found, score))}"] if found["bounds"][1] < 0 else []
-        units = {"max_cost": ("cost", dollars), "max_latency": ("latency", seconds)}
-        for name, limit in found["exceeded"].items():
-            reasons.append(f"the {units[name][0]} of a run is over its limit of {units[name][1](limit)}")
-        return f"Worse: {', and '.join(reasons)}."
-    if flaw := found["flaw"]:
-        return f"Can't tell: {_FLAWS[flaw]}, so a bad model would score as well as a good one."
-    if found["change"] is None or found["bounds"][0] <= -span:
-        return "Can't tell: too few trials were scored to rule out any drop."
-    ruled_out = f"a drop of more than {score(max(-found['bounds'][0], 0))} is ruled out"
-    needed = f" That takes about {found['needed']:,} datapoints." if found["needed"] else ""
-    return f"Can't tell: {ruled_out}, but not one of {_margin_text(found, score)}.{needed}"
+    def shown(self) -> Iterator[RenderableType]:
+        found, score = self._found, self._score
+        then, now = found["then"], found["now"]
+        yield from (self._headline(), "")
+        if now["trials"]:
+            yield from (table(("", ">then", ">now", ">change"), self._rows(then, now)), "")
+        if found["change"] is not None:
+            low, _, high = map(score.signed, sorted([*found["bounds"], self._change]))
+            how = "datapoint by datapoint" if found["paired"] else "by its mean"
+            yield f"The score's change lies between {low} and {high}, each with 95% confidence. It was compared {how}."
+            if score(self._before) != score(then["score"]):
+                yield f"The file's score is {score(then['score'])}. 'then' is on the same datapoints, less any luck."
+        for role, names in now["answered_by"].items():
+            if (before := then["answered_by"].get(role)) and not set(names) <= set(before):
+                yield one_line(f"Role {role!r} is now answered by {', '.join(names)}; it was {', '.join(before)}.")
+        if found["first_error"]:
+            yield f"The first error: {one_line(found['first_error'])}"
+        scored = f"{now['datapoints'] or 0:,} of {count(found['datapoints'], 'datapoint')} (--seed {found['seed']})"
+        budget = "" if found["budget"] is None else f" of a budget of {dollars(found['budget'])}"
+        nominal = " (nominal)" if found["nominal_prices"] else ""
+        yield f"It scored {scored}, and spent {dollars(found['spent'])}{budget}{nominal}."
+        yield from (f"Note: {note}" for note in found["notes"])
 
+    def _headline(self) -> str:
+        found, score = self._found, self._score
+        if found["verdict"] == "holds":
+            return f"Holds: no drop in score shows, and one of {self._margin} or more is ruled out."
+        if found["verdict"] == "worse":
+            reasons = [f"the score has dropped by about {score(-self._change)}"] if found["bounds"][1] < 0 else []
+            units = {"max_cost": ("cost", dollars), "max_latency": ("latency", seconds)}
+            for name, limit in found["exceeded"].items():
+                reasons.append(f"the {units[name][0]} of a run is over its limit of {units[name][1](limit)}")
+            return f"Worse: {', and '.join(reasons)}."
+        if flaw := found["flaw"]:
+            return f"Can't tell: {_FLAWS[flaw]}, so a bad model would score as well as a good one."
+        if found["change"] is None or found["bounds"][0] <= -self._span:
+            return "Can't tell: too few trials were scored to rule out any drop."
+        ruled_out = f"a drop of more than {score(max(-found['bounds'][0], 0))} is ruled out"
+        needed = f" That takes about {found['needed']:,} datapoints." if found["needed"] else ""
+        return f"Can't tell: {ruled_out}, but not one of {self._margin}.{needed}"
 
-def _margin_text(found: dict[str, Any], score: ScoreFormat) -> str:
-    return f"{score(max(found['margin'], 0))} ({found['margin_from']})"
+    def _rows(self, then: dict[str, Any], now: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
+        def share(figures: dict[str, Any], name: str) -> str:
+            return "-" if None in (figures[name], figures["trials"]) else f"{figures[name]:,} of {figures['trials']:,}"
+
+        change = "" if self._found["change"] is None else self._score.signed(self._change)
+        yield "score", self._score(self._before), self._score(self._after), change
+        for name, heading, show in (("cost", "cost of 1,000 runs", per_thousand), ("latency", "latency", seconds)):
+            before, after = (each[name] and round(each[name], 2 if name == "latency" else 12) for each in (then, now))
+            change = f"{after / before - 1:+z.0%}" if before and after is not None else ""
+            yield heading, show(before), show(after), change
+        yield "failed trials", share(then, "failures"), share(now, "failures"), ""
+        if then["unavailable"] or now["unavailable"]:
+            yield "unavailable trials", share(then, "unavailable"), share(now, "unavailable"), ""
 
 
 def _next_step(found: dict[str, Any], options: Namespace, span: float) -> tuple[str, str]:
@@ -139,44 +158,6 @@ def _next_step(found: dict[str, Any], options: Namespace, span: float) -> tuple[
     return "undo what has changed, or search afresh", for_a_search("run") + " --no-cache"
 
 
-def _compared(found: dict[str, Any]) -> tuple[float | None, float | None]:
-    """The scores then and now, of which the change is the difference."""
-    if found["change"] is None:
-        return found["then"]["score"], found["now"]["score"]
-    return found["compared_score"] - found["change"], found["compared_score"]
-
-
-def _change(found: dict[str, Any], score: ScoreFormat) -> float:
-    return score.between(found["compared_score"], found["compared_score"] - found["change"])
-
-
-def _rows(found: dict[str, Any], score: ScoreFormat) -> Iterator[tuple[str, str, str, str]]:
-    then, now = found["then"], found["now"]
-
-    def relative(name: str, heading: str, show: Callable[[float | None], str]) -> tuple[str, str, str, str]:
-        before, after = (each[name] and round(each[name], 2 if name == "latency" else 12) for each in (then, now))
-        change = f"{after / before - 1:+z.0%}" if before and after is not None else ""
-        return heading, show(before), show(after), change
-
-    def share(figures: dict[str, Any], name: str) -> str:
-        return "-" if None in (figures[name], figures["trials"]) else f"{figures[name]:,} of {figures['trials']:,}"
-
-    before, after = _compared(found)
-    yield "score", score(before), score(after), "" if found["change"] is None else score.signed(_change(found, score))
-    yield relative("cost", "cost of 1,000 runs", per_thousand)
-    yield relative("latency", "latency", seconds)
-    yield "failed trials", share(then, "failures"), share(now, "failures"), ""
-    if then["unavailable"] or now["unavailable"]:
-        yield "unavailable trials", share(then, "unavailable"), share(now, "unavailable"), ""
-
-
-class _Margin(NamedTuple):
-    """The drop that must be ruled out, and where it comes from."""
-
-    score: float
-    source: str
-
-
 def verify(options: Namespace, output: Output) -> Exit:
     file = combo_file.load(options.file)
     with located(options.file):
@@ -191,24 +172,24 @@ def verify(options: Namespace, output: Output) -> Exit:
     order = [point.id for point in shuffled(settings.dataset, settings.seed)]
     recorded = evidence.recorded(order)
     span = recorded.scale.span
-    margin = _margin(goal, evidence, span) if options.margin is None else _Margin(options.margin, "--margin")
-    settings.selector = verifier = Verifier(recorded, order, margin.score)
+    margin, source = _margin(goal, evidence, span) if options.margin is None else (options.margin, "--margin")
+    settings.selector = verifier = Verifier(recorded, order, margin)
     result = run_search(wire_search(target, agent, settings, extra=checks))
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt
 
-    finding, flaw = verifier.finding(), _flaw(recorded, result, settings, margin.score)
+    finding, flaw = verifier.finding(), _flaw(recorded, result, settings, margin)
     if flaw and finding.verdict == "holds":
         finding = finding._replace(verdict="cant_tell")
     found = _described(finding, evidence, result, settings)
-    found |= {"margin": margin.score, "margin_from": margin.source, "paired": verifier.by_pairs, "flaw": flaw}
+    found |= {"margin": margin, "margin_from": source, "paired": verifier.by_pairs, "flaw": flaw}
     if evidence.scores and not recorded.scores:
         found["notes"].append(
             "Most of the evidence's datapoints aren't in this dataset, which may be harder or easier."
         )
     if file.proposal:
         found["notes"].append("The file's proposal isn't served, so it wasn't measured.")
-    output.give(found, *shown(found, span))
+    output.give(found, *_Account(found, span).shown())
     output.suggest(*_next_step(found, options, span))
     return _EXITS[finding.verdict]
 
@@ -230,20 +211,18 @@ def _edit_check(file: ComboFile, settings: Settings, options: Namespace) -> Call
     return functools.partial(EditCheck, file, answers)
 
 
-def _margin(goal: Goal, evidence: Evidence, span: float) -> _Margin:
-    """What the goal lets the combo lose, less what the search already saw it lose."""
-    behind = max(-evidence.versus_baseline.score, 0.0) if evidence.versus_baseline else 0.0
-    if goal.max_loss is not None and behind:
-        source = f"max_loss, less the {behind:.3g} by which the combo already trailed the baseline"
-        margin = _Margin(goal.max_loss - behind, source)
-    elif goal.max_loss is not None:
-        margin = _Margin(goal.max_loss, "max_loss")
+def _margin(goal: Goal, evidence: Evidence, span: float) -> tuple[float, str]:
+    """The drop to rule out, and its source: what the goal lets the combo lose, less what the search saw it lose."""
+    if goal.max_loss is not None:
+        behind = max(-evidence.versus_baseline.score, 0.0) if evidence.versus_baseline else 0.0
+        less = f", less the {behind:.3g} by which the combo already trailed the baseline" if behind else ""
+        margin = goal.max_loss - behind, f"max_loss{less}"
     elif goal.tolerance:
-        margin = _Margin(goal.tolerance, "the goal's tolerance")
+        margin = goal.tolerance, "the goal's tolerance"
     else:
-        margin = _Margin(_DEFAULT_MARGIN * span, "the default, as the file has no max_loss")
+        margin = _DEFAULT_MARGIN * span, "the default, as the file has no max_loss"
     if goal.min_score is not None:
-        return min(margin, _Margin(evidence.score - goal.min_score, "the room above min_score"))
+        return min(margin, (evidence.score - goal.min_score, "the room above min_score"))
     return margin
 
 
@@ -312,14 +291,9 @@ def _settings(file: ComboFile, keywords: dict[str, Any], path: str, *, as_writte
 
 def _described(finding: Finding, evidence: Evidence, result: Result, settings: Settings) -> dict[str, Any]:
     now = next(iter(result.combos), None)
-    goal = dataclasses.asdict(settings.goal)
     return {
-        "verdict": finding.verdict,
-        "change": finding.change,
-        "compared_score": finding.score,
-        "bounds": finding.bounds,
-        "needed": finding.needed,
-        "exceeded": {limit: goal[limit] for limit in finding.exceeded},
+        **finding._asdict(),
+        "exceeded": {limit: getattr(settings.goal, limit) for limit in finding.exceeded},
         "then": evidence.model_dump(include={*_FIGURES, "estimate", "answered_by"}),
         "now": {**{name: getattr(now, name, None) for name in _FIGURES}, "answered_by": answered_by(result.trials)},
         "first_error": next((trial.error for trial in result.trials if trial.error), None),

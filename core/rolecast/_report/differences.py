@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from rolecast._analysis.blame import Blame
 from rolecast._analysis.measurements import covering
@@ -15,8 +15,6 @@ from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE, Call, Datapoint, Excerpt, ToolUse, Trial
 from rolecast._engine.domain.selector import Combo
 from rolecast._engine.store.snapshot import StudySnapshot
-from rolecast._inputs.scoring.answers import final_answer
-from rolecast._util.errors import UsageError
 from rolecast._util.text import one_line
 
 MOST_CAUSES = 20
@@ -113,6 +111,12 @@ class Said(NamedTuple):
     call: Call
     excerpt: Excerpt
 
+    @property
+    def draft(self) -> int:
+        """Its place among an escalation's drafts, or -1 if it is none."""
+        escalation = self.call.escalation
+        return escalation.draft if escalation and escalation.reason is None else -1
+
 
 @dataclass(eq=False)
 class RoleTurn:
@@ -143,8 +147,8 @@ class RoleTurn:
     @property
     def latency(self) -> float:
         """Drafts run at once."""
-        drafts = max((call.latency for call, _ in self.said if _is_draft(call)), default=0.0)
-        return drafts + sum(call.latency for call, _ in self.said if not _is_draft(call))
+        drafts = max((each.call.latency for each in self.said if each.draft >= 0), default=0.0)
+        return drafts + sum(each.call.latency for each in self.said if each.draft < 0)
 
     @property
     def error(self) -> str | None:
@@ -153,7 +157,7 @@ class RoleTurn:
     @property
     def overruled(self) -> list[tuple[str, str]]:
         """Where the strong model was asked: each draft's model, and what it said."""
-        drafts = self.said[1:] if self.call and not _is_draft(self.call) else []
+        drafts = self.said[1:] if self.said and self.said[0].draft < 0 else []
         return [
             (call.model, call.error or "\n".join(filter(None, [excerpt.reply, *map(" ".join, excerpt.tool_calls)])))
             for call, excerpt in drafts
@@ -234,15 +238,7 @@ def _by_step(trial: Trial) -> list[list[Said]]:
         call = trial.calls[excerpt.call]
         step = call.escalation.step if call.escalation else -1 - excerpt.call
         steps[step] = [*steps.pop(step, []), Said(call, excerpt)]
-    return [sorted(said, key=_precedence) for said in steps.values()]
-
-
-def _precedence(said: Said) -> int:
-    return said.call.escalation.draft if said.call.escalation and _is_draft(said.call) else -1
-
-
-def _is_draft(call: Call) -> bool:
-    return call.escalation is not None and call.escalation.reason is None
+    return [sorted(said, key=lambda each: each.draft) for said in steps.values()]
 
 
 def _awaits(step: RoleTurn, use: ToolUse) -> bool:
@@ -277,17 +273,6 @@ class Side(NamedTuple):
 
     trial: Trial
     scores: list[float]
-
-    @property
-    def failed(self) -> Place | None:
-        return place_of(self.trial)
-
-    @property
-    def answer(self) -> Any:
-        try:
-            return final_answer(self.trial.output)
-        except UsageError:  # Only the user's scorer knows which part is the answer.
-            return self.trial.output
 
 
 @dataclass(frozen=True)

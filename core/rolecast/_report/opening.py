@@ -201,8 +201,9 @@ def _spelt_out(snapshot: StudySnapshot, label: str) -> str:
 class Opening:
     """Words the verdict and its reasons."""
 
-    def __init__(self, analysis: Analysis, words: Wording) -> None:
-        self._analysis, self._snapshot, self._words = analysis, analysis.snapshot, words
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._snapshot = analysis, analysis.snapshot
+        self.words = words = Wording(analysis)
         self._advice, self._score = analysis.advice, words.score
         self.proposes = self._advice.verdict in ("switch", "likely")
         self.heading = "proposed" if self.proposes else words.leader_name.removeprefix("the ")
@@ -217,9 +218,6 @@ class Opening:
         """Of the combo that the verdict is about."""
         self.is_unchecked = self._snapshot.scorer_asks_a_model and not analysis.reviews
         """A judge gave the scores, and no review has checked it."""
-
-    def text(self) -> str:
-        return " ".join([self.headline(), *self.remarks()])
 
     def headline(self) -> str:
         return f"{self.verdict()}: {self.reason()}"
@@ -236,15 +234,15 @@ class Opening:
 
     def reason(self) -> str:
         """The rest of the sentence that `verdict` begins."""
-        advice, words, best, case = self._advice, self._words, self._analysis.best, self._compared()
+        advice, words, best, case = self._advice, self.words, self._analysis.best, self._compared()
         if advice.ground == "blind":
             return "change nothing on its account."
         if case and self.contrast:
             name = self.contrast.combo.name
             subject = f"{one_line(name)} is " if name else "" if self.proposes else f"the {self.subject} is "
-            ending = (
-                "; proven" if advice.verdict == "switch" else ", and a review can settle it" * self._awaits_review()
-            )
+            first = self._analysis.case_to_review if advice.verdict != "switch" else None
+            awaits_review = bool(first and first.key == case.key and first.is_large_enough)
+            ending = "; proven" if advice.verdict == "switch" else ", and a review can settle it" * awaits_review
             return f"{subject}{self._price(case)}; {self._answers(case)}{ending}."
         if closest := self._analysis.closest:
             return f"the closest combo {words.misses(closest)}."
@@ -262,11 +260,6 @@ class Opening:
             shared = len(case.pick if case.baseline is None else case.pick.shared(case.baseline)[0])
             return f"it rests on only {count(shared, 'datapoint')}. Advice takes {FEWEST}, and proof far more."
         return f"with no baseline to compare, the best combo {words.figures(best)}."
-
-    def _awaits_review(self) -> bool:
-        """Whether a first review could prove the combo of the headline."""
-        case = self._analysis.case_to_review
-        return bool(case and self.contrast and case.key == self.contrast.combo._key and case.is_large_enough)
 
     def _compared(self) -> Case | None:
         """The case that the headline's figures come from, if it compares a combo with today's agent."""
@@ -314,7 +307,7 @@ class Opening:
         assert case.pair and case.gap
         low, max_loss = case.gap.score.interval[0], self._snapshot.goal.max_loss
         ours, theirs = (self._score(each.score) for each in case.pair)
-        scores = "" if case.reviewed else f"{self._words.measure.capitalize()} {ours} against today's {theirs}. "
+        scores = "" if case.reviewed else f"{self.words.measure.capitalize()} {ours} against today's {theirs}. "
         if self._advice.verdict == "switch":
             bound = f"At 95% confidence it {'loses at most' if low < 0 else 'gains at least'} {self._score(abs(low))}"
         else:
@@ -357,7 +350,7 @@ class Opening:
         return text
 
     def _holdout(self, held_out: Case) -> str:
-        figures = self._words.figures(self._analysis.phases["holdout"].result(held_out.key))
+        figures = self.words.figures(self._analysis.phases["holdout"].result(held_out.key))
         if held_out.pair:
             ours, theirs = (self._score(each.score) for each in held_out.pair)
             figures = f"scores {ours} against today's {theirs} on {count(held_out.size, 'datapoint')}"
@@ -373,7 +366,7 @@ class Opening:
             shares = f"{_share_saved(case)} of the bill rather than {_share_saved(proven)}"
             yield f"A cheaper combo would save {shares}, but isn't proven."
         if case and self.contrast and case.key != self.contrast.combo._key:
-            yield f"The most hopeful is {self._words.name(analysis.search.result(case.key))}."
+            yield f"The most hopeful is {self.words.name(analysis.search.result(case.key))}."
         case = case or (proven if proven and proven.by_agreement else None)
         if case is None or case.gap is None:
             return

@@ -22,7 +22,8 @@ from rolecast._analysis.phase import FEWEST, PhaseAnalysis
 from rolecast._analysis.records import ComboResult
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.messages import read_messages, speaker_of
-from rolecast._engine.domain.records import writes_of
+from rolecast._engine.domain.records import BASELINE, writes_of
+from rolecast._engine.domain.selector import Combo
 from rolecast._report import differences, wording
 from rolecast._report.opening import Contrast
 from rolecast._report.terminal import Summary
@@ -157,12 +158,11 @@ class Charts:
         self, analysis: Analysis, shown: PhaseAnalysis, words: Wording, ranks: Mapping[ComboResult, int]
     ) -> None:
         self._analysis, self._shown, self._words = analysis, shown, words
-        self._combos = {shown.result(combo._key): combo for combo in ranks if combo.datapoints}
-        """From the figures that are shown, to the combo that the text knows."""
-        self._ranks, self._scored = ranks, list(self._combos)
+        self._ranks = {combo._key: rank for combo, rank in ranks.items()}
+        self._scored = [shown.result(combo._key) for combo in ranks if combo.datapoints]
         # Those that the text names come first, then the best of the rest.
-        named = (analysis.best, analysis.baseline, analysis.bargain)
-        leading = sorted(self._scored, key=lambda combo: [self._combos[combo] is not each for each in named])
+        named = [combo._key for combo in (analysis.best, analysis.baseline, analysis.bargain) if combo]
+        leading = sorted(self._scored, key=lambda combo: [combo._key != key for key in named])
         priced = [combo for combo in leading if combo.cost is not None][:_BARS]
         self._priced = priced if any(combo.cost for combo in priced) else []
 
@@ -178,13 +178,13 @@ class Charts:
         if not prices:
             return None
         frontier = set(search.standings.frontier(price))
-        kinds = {combo: self._kind(self._combos[combo], on_frontier=combo._key in frontier) for combo in prices}
+        kinds = {combo: self._kind(combo._key, on_frontier=combo._key in frontier) for combo in prices}
         intervals = {combo: () if kinds[combo] == "thin" else combo.interval or () for combo in prices}
         x = Axis.for_prices([*prices.values()])
         y = Axis.linear([score for combo in prices for score in (combo.score or 0.0, *intervals[combo])])
         points = {
             combo: Point(
-                self._ranks[self._combos[combo]],
+                self._ranks[combo._key],
                 kinds[combo],
                 x.place(prices[combo]),
                 y.place(combo.score or 0.0),
@@ -195,20 +195,21 @@ class Charts:
         }
         return Scatter(x, y, [*points.values()], [points[combo] for combo in points if combo._key in frontier])
 
-    def _kind(self, combo: ComboResult, *, on_frontier: bool) -> str:
+    def _kind(self, key: Combo, *, on_frontier: bool) -> str:
         analysis = self._analysis
-        for kind, named in (("best", analysis.best), ("closest", analysis.closest), ("baseline", analysis.baseline)):
-            if combo is named:
-                return kind
-        return "thin" if self.is_thin(combo) else "frontier" if on_frontier else "other"
+        if key == analysis.search.leader:
+            return "best" if analysis.best else "closest"
+        if key == BASELINE:
+            return "baseline"
+        return "thin" if self.is_thin(analysis.search.result(key)) else "frontier" if on_frontier else "other"
 
     def is_thin(self, combo: ComboResult) -> bool:
         """Few beside the datapoints that the page shows for the others."""
         return self._words.is_thin(combo) and (combo._key in self._shown.standings.thin or combo.datapoints < FEWEST)
 
     def _name(self, shown: ComboResult) -> str:
-        combo = self._combos[shown]
-        return f"#{rank} {self._words.name(combo)}" if (rank := self._ranks[combo]) else "The baseline"
+        rank, combo = self._ranks[shown._key], self._analysis.search.result(shown._key)
+        return f"#{rank} {self._words.name(combo)}" if rank else "The baseline"
 
     def _describe(self, combo: ComboResult) -> str:
         return (
@@ -363,6 +364,8 @@ templates.filters.update(
     counted=text.count,
     quote=quote,
     gist=gist,
+    answer=wording.answer_in,
+    place=differences.place_of,
     isolate=isolate,
     why=wording.why,
     writes=writes_of,

@@ -214,16 +214,6 @@ def renderable(analysis: Analysis) -> Group:
     return Group(*parts, *_combos(analysis, view), evidence)
 
 
-def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
-    """Where the terminal is narrow, names fold and numbers stay whole."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in names:
-        table.add_column(Text(one_line(heading)), overflow="fold", no_wrap=not heading)
-    for heading in numbers:
-        table.add_column(heading, justify="right", no_wrap=True)
-    return table
-
-
 def _combos(analysis: Analysis, view: View) -> list[RenderableType]:
     words, frontier, ties = view.words, view.frontier, view.ties
     roles = analysis.snapshot.space._agent_roles
@@ -241,7 +231,11 @@ def _combos(analysis: Analysis, view: View) -> list[RenderableType]:
     paired = ["vs best"] * (not all(map(words.is_comparable, rows)))
 
     names = ["combo"] if many or not roles else roles
-    table = _table(("", *names), (words.measure, "95% interval", *paired, "$/1,000", "latency", "n", *counts))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("", *names):  # Where the terminal is narrow, names fold and numbers stay whole.
+        table.add_column(Text(one_line(heading)), overflow="fold", no_wrap=not heading)
+    for heading in (words.measure, "95% interval", *paired, "$/1,000", "latency", "n", *counts):
+        table.add_column(heading, justify="right", no_wrap=True)
     for combo in rows:
         mark = "*" if combo is analysis.best else "=" if combo in ties else " "
         row = view.row(combo)

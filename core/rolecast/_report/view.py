@@ -8,7 +8,6 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,11 +17,11 @@ from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo, Goal
 from rolecast._engine.domain.tools import OTHERS
-from rolecast._engine.store.snapshot import StudySnapshot, TrialRow
-from rolecast._inputs.scoring.answers import Ambiguous, answer_of, as_text
+from rolecast._engine.store.snapshot import TrialRow
+from rolecast._inputs.scoring.answers import as_text
 from rolecast._report import wording
 from rolecast._report.opening import Opening
-from rolecast._report.wording import Wording, delay, first_few, is_short, reuse_by_role, reuse_rows, uncached_notes
+from rolecast._report.wording import delay, first_few, is_short, reuse_by_role, reuse_rows, uncached_notes
 from rolecast._util.errors import UsageError
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds, shorten
 
@@ -65,20 +64,18 @@ class View:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._snapshot = analysis, analysis.snapshot
-        self.words = words = Wording(analysis)
-        self.score, self.measure, self.opening = words.score, words.measure, Opening(analysis, words)
+        self.opening = Opening(analysis)
+        self.words, self.score = self.opening.words, self.opening.words.score
         self.frontier = set(analysis.frontier)
-        self.ties = {combo for combo in analysis.ties if not words.is_thin(combo)}
+        self.ties = {combo for combo in analysis.ties if not self.words.is_thin(combo)}
         """Less those that ran on few datapoints, whose means may be far from the best one's."""
 
     def row(self, combo: ComboResult) -> dict[str, Figure]:
         """By the name of the field that each figure shows."""
-        per_success = combo.cost_per_success
         return {
             "score": Figure(combo.score, "incompatible" if combo.incompatible else self.score(combo.score)),
             "interval": Figure(combo.interval[0] if combo.interval else None, self.score.interval(combo.interval)),
             "cost": Figure(combo.cost, per_thousand(combo.cost) if combo.datapoints else "-"),
-            "cost_per_success": Figure(per_success, "-" if per_success is None else per_thousand(per_success)),
             "latency": Figure(combo.latency, seconds(combo.latency)),
             "datapoints": Figure(combo.datapoints, f"{combo.datapoints:,}"),
             "failures": Figure(combo.failures, f"{combo.failures:,}"),
@@ -112,8 +109,8 @@ class View:
                 yield "Holdout", " ".join(parts)
         if best:
             yield from self._alternatives(best)
-        if not tables:
-            yield from wording.rates(analysis)
+        if not tables and (rates := wording.rates(analysis)):
+            yield "Escalated", rates
         yield from wording.suggestion(analysis, words)
         yield from wording.examples_suggestion(analysis, words)
         if not tables and (reuse := reuse_by_role(analysis)):
@@ -149,7 +146,7 @@ class View:
             yield "Too few datapoints", f"{count(thin, 'combo')} ran on too few to be compared with the best."
         bargain = analysis.bargain
         if bargain and words.is_worth_showing(bargain) and (gap := analysis.search.compare(bargain._key, best._key)):
-            change = f"a difference in {self.measure} of {self.score.difference(gap.score)}"
+            change = f"a difference in {words.measure} of {self.score.difference(gap.score)}"
             yield "Nearly as good", f"Against the best, {words.name(bargain)} {words.saving(gap.cost)}, with {change}."
         gains = [
             f"{one_line(role)} {self.score.difference(gain)}"
@@ -257,21 +254,26 @@ class View:
     def goal(self) -> str:
         settings = {name: value for name, value in vars(self._snapshot.goal).items() if value != getattr(Goal, name)}
         given = ", ".join(f"{name}={value:g}" for name, value in settings.items())
-        return f"Goal({given})" if given else f"The highest {self.measure}, then the lowest cost."
+        return f"Goal({given})" if given else f"The highest {self.words.measure}, then the lowest cost."
 
     def account(self) -> str:
         """How the search ended and what it was billed."""
-        analysis, snapshot = self._analysis, self._snapshot
+        snapshot = self._snapshot
         budget = "" if snapshot.budget is None else f" of a {dollars(snapshot.budget)} budget"
-        trials = self.total("trials")
-        return (
-            f"{_STOPS[snapshot.stop_reason]} after {count(trials, 'trial')} on {len(analysis.combos):,} of "
-            f"{count(snapshot.space.size, 'combo')}. Spent {dollars(analysis.snapshot.spent)}{budget}"
-            f"{' (nominal)' if snapshot.nominal_prices else ''}"
+        text = (
+            f"{_STOPS[snapshot.stop_reason]} after {count(self.total('trials'), 'trial')} "
+            f"on {len(self._analysis.combos):,} of {count(snapshot.space.size, 'combo')}. "
+            f"Spent {dollars(snapshot.spent)}{budget}{' (nominal)' if snapshot.nominal_prices else ''}"
             f"{', not counting calls whose price is unknown' if self.has_unpriced() else ''}"
             f"{f'; the cache saved {dollars(snapshot.saved)}' if snapshot.saved else ''}."
-            f"{_beyond_spent(snapshot)}"
         )
+        if snapshot.overshoot:
+            text += f" That is {dollars(snapshot.overshoot)} over the budget."
+        if not snapshot.unconfirmed:
+            return text
+        text += f" Calls whose usage never arrived may have been billed {dollars(snapshot.unconfirmed)} more"
+        over = 0.0 if snapshot.budget is None else round(snapshot.spent + snapshot.unconfirmed - snapshot.budget, 10)
+        return text + (f", which would be {dollars(over)} over the budget." if over > 0 else ".")
 
 
 def _cause(row: TrialRow) -> str:
@@ -283,18 +285,8 @@ def _fitted(name: str, width: int) -> str:
     return name.ljust(width) if len(name) <= width else f"…{name[1 - width :]}"
 
 
-def _beyond_spent(snapshot: StudySnapshot) -> str:
-    text = f" That is {dollars(snapshot.overshoot)} over the budget." if snapshot.overshoot else ""
-    if not snapshot.unconfirmed:
-        return text
-    text += f" Calls whose usage never arrived may have been billed {dollars(snapshot.unconfirmed)} more"
-    over = 0.0 if snapshot.budget is None else round(snapshot.spent + snapshot.unconfirmed - snapshot.budget, 10)
-    return text + (f", which would be {dollars(over)} over the budget." if over > 0 else ".")
-
-
 def _quoted(data: object) -> str:
-    with suppress(Ambiguous):
-        data = answer_of(data)
+    data = wording.answer_in(data)
     text = one_line(" ".join((data if isinstance(data, str) else as_text(data)).split()))
     return f'"…{text[-_SHOWN:]}"' if len(text) > _SHOWN else f'"{text}"'
 
@@ -304,7 +296,7 @@ def result_data(analysis: Analysis) -> dict[str, Any]:
     places = {combo: place for place, combo in enumerate(analysis.combos)}
     return {
         "version": VERSION,
-        "summary": view.opening.text(),
+        "summary": " ".join([view.opening.headline(), *view.opening.remarks()]),
         "verdict": analysis.advice.verdict,
         "keep_baseline": analysis.advice.keep_baseline,
         "study": snapshot.name,

@@ -18,6 +18,8 @@ from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.store.snapshot import StudySnapshot
+from rolecast._inputs.scoring.answers import final_answer
+from rolecast._util.errors import UsageError
 from rolecast._util.text import count, dollars, one_line, per_thousand, seconds
 
 FEW = 3
@@ -139,6 +141,14 @@ def _interval(low: float, high: float, shown: Callable[[float], str]) -> str:
     return "" if shown(low) == shown(high) else f" (95% interval {shown(low)} to {shown(high)})"
 
 
+def answer_in(output: object) -> Any:
+    """The answer in a stored output. Where only the user's scorer knows which part that is, it is the whole."""
+    try:
+        return final_answer(output)
+    except UsageError:
+        return output
+
+
 def is_short(combo: ComboResult) -> bool:
     return combo.name is not None or len(combo.combo) <= FEW
 
@@ -161,10 +171,14 @@ def account(rate: EscalationRate) -> str:
     return f"{share} went to {to}: {reasons}."
 
 
-def rates(analysis: Analysis) -> Iterator[tuple[str, str]]:
-    chosen = analysis.best.combo.items() if analysis.best else ()
-    if found := sorted(analysis.escalations, key=lambda rate: (rate.role, rate.label) not in chosen):
-        yield "Escalated", one_line(f"{first_few(list(map(_rate, found)), '; ')}.")
+def rates(analysis: Analysis) -> str | None:
+    """Of every escalation, those of the best combo first."""
+    chosen, parts = analysis.best.combo.items() if analysis.best else (), []
+    for rate in sorted(analysis.escalations, key=lambda rate: (rate.role, rate.label) not in chosen):
+        reasons = ", ".join(f"{reason} {times:,}" for reason, times in rate.reasons.items())
+        share = f"{rate.label} in {rate.role}: {rate.escalated / rate.calls:.0%} of {count(rate.calls, 'call')}"
+        parts.append(f"{share} ({reasons})" if reasons else share)
+    return one_line(f"{first_few(parts, '; ')}.") if parts else None
 
 
 def suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
@@ -186,31 +200,24 @@ def suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
         yield "Worth a try", one_line(text)
 
 
-class _Miss(NamedTuple):
-    """A cheap model that narrowly fails in a dear role."""
-
-    saving: float
-    role: str
-    label: str
-    loss: float
-
-
 def examples_suggestion(analysis: Analysis, words: Wording) -> Iterator[tuple[str, str]]:
     if miss := max(_narrow_misses(analysis), default=None):
-        model = {**analysis.snapshot.models[miss.label], "examples": _EXAMPLES}
+        saved, role, label, loss = miss
+        model = {**analysis.snapshot.models[label], "examples": _EXAMPLES}
         if "label" in model:
-            model["label"] = f"{miss.label} with examples"
+            model["label"] = f"{label} with examples"
         text = (
-            f"In {miss.role}, {miss.label} would save {per_thousand(miss.saving)} per 1,000 runs, but its "
-            f"{words.measure} is {words.score(miss.loss)} below the baseline's. Examples of today's calls may close "
+            f"In {role}, {label} would save {per_thousand(saved)} per 1,000 runs, but its "
+            f"{words.measure} is {words.score(loss)} below the baseline's. Examples of today's calls may close "
             "the gap. They add tokens, and put one user's text into another's prompt. "
             f"To measure it, add that Model with examples={_EXAMPLES} to the role's models, "
-            f"or resume with --model {shlex.quote(f'{miss.role}={_as_toml(model)}')}"
+            f"or resume with --model {shlex.quote(f'{role}={_as_toml(model)}')}"
         )
         yield "Try examples", one_line(text)
 
 
-def _narrow_misses(analysis: Analysis) -> Iterator[_Miss]:
+def _narrow_misses(analysis: Analysis) -> Iterator[tuple[float, str, str, float]]:
+    """The saving, role, label and loss of each cheap model that narrowly fails in a dear role."""
     snapshot, search = analysis.snapshot, analysis.search
     served = analysis.baseline if analysis.advice.keep_baseline else analysis.best
     if snapshot.blind_spots or not (analysis.baseline and served and served.cost):
@@ -231,7 +238,7 @@ def _narrow_misses(analysis: Analysis) -> Iterator[_Miss]:
         pays = today >= _DEAR_ROLE * served.cost and cost <= _CHEAP_MODEL * today
         fits_a_flag = None not in model.get("params", {}).values()  # TOML has no null.
         if is_plain and is_new and pays and fits_a_flag and 0 < loss <= _NARROW_MISS * search.scale.span:
-            yield _Miss(today - cost, role, label, loss)
+            yield today - cost, role, label, loss
 
 
 def _as_toml(data: Any) -> str:
@@ -242,12 +249,6 @@ def _as_toml(data: Any) -> str:
 
 def _named(label: str) -> str:
     return "today's model" if label == AS_WRITTEN.label else label
-
-
-def _rate(rate: EscalationRate) -> str:
-    reasons = ", ".join(f"{reason} {times:,}" for reason, times in rate.reasons.items())
-    share = f"{rate.label} in {rate.role}: {rate.escalated / rate.calls:.0%} of {count(rate.calls, 'call')}"
-    return f"{share} ({reasons})" if reasons else share
 
 
 def _flag(suggestion: Suggestion) -> str:
@@ -300,21 +301,14 @@ def reuse_by_role(analysis: Analysis) -> str | None:
     models = {
         role: model for role, model in snapshot.baseline_models.items() if not covering([*swapped], role)
     } | swapped
-    rows = [row for row in worth_showing(snapshot) if row.model == models.get(row.role)]
-    parts = [
-        f"{one_line(row.role)} {row.repeated:.0%} and {row.cached:.0%}"
-        + (f", with {per_thousand(row.saving)} per 1,000 runs between them" if _has_gap(row) else "")
-        for row in sorted(rows, key=lambda row: -(row.saving or 0.0))
-    ]
-    return (
-        f"Of each role's input, the share that repeats and the share cached: {first_few(parts, '; ')}."
-        if parts
-        else None
-    )
-
-
-def _has_gap(row: Reuse) -> bool:
-    return (row.saving or 0.0) > _WORTH_A_FIGURE * (row.cost or 0.0)
+    parts = []
+    for row in sorted(worth_showing(snapshot), key=lambda row: -(row.saving or 0.0)):
+        if row.model == models.get(row.role):
+            has_gap = (row.saving or 0.0) > _WORTH_A_FIGURE * (row.cost or 0.0)
+            gap = f", with {per_thousand(row.saving)} per 1,000 runs between them" if has_gap else ""
+            parts.append(f"{one_line(row.role)} {row.repeated:.0%} and {row.cached:.0%}{gap}")
+    shares = first_few(parts, "; ")
+    return f"Of each role's input, the share that repeats and the share cached: {shares}." if parts else None
 
 
 def uncached_notes(snapshot: StudySnapshot) -> Iterator[str]:
