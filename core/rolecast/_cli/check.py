@@ -34,6 +34,7 @@ from rolecast._engine.search.settings import Settings
 from rolecast._engine.store.snapshot import StudySnapshot
 from rolecast._extensions.tool_replay import ran_live
 from rolecast._inputs.scoring.answers import final_answer
+from rolecast._report.wording import without_repeats
 from rolecast._util.errors import RolecastError, RolecastWarning, UsageError
 from rolecast._util.text import count, dollars, one_line, per_thousand, percent, shorten
 
@@ -110,7 +111,8 @@ def _notes(search: ShortSearch, snapshot: StudySnapshot, problems: Sequence[str]
     failed = [*search.baseline, *(tried.trial for tried in search.tried.values() if tried.trial)]
     errors = [trial.error[:_QUOTED] for trial in failed if trial.error]
     notes = [note for note in notes if not any(error in note for error in errors)]
-    return [note for note in notes if not any(note in problem for problem in problems)]
+    said = "\n".join(problems)
+    return without_repeats([note for note in notes if note not in said], said)
 
 
 def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:

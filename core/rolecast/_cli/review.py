@@ -26,9 +26,9 @@ from rolecast._api.result import Result, Store, analysis_of
 from rolecast._cli.output import Exit, Output
 from rolecast._cli.store import find_store, summarise
 from rolecast._engine.domain.records import Trial
-from rolecast._inputs.scoring.answers import Ambiguous, answer_of
 from rolecast._report.opening import Opening
 from rolecast._report.page import asset, script_hash, templates
+from rolecast._report.wording import answer_in
 from rolecast._util.errors import RolecastError, UsageError
 from rolecast._util.plain_data import to_text
 
@@ -154,7 +154,7 @@ def render(sitting: Sitting, *, closed: bool = False, error: Exception | None = 
     question = None if closed else sitting.question
     parts: dict[str, Any] = {}
     if question:
-        first, second = map(_texts, question.sides)
+        first, second = (_texts(trial, question.pair.input) for trial in question.sides)
         parts["rows"] = {name: marked(first[name], second[name]) for name in first if first[name] or second[name]}
         parts["nearness"], parts["standing"] = _standing(sitting)
     else:
@@ -188,11 +188,14 @@ def _standing(sitting: Sitting) -> tuple[float, str]:
     return min(max(case.z / critical(case.tail), 0.0), 1.0), words
 
 
-def _texts(trial: Trial) -> dict[str, str]:
+def _texts(trial: Trial, input: object) -> dict[str, str]:
     outcome = outcome_of(trial)
-    answer = whole = outcome["output"]
-    with suppress(Ambiguous):
-        answer = answer_of(whole)
+    whole = outcome["output"]
+    answer = answer_in(whole)
+    if isinstance(answer, dict) and answer == whole:  # A graph's state repeats its input, which is no answer.
+        given = input if isinstance(input, dict) else dict.fromkeys(whole, input)
+        added = {name: value for name, value in whole.items() if name not in given or value != given[name]}
+        answer = answer_in(added) if added else whole
     calls = (
         "\n  ".join([use.name, *(f"{name}: {to_text(value, indent=1)}" for name, value in use.arguments.items())])
         for use in trial.tool_calls

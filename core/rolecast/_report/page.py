@@ -60,6 +60,8 @@ _WORD = rf"{_RIGHT_TO_LEFT}(?:{_RIGHT_TO_LEFT}|[\w\u200c\u200d-])*"
 _PHRASE = re.compile(rf"{_WORD}(?: {_WORD})*")
 # A browser may break a line after the hyphen of "-$1.00" or of an escaped "->".
 _SIGNED = re.compile(r"-\$\d|-&gt;")
+# Only our own commands. A note may quote a user's or a provider's text, whose backticks are theirs.
+_COMMAND = re.compile(r"`(rolecast [a-z -]+)`")
 
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("rolecast._report", "assets"),
@@ -357,6 +359,11 @@ def isolate(sentence: str) -> Markup:
     return Markup(_SIGNED.sub(r'<span class="signed">\g<0></span>', isolated))
 
 
+def prose(sentence: str) -> Markup:
+    """As `isolate`, and with the commands that it quotes as code."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(isolate(sentence))))
+
+
 templates.filters.update(
     dollars=text.dollars,
     per_thousand=text.per_thousand,
@@ -367,6 +374,7 @@ templates.filters.update(
     answer=wording.answer_in,
     place=differences.place_of,
     isolate=isolate,
+    prose=prose,
     why=wording.why,
     writes=writes_of,
 )

@@ -19,7 +19,7 @@ from rolecast._analysis.records import ComboResult, title
 from rolecast._analysis.study import Analysis
 from rolecast._report.opening import CUT_SHORT, shell_command
 from rolecast._report.view import View
-from rolecast._report.wording import FEW, Wording
+from rolecast._report.wording import FEW, Wording, without_repeats
 from rolecast._util.text import count, dollars, one_line, shorten
 
 if TYPE_CHECKING:
@@ -116,7 +116,8 @@ class Summary:
         opening, spots = self._view.opening, list(map(one_line, self._snapshot.blind_spots))
         caveats = "; ".join(self._caveats())
         table_of = functools.cache(functools.partial(self._view.role_lines, columns=self._columns))
-        notes = [one_line(note) for note in self._snapshot.notes if not any(note in line for line in self._said)]
+        unsaid = [note for note in self._snapshot.notes if not any(note in line for line in self._said)]
+        notes = list(map(one_line, without_repeats(unsaid)))
         extras = [*(f"Note: {_gist(note)}" for note in notes), *map(_gist, opening.outlook())]
         shown: list[str] = []
         details = "Details"

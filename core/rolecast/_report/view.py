@@ -219,8 +219,8 @@ class View:
 
     def notes(self) -> list[str]:
         """The search's warnings, and one more if the wording of answers may have decided it."""
-        keys = self._analysis.in_question[:2]
-        return [*self._snapshot.notes, self._doubt(keys)] if keys else list(self._snapshot.notes)
+        notes, keys = wording.without_repeats(self._snapshot.notes), self._analysis.in_question[:2]
+        return [*notes, self._doubt(keys)] if keys else notes
 
     def _doubt(self, keys: list[Combo]) -> str:
         counts = []

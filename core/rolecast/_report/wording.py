@@ -49,6 +49,7 @@ _EXAMPLES = 4
 _WORTH_A_NOTE = 0.1  # Of a model's cost.
 _WORTH_A_FIGURE = 0.01
 _MOST_NOTES = 3
+_UNPRICED = re.compile(r"No price is known for (.+), so its costs are unknown and not in what was spent\.")
 
 
 class Wording:
@@ -139,6 +140,19 @@ def delay(extra: Difference) -> str:
 
 def _interval(low: float, high: float, shown: Callable[[float], str]) -> str:
     return "" if shown(low) == shown(high) else f" (95% interval {shown(low)} to {shown(high)})"
+
+
+def without_repeats(notes: Sequence[str], problems: str = "") -> list[str]:
+    """A search notes each model that has no price. One note names all of those that the `problems` don't."""
+    unpriced = {note: found[1] for note in notes if (found := _UNPRICED.fullmatch(note))}
+    left = [note for note, model in unpriced.items() if f"No price is known for {model}," not in problems]
+    kept = [note for note in notes if note not in unpriced or note in left[:1]]
+    if len(left) > 1:
+        *others, last = (unpriced[note] for note in left)
+        models = f"{', '.join(others)} or {last}"
+        joint = f"No price is known for {models}, so their costs are unknown and not in what was spent."
+        kept[kept.index(left[0])] = joint
+    return kept
 
 
 def answer_in(output: object) -> Any:

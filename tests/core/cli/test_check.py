@@ -142,3 +142,12 @@ def test_check_fails_for_what_would_stop_a_search(cli, project):
     for command in ("run", "check"):
         ran = cli(f"{command} app.py:cached --concurrency 1")
         assert ran.code and (ran.out + ran.err).count("response cache of the agent's own") == 1
+
+
+def test_a_command_has_one_note_on_unknown_prices_and_none_that_repeats_a_problem(cli, project):
+    Path("rolecast.toml").write_text(Path("rolecast.toml").read_text().partition("[prices]")[0])
+    found = cli("check --json").data
+    assert found["notes"] == [] and "No price is known for strong" in found["problems"][0]
+    for command in ("check --budget inf", "run --budget inf", "show"):
+        (models,) = re.findall(r"No price is known for (.*), so their costs are unknown", cli(command).out)
+        assert sorted(re.split(", | or ", models)) == ["openai:strong", "openai:weak", "strong"]

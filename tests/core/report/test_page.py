@@ -172,3 +172,12 @@ def test_an_axis_holds_its_values_and_has_a_few_distinct_ticks(values, make):
     places, labels = zip(*axis.labels(), strict=True)
     assert 2 <= len(set(labels)) == len(labels) <= 5
     assert all(4 <= place <= 96 for place in (*places, *map(axis.place, values)))
+
+
+def test_a_quoted_command_is_code_and_other_backticks_stay_text():
+    study = Study().add("a", passes(30, 40), output="Run `rolecast run`").add("baseline", [1] * 40, cost=0.1)
+    notes = ["`rolecast check` proposes patterns.", "The model `<i>x</i>` does not exist."]
+    result = study.result(Goal(max_loss=0.1), unlabelled=True, notes=notes)
+    page = result.report("report.html").read_text(encoding="utf-8")
+    assert "<code>rolecast review</code> can tell" in page and "<code>rolecast check</code> proposes" in page
+    assert "The model `&lt;i&gt;x&lt;/i&gt;` does not" in page and "<pre>Run `rolecast run`</pre>" in page

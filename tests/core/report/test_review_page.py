@@ -1,6 +1,7 @@
 """`rolecast review`, as a process of its own and in a real browser. SCREENSHOTS names a folder for pictures."""
 
 import contextlib
+import html
 import os
 import re
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage
 
 import rolecast
 from core.analysis.test_reviews import search
@@ -107,6 +109,31 @@ def test_only_its_own_address_is_answered_and_a_stale_page_judges_nothing():
         assert httpx.post(url, content=b"x" * 2000).status_code == 400
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), '"pairs": 1,' in process.stdout.read()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda text: {"plan": "Look it up.", "answer": text},
+        lambda text: {"plan": "Look it up.", "messages": [HumanMessage("Where is it?"), AIMessage(text, id=text)]},
+        lambda text: {"email": text},
+    ],
+    ids=["a usual name", "messages", "a name of its own"],
+)
+def test_of_a_graphs_whole_state_the_answer_comes_first(state):
+    def reply(name, input):
+        return {**input, **state("cheap" if name else "dear")}
+
+    tickets = [{"ticket": f"Parcel {number}"} for number in range(40)]
+    search(
+        dataset=rolecast.Dataset([(ticket, None) for ticket in tickets]),
+        reply=reply,
+        score=lambda expected, output: expected == output,
+    )
+    with reviewing() as (_, url):
+        texts = re.findall(r'<pre aria-label="\w+">(.*?)</pre>', httpx.get(url).text, re.DOTALL)
+    first, second, whole, _ = (html.unescape(re.sub("</?mark>", "", text)) for text in texts)
+    assert {first, second} == {"cheap", "dear"} and '"ticket": "Parcel' in whole
 
 
 @pytest.mark.parametrize(
