@@ -131,6 +131,9 @@ def comparable(by_model: Mapping[str, Sequence[RoleRun]], leading_model: str) ->
 class Projection(NamedTuple):
     """What a model or an escalation would score and cost, by datapoint. NaN where one of the models has no trial."""
 
+    drafts: Sequence[int]
+    """None at all for a model alone."""
+    to: int
     scores: Floats
     costs: Floats
     escalated: float = 0.0
@@ -169,7 +172,8 @@ class Paths:
         return cls(labels, scores, costs, actions, changed)
 
     def alone(self, model: int) -> Projection:
-        return Projection(self.scores[model], np.where(np.isnan(self.scores[model]), np.nan, self.costs[model].sum(1)))
+        scores = self.scores[model]
+        return Projection((), model, scores, np.where(np.isnan(scores), np.nan, self.costs[model].sum(1)))
 
     def escalating(self, drafts: Sequence[int], to: int) -> Projection:
         """Exact for a role that makes one call.
@@ -192,14 +196,7 @@ class Paths:
         relative = np.divide(drafts_cost, until_doubt, out=np.zeros(len(first)), where=until_doubt > 0)
         costs = drafts_cost + doubted * (at_doubt + later * (rate + relative))
         scores = np.where(doubted, self.scores[to], self.scores[drafts[0]])
-        return Projection(np.where(known, scores, np.nan), np.where(known, costs, np.nan), rate)
-
-
-class _Option(NamedTuple):
-    drafts: tuple[int, ...]
-    """None at all for a model alone."""
-    to: int
-    projection: Projection
+        return Projection(drafts, to, np.where(known, scores, np.nan), np.where(known, costs, np.nan), rate)
 
 
 def suggest(snapshot: StudySnapshot, search: PhaseAnalysis, leader: ComboResult) -> list[Suggestion]:
@@ -273,16 +270,16 @@ def _is_among(suggestion: Suggestion, snapshot: StudySnapshot) -> bool:
     return (set(suggestion.drafts), suggestion.to) in members
 
 
-def _options(paths: Paths) -> Iterator[_Option]:
+def _options(paths: Paths) -> Iterator[Projection]:
     """Each model alone, and then each with one or two cheaper ones as its drafts, the better draft first."""
     alone = [paths.alone(model) for model in range(len(paths.labels))]
-    yield from (_Option((), model, projection) for model, projection in enumerate(alone))
-    costs, scores = ([np.nanmean(projection[figure]) for projection in alone] for figure in (1, 0))
+    yield from alone
+    costs, scores = [np.nanmean(each.costs) for each in alone], [np.nanmean(each.scores) for each in alone]
     for to in range(len(alone)):
         cheaper = sorted((model for model in range(len(alone)) if costs[model] < costs[to]), key=lambda m: -scores[m])
         for drafts in (*itertools.combinations(cheaper, 1), *itertools.combinations(cheaper, 2)):
             if (projection := paths.escalating(drafts, to)).escalated:
-                yield _Option(drafts, to, projection)
+                yield projection
 
 
 def _best(
@@ -290,14 +287,12 @@ def _best(
 ) -> Suggestion | None:
     base = paths.alone(versus)
     called = base.costs > 0
-    options = [
-        each for each in _options(paths) if np.isfinite(each.projection.scores[called]).sum() >= _FEWEST_DATAPOINTS
-    ]
+    options = [each for each in _options(paths) if np.isfinite(each.scores[called]).sum() >= _FEWEST_DATAPOINTS]
     if not options or not (bill := float(np.nanmean(base.costs))):
         return None
-    gaps = np.array([each.projection.scores for each in options]) - base.scores
+    gaps = np.array([each.scores for each in options]) - base.scores
     known = np.isfinite(gaps)
-    gaps, costs = np.where(known, gaps, 0.0), np.where(known, [each.projection.costs for each in options], 0.0)
+    gaps, costs = np.where(known, gaps, 0.0), np.where(known, [each.costs for each in options], 0.0)
     bills = np.where(known, base.costs, 0.0)
     gains = gaps + (cost_weight or max(_WORTH_OF_THE_BILL * scale.span, allowance or 0.0) / bill) * (bills - costs)
     lowest = -np.inf if allowance is None else -allowance - 1e-9 * scale.span
@@ -311,7 +306,7 @@ def _best(
 
     size = gaps.shape[1]
     best = int(picks(np.ones((1, size)))[0])
-    drafts, to, projection = options[best]
+    drafts, to = options[best].drafts, options[best].to
     if not drafts:
         return None
     draws = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
@@ -332,7 +327,7 @@ def _best(
         paths.labels[versus],
         Difference(own.mean - luck, (own.interval[0] - luck, own.interval[1] - luck)),
         ratio,
-        projection.escalated,
+        options[best].escalated,
         int(known[best].sum()),
         bool(paths.changed[[*drafts, to, versus]][:, known[best]].any()),
     )

@@ -35,14 +35,6 @@ class Seen(NamedTuple):
     input: str
 
 
-class ProposedRole(NamedTuple):
-    """A name for a group of calls, and the pattern that matches them."""
-
-    name: str
-    pattern: dict[str, str]
-    """By part of the instructions."""
-
-
 @dataclass(eq=False)
 class _Group:
     """Calls that seem to be one role's."""
@@ -60,18 +52,18 @@ class _Group:
         self.members += other.members
 
 
-def propose_roles(seen: Sequence[Seen], taken: Collection[str] = ()) -> list[ProposedRole]:
-    """In the order in which they must be tried. Calls that no pattern can tell from the others get none."""
+def propose_roles(seen: Sequence[Seen], taken: Collection[str] = ()) -> dict[str, dict[str, str]]:
+    """Each role's pattern, in the order to try them. Calls that no pattern can tell from the others get none."""
     groups, inputs = _grouped(seen), {each.input for each in seen}
     # A user message that was seen with one input only may be nothing but that input.
     left = [group for group in groups if group.part == "system" or len(group.inputs) > 1]
     unnamed = [group for group in groups if group not in left]
-    proposed: list[ProposedRole] = []
+    proposed: dict[str, dict[str, str]] = {}
     while found := _next_pattern(left, unnamed, groups, inputs):
         group, pattern = found
         left.remove(group)
         others = [other for other in groups if other is not group]
-        proposed.append(ProposedRole(_name(group, pattern, others, {*taken, *dict(proposed)}), pattern))
+        proposed[_name(group, pattern, others, {*taken, *proposed})] = pattern
     return proposed
 
 

@@ -77,10 +77,24 @@ def check(options: Namespace, output: Output) -> Exit:
     problems = [*search.problems, *problems]
     if "score" not in launch:
         problems.append(str(missing_flags(["score"])))
-    found = _findings(search)
-    found.update(proposed=proposed, budget=settings.budget, spent=search.broker.spent)
-    found["notes"] = _notes(search, snapshot, problems) + _tool_notes(found["tools"]) + _size_notes(settings)
-    found["problems"] = list(dict.fromkeys(map(with_flags, problems)))
+    bill = _mean_cost(search.baseline, len(search.baseline)) or None
+    roles = _roles(search, bill)
+    estimate = _estimate(search, bill) if search.tried and search.settings.lineup.roles else None
+    tools = _tools_found(search, estimate)
+    found = {
+        "roles": roles,
+        "proposed_roles": _proposed_roles(search, bill),
+        "tools": tools,
+        "models": [_model(tried, search.prices) for tried in search.tried.values()],
+        "sample": _sample(search),
+        "estimate": estimate,
+        "saving": _saving([role for role in roles.values() if role["calls"]], bill),
+        "proposed": proposed,
+        "budget": settings.budget,
+        "spent": search.broker.spent,
+        "notes": [*_notes(search, snapshot, problems), *_warnings(tools, settings)],
+        "problems": list(dict.fromkeys(map(with_flags, problems))),
+    }
     output.give({"ok": not problems, **found}, *_shown(found))
     if problems:
         output.suggest("mend that, and try it again", again(options, "check"))
@@ -88,21 +102,6 @@ def check(options: Namespace, output: Output) -> Exit:
     limit = "no budget" if settings.budget is None else f"a budget of {dollars(settings.budget)}"
     output.suggest(f"search with {limit}", again(options, "run", without=("--datapoints", "--check-budget")))
     return Exit.OK
-
-
-def _findings(search: ShortSearch) -> dict[str, Any]:
-    bill = _mean_cost(search.baseline, len(search.baseline)) or None
-    roles = _roles(search, bill)
-    estimate = _estimate(search, bill) if search.tried and search.settings.lineup.roles else None
-    return {
-        "roles": roles,
-        "proposed_roles": _proposed_roles(search, bill),
-        "tools": _tools_found(search, estimate),
-        "models": [_model(tried, search.prices) for tried in search.tried.values()],
-        "sample": _sample(search),
-        "estimate": estimate,
-        "saving": _saving([role for role in roles.values() if role["calls"]], bill),
-    }
 
 
 def _notes(search: ShortSearch, snapshot: StudySnapshot, problems: Sequence[str]) -> list[str]:
@@ -113,6 +112,21 @@ def _notes(search: ShortSearch, snapshot: StudySnapshot, problems: Sequence[str]
     notes = [note for note in notes if not any(error in note for error in errors)]
     said = "\n".join(problems)
     return without_repeats([note for note in notes if note not in said], said)
+
+
+def _warnings(tools: dict[str, dict[str, Any]], settings: Settings) -> Iterator[str]:
+    """Of settings under which a search would show little."""
+    if readers := [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]:
+        yield (
+            f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
+            'Give "replay" to each that only reads.'
+        )
+    size, max_loss = len(settings.dataset), settings.goal.max_loss
+    if max_loss and size * max_loss < FEWEST_LOSSES:
+        yield (
+            f"Proving a max_loss of {max_loss:g} takes {math.ceil(FEWEST_LOSSES / max_loss):,} datapoints or more, and "
+            f"there are {size:,}. Add examples or raise --max-loss, or expect a best guess that a rollout must settle."
+        )
 
 
 def _roles(search: ShortSearch, bill: float | None) -> dict[str, dict[str, Any]]:
@@ -139,7 +153,7 @@ def _proposed_roles(search: ShortSearch, bill: float | None) -> dict[str, dict[s
     runs = [(str(point.input), report) for point, report in search.as_written]
     heard = [(Seen(told, input), call) for input, report in runs for told, call in report.unmarked if not call.scoring]
     taken = {*search.settings.roles.by_role, *(call.role for call in _calls(search.baseline))}
-    patterns = RolePatterns.given(dict(propose_roles([seen for seen, _ in heard], taken)))
+    patterns = RolePatterns.given(propose_roles([seen for seen, _ in heard], taken))
     groups: dict[str | None, list[Call]] = {}
     for seen, call in heard:
         groups.setdefault(patterns.role_of(seen.instructions), []).append(call)
@@ -273,23 +287,6 @@ def _tools_found(search: ShortSearch, estimate: dict[str, Any] | None) -> dict[s
             runs = math.ceil(each * min(estimate["runs"], search.planned.limits.trials or math.inf))
         found[name] = {"mode": mode, "effect": effect, "calls": each, "ran": ran, "runs_in_a_search": runs}
     return found
-
-
-def _tool_notes(tools: dict[str, dict[str, Any]]) -> list[str]:
-    readers = [name for name, tool in tools.items() if tool["mode"] == "skip" and Tool(name).only_reads]
-    note = f"These tools are skipped, so the models get no facts from them: {', '.join(readers)}. "
-    return [note + 'Give "replay" to each that only reads.'] if readers else []
-
-
-def _size_notes(settings: Settings) -> list[str]:
-    size, max_loss = len(settings.dataset), settings.goal.max_loss
-    if not max_loss or size * max_loss >= FEWEST_LOSSES:
-        return []
-    needed = math.ceil(FEWEST_LOSSES / max_loss)
-    return [
-        f"Proving a max_loss of {max_loss:g} takes {needed:,} datapoints or more, and there are {size:,}. "
-        "Add examples or raise --max-loss, or expect a best guess that a rollout must settle."
-    ]
 
 
 def _effect(tool: Tool, calls: list[ToolUse], *, skipped: bool) -> str:

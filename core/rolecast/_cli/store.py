@@ -89,7 +89,7 @@ def studies(options: Namespace, output: Output) -> Exit:
 
 
 def show(options: Namespace, output: Output) -> Exit:
-    result = _load(options, options.study)
+    result = _by_the_month(Store(find_store(options)).load(options.study), options)
     output.give(result.to_dict() if output.as_json else {}, renderable(analysis_of(result)))
     if not output.as_json:
         output.say(Summary(analysis_of(result), shell=True).ending())
@@ -203,11 +203,10 @@ def _study_and_file(options: Namespace) -> tuple[Result, str | None]:
     store, name, file = Store(find_store(options)), options.study, options.output or options.file
     if file is None and name and name.lower().endswith(_SUFFIXES) and all(s.name != name for s in store.studies()):
         name, file = None, name
-    return _load(options, name), file
+    return _by_the_month(store.load(name), options), file
 
 
-def _load(options: Namespace, name: str | None) -> Result:
-    result = Store(find_store(options)).load(name)
+def _by_the_month(result: Result, options: Namespace) -> Result:
     if (runs := given_settings(options).get("runs_per_month")) is None:
         return result
     return Result(dataclasses.replace(result._snapshot, runs_per_month=check_count("--runs-per-month", runs)))
