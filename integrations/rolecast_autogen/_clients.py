@@ -262,7 +262,7 @@ class AutoGenExchange(ClientExchange):
             usage if any(usage) else None,
             output_chars=len(str(item.content)) + len(item.thought or ""),
             cut_off=item.finish_reason == "length",
-            reply=lambda: as_reply(read_messages([item], "assistant"))._replace(stop_reason=reason),
+            reply=lambda: as_reply(read_messages([item], "assistant", strict=False))._replace(stop_reason=reason),
         )
 
     def for_agent(self, item: Any) -> Any:
@@ -275,7 +275,7 @@ class AutoGenExchange(ClientExchange):
         options = _as_data(self._written_options)
         schema = options.get("json_output")
         return Prompt(
-            read_messages(self._written_messages),
+            read_messages(self._written_messages, strict=False),
             {tool["name"]: tool.get("parameters") for tool in options["tools"]},
             options.get("tool_choice") if options["tools"] else None,
             {} if schema is True else schema or None,

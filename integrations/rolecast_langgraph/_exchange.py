@@ -128,7 +128,8 @@ def as_chunk(result: ChatResult) -> ChatGenerationChunk:
 def reply_of(parts: Sequence[ChatGeneration]) -> Message:
     """From a reply's first choice, or a stream's chunks."""
     first, *others = [part.message for part in parts] or [AIMessage("")]
-    reply = as_reply(read_messages([first + others if others and isinstance(first, AIMessageChunk) else first]))
+    whole = first + others if others and isinstance(first, AIMessageChunk) else first
+    reply = as_reply(read_messages([whole], strict=False))
     return reply._replace(stop_reason=min((reason for part in parts for reason in stop_reasons(part)), default=""))
 
 
@@ -342,7 +343,7 @@ class LangChainExchange(ClientExchange):
         if schema is not None and not isinstance(schema, dict):
             schema = convert_to_json_schema(schema)
         return Prompt(
-            read_messages(messages),
+            read_messages(messages, strict=False),
             {function["name"]: function.get("parameters") for function in offered if function},
             "required" if options.choice == "any" else options.choice,
             (schema or {}) if options.wants_json else None,

@@ -203,7 +203,7 @@ def text_of(output: Any, otherwise: str | None = None) -> str:
 def _spoken(turn: Any) -> Any:
     """A simulated user's reasoning holds what it means to keep back, and may mention the word that ends the chat."""
     if speaker_of(turn) == "assistant":  # A model's reply, which a function passed on.
-        turn = as_reply(read_messages([turn])).text
+        turn = as_reply(read_messages([turn], strict=False)).text
     return said.strip() if isinstance(turn, str) and (said := without_reasoning(turn)) != turn else turn
 
 

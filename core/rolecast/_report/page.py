@@ -347,7 +347,7 @@ def gist(value: object) -> object:
     """The part of an input that tells it from the others: without a wrapper, and of messages the last one's text."""
     match value:
         case {"messages": [*_, last], **others} if not others and speaker_of(last):
-            return (message := read_messages([last])[-1]).content or message.text
+            return (message := read_messages([last], strict=False)[-1]).content or message.text
         case dict() if len(value) == 1:
             return next(iter(value.values()))
     return value

@@ -31,6 +31,8 @@ _ROLE_OF_TYPE = {
 }
 _IN_A_REPLY = frozenset({"parsed", "tool_calls", "function_call", "refusal", "reasoning_content"})
 _TEXT = ("content", "parts", "text", "thinking", "reasoning", "summary", "reasoningContent", "reasoningText", "value")
+_TEXT_TYPES = ("text", "input_text", "output_text")
+_ABOUT_A_TEXT = ("type", "id", "index", "annotations", "citations", "cache_control", "extras", "logprobs", "phase")
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "thought")
 _CALLS = ("toolUse", "functionCall", "function_call")
 _RESULTS = ("toolResult", "functionResponse", "function_response")
@@ -94,8 +96,8 @@ def read_messages(
 ) -> list[Message]:
     """Each tool's result is a message of its own, and a reply that came as several items is one.
 
-    `speaker` says what names no speaker, such as bare text. Unless `strict`, what is no message is left out.
-    `between` joins a message's parts of text.
+    `speaker` says what names no speaker, such as bare text. `between` joins a message's parts of text.
+    With `strict`, which is for users' data, what can't be read is an error. Otherwise it is left out.
     """
     messages: list[Message] = []
     for item in items:
@@ -110,12 +112,28 @@ def read_messages(
             raise UsageError(
                 f"Can't read {item!r:.300} as a message. Write it like {{'role': 'user', 'content': 'Hello'}}."
             )
+        if strict:
+            check_text(fields)
         for message in _read(fields, role, between) if role else ():
             is_more = role == "assistant" and messages and messages[-1].role == message.role == role
             if is_more and not (messages[-1].text and message.text):
                 message = as_reply([messages.pop(), message])
             messages.append(message)
     return messages
+
+
+def check_text(message: Any, error: type[UsageError] = UsageError) -> None:
+    """Refuses a part of text that would be read as empty, because its text is under a key that we don't know."""
+    fields = _opened(message)
+    for part in as_list(fields.get("content") or fields.get("parts")):
+        if fields_of(part).get("type") in _TEXT_TYPES and _hides_text(fields_of(part)):
+            raise error(f"Can't find the text in {part!r:.300}. Write it like {{'type': 'text', 'text': 'Hello'}}.")
+
+
+def _hides_text(part: Mapping[str, Any]) -> bool:
+    if known := [part[key] for key in _TEXT if part.get(key) is not None]:
+        return all(isinstance(text, Mapping) and _hides_text(text) for text in known)
+    return any(value for key, value in part.items() if key not in _ABOUT_A_TEXT)
 
 
 def as_reply(messages: Sequence[Message]) -> Message:

@@ -17,7 +17,15 @@ from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from rolecast._engine.domain.integration import doubtful
-from rolecast._engine.domain.messages import Message, as_reply, is_chat, is_message, read_messages, speaker_of
+from rolecast._engine.domain.messages import (
+    Message,
+    as_reply,
+    check_text,
+    is_chat,
+    is_message,
+    read_messages,
+    speaker_of,
+)
 from rolecast._util.errors import UsageError, did_you_mean
 from rolecast._util.plain_data import ANSWER_KEYS, OPAQUE, as_whole_data, fields_of, from_json
 
@@ -250,11 +258,13 @@ def _last_reply(items: list[Any], stop_reason: Any = None) -> Any:
             item = {"role": item[0], "content": item[1]}
         if isinstance(item, dict) and str(item.get("type")).endswith(("Event", "StopMessage")):
             continue
-        if not (messages := read_messages([item], "assistant", strict=False)):
+        try:
+            message = read_messages([item], "assistant")[-1]
+        except (UsageError, IndexError):  # `ambiguous` shows the item, unless the state has its answer elsewhere.
             return _NOT_FOUND
-        if messages[-1].role in ("user", "system"):
+        if message.role in ("user", "system"):
             return None
-        content = _content(item, messages[-1])
+        content = _content(item, message)
         if stop_word and isinstance(content, str) and stop_word[1] in content:
             content = content.replace(stop_word[1], "").strip()
             if not any(map(str.isalnum, content)):
@@ -266,6 +276,8 @@ def _last_reply(items: list[Any], stop_reason: Any = None) -> Any:
 
 def _said(*items: Any) -> Any:
     """The answer in one reply of a model's. Where it only calls tools, the calls are the answer."""
+    for item in items:
+        check_text(item, Ambiguous)
     reply = as_reply(read_messages(items, "assistant", strict=False))
     if (content := _content(items[0] if items else {}, reply)) != "" or not reply.tool_calls:
         return content

@@ -13,7 +13,7 @@ from langchain_core.load import dumpd
 from openai.types.chat import ChatCompletionMessage
 
 from rolecast import Dataset, ToolUse, UsageError, scorers
-from rolecast._engine.domain.messages import Message, ToolRequest, as_chat, read_messages
+from rolecast._engine.domain.messages import Message, ToolRequest, as_chat, read_messages, runnable
 from rolecast._inputs.conversations import read_script
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._report.page import gist
@@ -293,6 +293,44 @@ def test_an_unknown_shape_is_an_error_that_shows_it(unknown):
     with pytest.raises(UsageError, match=shown):
         read_script([("user", "Q"), ("assistant", "A"), unknown], text_is_goal=False)
     assert final_answer({"messages": [unknown], "summary": "Paris"}) == "Paris"
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "text", "body": "Paris"},
+        {"type": "output_text", "text": None, "data": ["Paris"]},
+        {"type": "text", "text": {"raw": "Paris"}},
+    ],
+)
+def test_text_under_an_unknown_key_is_an_error_that_shows_it(part):
+    asked, reply = {"role": "user", "content": [part]}, {"role": "assistant", "parts": [part]}
+    for read in (
+        lambda: read_messages([asked]),
+        lambda: runnable([asked]),
+        lambda: read_script([asked], text_is_goal=False),
+        lambda: Dataset([{"messages": [("user", "Q"), reply]}]),
+        lambda: scorers.exact("Paris", {"messages": [("user", "Q"), reply]}),
+        lambda: scorers.exact("Paris", {"choices": [{"message": reply}]}),
+        lambda: scorers.exact(reply, "Paris"),
+    ):
+        with pytest.raises(UsageError, match=re.escape(repr(part))):
+            read()
+    assert [message.text for message in read_messages([asked, reply], strict=False)] == ["", ""]
+    assert final_answer({"messages": [reply], "summary": "Paris"}) == "Paris"
+    gist({"messages": [asked]})
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "text", "text": "", "signature": "x"},
+        {"type": "text", "id": "msg_1", "index": 1, "annotations": [{"type": "citation"}]},
+        {"type": "text", "text": {"value": "", "annotations": []}},
+    ],
+)
+def test_a_part_of_text_may_be_empty(part):
+    assert read_messages([{"role": "assistant", "content": [part]}]) == [Message("assistant")]
 
 
 @pytest.mark.parametrize(
