@@ -6,15 +6,14 @@ from collections.abc import Callable
 
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.trials import Extension
-from rolecast._extensions.ablations import Ablations
+from rolecast._extensions.catalog import Shutdowns
+from rolecast._extensions.changed_requests import Samples, VolatileText
 from rolecast._extensions.health import Health
 from rolecast._extensions.priors import Priors
 from rolecast._extensions.prompt_cache import PromptLedger
 from rolecast._extensions.proposals import Proposals
-from rolecast._extensions.proving import Proving
+from rolecast._extensions.proving import Ablations, Proving
 from rolecast._extensions.reference_answers import ReferenceAnswers
-from rolecast._extensions.samples import Samples
-from rolecast._extensions.shutdowns import Shutdowns
 from rolecast._extensions.sites import Sites
 from rolecast._extensions.teaching import Teaching
 from rolecast._extensions.tools import checked_modes
@@ -38,6 +37,7 @@ EXTENSIONS: tuple[Callable[[Search], Extension], ...] = (
     Samples,
     Sites,
     Health,
+    VolatileText,
     PromptLedger,
     Proving,
     Teaching,

@@ -22,8 +22,7 @@ from rolecast._engine.search.executor import Job, Report, with_endpoints
 from rolecast._engine.search.search import BASELINE_SAMPLE, FIRST_RUNS, Search
 from rolecast._engine.search.trials import Extension, add_lasting_note, chats
 from rolecast._engine.store.study import Design, Study
-from rolecast._extensions.catalog import Lineage, current_models
-from rolecast._extensions.shutdowns import shutdown_date
+from rolecast._extensions.catalog import Lineage, current_models, shutdown_date
 from rolecast._util.errors import RolecastError, SearchError, UsageError
 
 _OTHER_MODELS = 3
@@ -213,9 +212,8 @@ class Proposals(Extension):
         if len(providers) == 1 and not shutdown_date(providers[today], today):
             # A bare name keeps the call's own endpoint and key.
             model = _with_effort(f"{usable[0]}:{today}" if usable else today, "low")
-            if (
-                usable or not model.provider
-            ):  # A gateway's name for it, such as "openai:…", would lead past the gateway.
+            # A gateway's name for it, such as "openai:…", would lead past the gateway.
+            if usable or not model.provider:
                 offers.append(_Offer(model, 1 - self._cost_of_reasoning(calls) / cost, -1, fallbacks=()))
         for provider in usable:
             for name in current_models(PROVIDERS[provider], today):

@@ -1,16 +1,20 @@
-"""Once the selector has chosen, runs the plausible candidates beside the baseline until the verdict is settled."""
+"""Buys the trials that follow the selector's choice: those that settle the verdict, and those that explain losses."""
 
 from __future__ import annotations
 
+import asyncio
 import math
 
+from rolecast._analysis.blame import Ablation, Blame, explained
 from rolecast._analysis.case import EARLY, PLANNED, Case
 from rolecast._analysis.proof import MOST_CANDIDATES, OUT
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo
+from rolecast._engine.search.stages import Reserve, Work
+from rolecast._engine.search.executor import Job
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.stages import Listed, Reserve, Work
+from rolecast._engine.search.stages import Listed
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import StopReason
@@ -27,6 +31,10 @@ _WORTH_TRYING = 0.05  # The chance of a proof.
 _ENOUGH_TO_REVIEW = 1000  # Datapoints. More add little to what a hundred reviews show.
 _UNLIKE, _ENOUGH_IF_UNLIKE = -0.6, 300  # Fewer will do for a candidate whose answers mostly differ from today's.
 _BARGAINS = 2
+
+_MOST_LOSSES = 20
+_ABLATIONS_SHARE = 0.05  # Of the budget, over all of a study's runs.
+_TRIALS_PER_LOSS = 3
 
 
 class Proving(Extension):
@@ -79,7 +87,7 @@ class Proving(Extension):
                 keys = self._worth_running(analysis, finalists, first)
             if not (step := self._next_step(keys, first)):
                 return reason
-            stop = await search.dispatcher.run(Listed("proving", step, reserve))
+            stop = await search.stageser.run(Listed("proving", step, reserve))
 
     def _takes_every_combo(self) -> bool:
         space = self._settings.lineup.space(self._search.prices)
@@ -140,3 +148,48 @@ def _is_plausible(case: Case) -> bool:
 
 def _has_enough_to_review(case: Case) -> bool:
     return case.size >= (_ENOUGH_IF_UNLIKE if case.scores.mean < _UNLIKE else _ENOUGH_TO_REVIEW)
+
+
+class Ablations(Extension):
+    """Runs the winner again where it lost, with today's models in some roles, to trace each loss to a role.
+
+    These trials are chosen by their results, so they are off the record. They take only money that is left over.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self._search, self._settings = search, search.settings
+
+    async def after_search(self, reason: StopReason) -> None:
+        search, settings, outcome = self._search, self._settings, self._search.study.outcome
+        has_ended = reason in ("finished", "budget") and not (search.stageser.halted or outcome.blind_spots)
+        is_wanted = settings.baseline and settings.selector.hears_baseline and not settings.limits.trials
+        if not (has_ended and is_wanted and search.chooser) or settings.is_check:
+            return
+        outcome.stop_reason = reason  # The report will see the same winner.
+        search.chooser.decide()
+        analysis = Analysis(read_snapshot(search.study))
+        if (combo := explained(analysis)) is None or len(combo.combo) < 2 or analysis.snapshot.blind_spots:
+            return
+        blame, points = Blame(analysis, combo), {point.id: point for point in settings.dataset}
+        each = max(search.schedule.totals[key].mean_outlay for key in (BASELINE, combo._key)) / settings.repeats
+        same = {role: label for role, label in combo.combo.items() if role not in blame.changes_of(combo._key)}
+        while needed := blame.missing(_MOST_LOSSES)[: self._affordable(each)]:
+            jobs = (Job(points[id], same | made, repeat=repeat, purpose="ablation") for id, repeat, made in needed)
+            reports = await asyncio.gather(*map(search.trials.score_aside, jobs))
+            bought = [
+                Ablation.of(report.trial, made)
+                for report, (_, _, made) in zip(reports, needed, strict=True)
+                if report.trial and report.trial.score is not None
+            ]
+            blame.ablations += bought
+            outcome.ablations += bought
+            if len(bought) < len(needed):  # The budget, an outage or an error is no reason to fail a finished search.
+                return
+
+    def _affordable(self, each: float) -> int:
+        """How many losses to work on at once, so that the money finishes those that it starts."""
+        broker = self._search.broker
+        if broker.cap is None or not each:
+            return self._settings.concurrency
+        dollars = min(_ABLATIONS_SHARE * broker.cap - broker.spending.get("ablation", 0.0), broker.remaining() or 0.0)
+        return min(math.ceil(max(dollars // each, 0) / _TRIALS_PER_LOSS), self._settings.concurrency)

@@ -13,8 +13,7 @@ from rolecast import Price
 from rolecast._engine.calls.pricing import PriceBook
 from rolecast._engine.domain.providers import PROVIDERS, provider_serving
 from rolecast._extensions import proposals
-from rolecast._extensions.catalog import Lineage, current_models
-from rolecast._extensions.shutdowns import is_ending
+from rolecast._extensions.catalog import Lineage, current_models, is_ending
 from rolecast.testing import Fault, Provider, Reply
 
 CONFIG = (

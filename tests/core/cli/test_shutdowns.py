@@ -13,8 +13,8 @@ import openai
 import pytest
 
 import rolecast
-from rolecast._extensions import shutdowns
-from rolecast._extensions.shutdowns import is_ending, shutdown_date
+from rolecast._extensions import catalog
+from rolecast._extensions.catalog import is_ending, shutdown_date
 from rolecast.testing import Fault, Provider
 
 ROOT = Path(__file__).parents[3]
@@ -91,7 +91,7 @@ def test_a_snapshot_ends_with_its_model_unless_it_has_a_date_of_its_own():
 
 @pytest.fixture
 def search(monkeypatch):
-    monkeypatch.setitem(shutdowns._ANNOUNCED, "openai", {"2001-02-03": "gone missing", "2999-04-05": "going"})
+    monkeypatch.setitem(catalog._ANNOUNCED, "openai", {"2001-02-03": "gone missing", "2999-04-05": "going"})
     with Provider(lambda request: Fault.unknown_model() if request.model == "missing" else "yes") as provider:
         for name, value in provider.env().items():
             monkeypatch.setenv(name, value)

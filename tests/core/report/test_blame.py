@@ -16,7 +16,7 @@ from rolecast import Goal, Limits
 from rolecast._analysis.blame import Ablation, Blame
 from rolecast._api.result import analysis_of
 from rolecast._engine.domain.records import Excerpt
-from rolecast._extensions.ablations import Ablations
+from rolecast._extensions.proving import Ablations
 from rolecast._report.differences import place_of
 from rolecast.testing import Provider
 

@@ -8,7 +8,7 @@ import pytest
 import rolecast
 from core.engine.search.helpers import ask, both, questions, search, serve
 from rolecast import UsageError, role
-from rolecast._extensions.health_rules import SkippedCalls
+from rolecast._extensions.health import SkippedCalls
 
 pytestmark = pytest.mark.filterwarnings("ignore::rolecast.RolecastWarning")
 

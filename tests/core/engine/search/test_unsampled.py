@@ -12,7 +12,7 @@ def test_its_trials_must_still_find_their_calls(monkeypatch):
     def agent(question):
         return ask(provider, Path("prompt.txt").read_text() + question)
 
-    monkeypatch.setattr("rolecast._extensions.samples._sampled", lambda *arguments: [])
+    monkeypatch.setattr("rolecast._extensions.changed_requests._sampled", lambda *arguments: [])
     Path("prompt.txt").write_text("Be brief. ")
     with serve() as provider:
         search(provider, agent, study="s")

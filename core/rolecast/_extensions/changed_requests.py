@@ -1,8 +1,4 @@
-"""Notices that a continued study's agent sends other requests than it did, whatever the cause.
-
-A study keeps digests of the requests of a few trials, its samples. Before it goes on, each sample is run again and gets
-the stored answers, so nothing is bought and the agent has no cause to ask anything else.
-"""
+"""Notices that an agent's requests change: between the searches of one study, or between the trials of one search."""
 
 from __future__ import annotations
 
@@ -16,12 +12,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rolecast._engine.calls.volatile import NAMED_DATE, PLACEHOLDER, TIME_OR_UUID
-from rolecast._engine.domain.records import BASELINE, Trial, Usage
+from rolecast._engine.calls.prompt_text import Blocks
+from rolecast._engine.calls.redaction import redact, short_line
+from rolecast._engine.calls.volatile import NAMED_DATE, PLACEHOLDER, TIME_OR_UUID, texts_in
+from rolecast._engine.domain.records import BASELINE, Trial, Usage, Verdict
 from rolecast._engine.search.continuing import note_or_refuse
 from rolecast._engine.search.executor import HARNESS, Job, KeyedPrompt, Report
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.trials import Extension
+from rolecast._engine.search.trials import Extension, chats
 from rolecast._engine.store.study import Sample, SampledRequest
 from rolecast._util.errors import StoreError, UsageError
 
@@ -35,9 +33,26 @@ _ID = re.compile(
     rf"|{PLACEHOLDER}\d*"
 )
 
+_WASTED_DOLLARS, _WASTED_SHARE = 0.10, 1 / 3  # It stops past both.
+_TRIALS, _TRIALS_PER_DATAPOINT = 200, 12
+_MOST_BYTES = 20_000_000
+_CONTEXT, _LONGEST_SHOWN = 24, 72
+_SHAPES = (
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,+Z-]*",
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    r"\d\d?:\d\d:\d\d(?:\.\d+)?",
+    r"\b1\d{9}(?:\.?\d+)?\b",
+    r"\b[0-9a-f]{16,}\b",
+)
+"""Times and ids, whose patterns can be offered."""
+
 
 class Samples(Extension):
-    """Takes a study's samples, and runs them again when it is continued."""
+    """Notices that a continued study's agent sends other requests than it did, whatever the cause.
+
+    A study keeps digests of the requests of a few trials, its samples. Before it goes on, each sample is run again and
+    gets the stored answers, so nothing is bought and the agent has no cause to ask anything else.
+    """
 
     def __init__(self, search: Search) -> None:
         self._search, self._settings = search, search.settings
@@ -133,7 +148,7 @@ class Samples(Extension):
             requests = [self._without_lost_key(request) for request in sample["requests"]]
             point = self._points[sample["datapoint"]]
             for _ in range(_RUNS):
-                answers = functools.partial(take_answer, list(requests))
+                answers = functools.partial(_take_answer, list(requests))
                 job = Job(point, sample["labels"], sample["name"], sample["repeat"], watched=True, answers=answers)
                 found = set(self._differences(requests, await self._run(job)))
                 lasting = found if lasting is None else lasting & found
@@ -173,7 +188,7 @@ class Samples(Extension):
         )
 
 
-def take_answer(unanswered: list[SampledRequest], prompt: KeyedPrompt) -> bytes | None:
+def _take_answer(unanswered: list[SampledRequest], prompt: KeyedPrompt) -> bytes | None:
     """Remove the request that this one stands for, and give the key of its answer."""
     own = [each for each in unanswered if each["role"] == prompt.role and each["setup"].startswith(f"{prompt.model} ")]
     if not own:
@@ -248,3 +263,125 @@ def _gist(data: bytes) -> str:
 
 def _digest_of(parts: Iterable[Any]) -> str:
     return hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()[:16]
+
+
+class VolatileText(Extension):
+    """Finds text that changes from run to run, such as a fresh id.
+
+    Two trials whose earlier calls were the same got the same answers, so their next request should be the same. A role
+    may still send several requests side by side, so one counts as changed only if each trial lacks the other's.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self._settled = not search.settings.cache  # If no call is shared, such text does no harm.
+        self._watched: Counter[str] = Counter()
+        self._seen: dict[bytes, tuple[Blocks, frozenset[int]]] = {}
+        self._bytes = self._compared = 0
+        self._found: str | None = None
+        self._stop: Verdict | None = None
+        self._paths: set[int] = set()
+        self._spent = self._wasted = 0.0
+
+    async def before_trial(self, job: Job) -> Report | None:
+        """Watch the first trials on each datapoint."""
+        if not (self._settled or self._found) and self._watched[job.datapoint.id] < _TRIALS_PER_DATAPOINT:
+            self._watched[job.datapoint.id] += 1
+            job.watched = True
+        return Report(None, self._stop) if self._stop else None
+
+    async def after_trial(self, job: Job, report: Report) -> None:
+        if report.trial and not self._settled:
+            if job.scored:
+                self._count_waste(report.trial)
+            if not self._found:
+                self._compare(report.prompts if report.trial.status == "ok" else ())
+            elif self._wasted > max(_WASTED_DOLLARS, _WASTED_SHARE * self._spent):
+                message = (
+                    f"The search stopped after ${self._wasted:.2f} had gone on calls that were bought before. "
+                    f"{self._found} If it does matter, pass cache=False (--no-cache) to pay for every call."
+                )
+                self._settled, self._stop = True, Verdict("fatal", "usage", message)
+        if self._stop and job.purpose != "reference":  # The trial that waits for a reference is stopped instead.
+            report.verdict = self._stop
+
+    def notes(self) -> list[str]:
+        return [self._found] if self._found else []
+
+    def _compare(self, prompts: Sequence[KeyedPrompt]) -> None:
+        for prompt, before, after in self._changes([prompt for prompt in prompts if prompt.role != HARNESS]):
+            self._found, self._seen = _describe(prompt.role, before, after), {}
+            # Only a time or an id of the agent's own is worth a stop, since one setting takes care of it.
+            self._settled = bool(prompt.results) or _blanked(before) != _blanked(after)
+            return
+        self._compared += 1
+        self._settled = self._compared >= _TRIALS
+
+    def _count_waste(self, trial: Trial) -> None:
+        """A call is wasted if another trial had come to it with the same models, and so has paid for it already."""
+        path = hash((trial.datapoint, trial.repeat))
+        for call in chats(trial):
+            if call.error is None:
+                path = hash((path, call.role, call.model))
+                self._wasted += call.spent if path in self._paths else 0.0
+                self._paths.add(path)
+        self._spent += trial.spent
+
+    def _changes(self, prompts: Sequence[KeyedPrompt]) -> Iterator[tuple[KeyedPrompt, str, str]]:
+        sent = frozenset(hash(prompt.request_blocks) for prompt in prompts)
+        for prompt in prompts:
+            if earlier := self._replaced(prompt.cause, prompt.request_blocks, sent):
+                pairs = zip(texts_in(earlier), texts_in(prompt.request), strict=False)
+                yield from ((prompt, before, after) for before, after in pairs if before != after)
+        # Different models' first requests differ in their names and formats too, so only a time or an id counts.
+        if prompts and (earlier := self._replaced(prompts[0].place, prompts[0].request_blocks, sent)):
+            old, new = texts_in(earlier), texts_in(prompts[0].request)
+            gone = {_blanked(text): text for text in old if text not in new}
+            for after in (text for text in new if text not in old and _blanked(text) in gone):
+                yield prompts[0], gone[_blanked(after)], after
+
+    def _replaced(self, key: bytes, request: Blocks, sent: frozenset[int]) -> bytes | None:
+        """The request that an earlier trial sent in this one's place, if it was another."""
+        if key not in self._seen:
+            self._bytes += sum(map(len, request))
+            if self._bytes <= _MOST_BYTES:
+                self._seen[key] = (request, sent)
+            return None
+        earlier, sent_then = self._seen[key]
+        return None if hash(earlier) in sent or hash(request) in sent_then else b"".join(earlier)
+
+
+def _describe(role: str, before: str, after: str) -> str:
+    before, after = redact(before), redact(after)  # First, as a cut could leave part of a key.
+    differing = (at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1])
+    start = next(differing, min(len(before), len(after)))
+    patterns = list(_shapes_that_differ(before, after))
+    whole = (found for shape in patterns for found in re.finditer(shape, after) if found.start() <= start < found.end())
+    start = next((found.start() for found in whole), start)
+    if patterns:
+        listed = ", ".join(f"r'{pattern}'" for pattern in patterns)
+        fix = f"If it doesn't matter to the answer, pass volatile=[{listed}] (--volatile)."
+    else:
+        fix = "If it doesn't matter to the answer, match it with volatile=[pattern] (--volatile)."
+    return (
+        f"Text that changes from run to run keeps the calls of role {role!r}, and all after them, from being shared "
+        "between trials or searches, which raises the bill: "
+        f'"{_around(before, start)}" became "{_around(after, start)}". {fix} If a tool returned it, replay that tool.'
+    )
+
+
+def _shapes_that_differ(before: str, after: str) -> Iterator[str]:
+    for shape in _SHAPES:
+        old, new = re.findall(shape, before), re.findall(shape, after)
+        if old != new and len(old) == len(new):
+            yield shape
+        before, after = re.sub(shape, "", before), re.sub(shape, "", after)
+
+
+def _blanked(text: str) -> str:
+    return re.sub("|".join(_SHAPES), "", text)
+
+
+def _around(text: str, start: int) -> str:
+    begin = max(start - _CONTEXT, 0)
+    shown = short_line(text[begin : begin + _LONGEST_SHOWN])
+    return ("…" if begin else "") + shown + ("…" if len(text) > begin + _LONGEST_SHOWN else "")
