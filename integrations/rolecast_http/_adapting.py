@@ -17,13 +17,15 @@ from pydantic.alias_generators import to_snake
 
 from rolecast._adapters import Adaptation, ErrorResponse, Usage, merge_adaptations
 from rolecast.plugin import in_trial
-from rolecast_http import _changes, _via_responses
+from rolecast_http import _changes
 from rolecast_http._changes import adapt, output_limit
 from rolecast_http._formats import Format
 from rolecast_http._formats.gemini import THINKING_BUDGET, THINKING_BUDGETS
+from rolecast_http._formats.openai import as_chat_reply, as_responses_call
 from rolecast_http._json import Body, counts, dump, get, objects, parse, pick, put
 from rolecast_http._reasoning import ALL_TURNS, OTHER_PROMPT, OTHER_PROVIDER, ReasoningFilter, ReasoningState
 from rolecast_http._replies import Preview, ReplyBody
+from rolecast_http._routes import via_responses
 from rolecast_http._targets import Target
 
 LONG_PROMPT = "the prompt is too long for more"
@@ -424,14 +426,14 @@ class Adapter:
         target = self._target
         if not self._translates:
             return target, body
-        route = _via_responses.route_for(target.route)
-        return dataclasses.replace(target, route=route), _via_responses.request(body, target.model)
+        return dataclasses.replace(target, route=via_responses(target.route)), as_responses_call(body, target.model)
 
     def received(self, content: bytes) -> ReplyBody:
         """A whole reply, in the agent's format."""
-        if self._translates:
-            return _via_responses.reply(self._target.route, content, as_stream=bool(self.body.get("stream")))
-        return ReplyBody(self._form, content, streamed=False)
+        streamed = False
+        if self._translates and isinstance(response := parse(content), dict):
+            content, streamed = as_chat_reply(response, as_stream=bool(self.body.get("stream")))
+        return ReplyBody(self._form, content, streamed=streamed)
 
     def shown(self, reply: ReplyBody) -> bytes:
         """What the agent gets of a reply."""

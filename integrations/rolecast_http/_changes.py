@@ -127,7 +127,7 @@ def end_with_user(body: Body, form: Format, _: Adaptation) -> None:
     if isinstance(turns := body.get(form.turns), list):
         last = objects(turns[-1:]) or [{"role": "system"}]
         if last[0].get("role") in ("assistant", "model", *SYSTEM_ROLES) or last[0].get("type") == "model_output":
-            body[form.turns] = [*turns, form.user_turn(_GO_ON["content"])]
+            body[form.turns] = [*turns, form.writer.turn("user", _GO_ON["content"])]
 
 
 @_of_messages

@@ -1,13 +1,17 @@
-"""One intercepted HTTP request, as the call path sees it."""
+"""One HTTP request as the call path sees it: an intercepted one, or a question of rolecast's own."""
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import functools
+import inspect
 import time
 from typing import Any
 
-from rolecast import Model
+import httpx
+
+from rolecast import Model, RolecastError, Unavailable, UsageError
 from rolecast._adapters import (
     Answer,
     ErrorResponse,
@@ -25,20 +29,23 @@ from rolecast._adapters import (
     as_continued,
     keep_for_continuation,
     owns_retries,
+    perform,
     redact,
     worth_keeping,
 )
-from rolecast.plugin import Tool, in_trial
+from rolecast.plugin import Tool, active, in_trial
 from rolecast_http import _adapting, _replies, _requests, _routes
 from rolecast_http._adapting import Adapter, OutputLimit
 from rolecast_http._formats import tools_of
-from rolecast_http._json import get, parse
+from rolecast_http._json import Body, dump, get, parse
 from rolecast_http._replies import EventRelay, Failure, Preview, ReplyBody, relayed_body_class
-from rolecast_http._requests import offered_in, prompt_of, tool_names
-from rolecast_http._routes import ApiRoute, Transport, sending
+from rolecast_http._routes import ApiRoute, Sender, Transport, sending
 from rolecast_http._targets import Target, fingerprint, request_to, target_for
 
 _SUCCESS = range(200, 300)
+_PATHS = {"chat": "/chat/completions", "messages": "/messages", "gemini": "/models/unnamed:generateContent"}
+_QUESTION_LIMIT = 4096  # Anthropic's format demands a limit, and every model accepts this one.
+_refuse_schemas: set[Model] = set()
 
 
 def read_call(route: ApiRoute, content: bytes) -> Target | None:
@@ -71,11 +78,7 @@ class WireExchange(Exchange[Any]):
         self._kept = worth_keeping(self.instructions) if self._continues else None
 
     def request_for(self, model: Model | None) -> Request:
-        self._target = self._written if model is None else target_for(model, self._written, self._headers)
-        if model is not None and model._is_taught:
-            from rolecast_http._teaching import teach
-
-            teach(self._target.body, self._target.route.format, model, self.lesson)
+        self._target = self._written if model is None else target_for(model, self._written, self._headers, self.lesson)
         self._adapter = Adapter(self._target)
         return self._facts()
 
@@ -83,11 +86,11 @@ class WireExchange(Exchange[Any]):
         return self._written.model
 
     def tools(self) -> list[Tool | str]:
-        return offered_in(self._written.body)
+        return _requests.offered_in(self._written.body)
 
     def instructions(self) -> Instructions:
         form, body = self._written.route.format, self._written.body
-        own = Instructions.read(form.prompt(body), tool_names(body))
+        own = Instructions.read(form.prompt(body), _requests.tool_names(body))
         return as_continued(own, body) if self._continues else own
 
     def limit_output(self, tokens: int | None) -> None:
@@ -184,7 +187,7 @@ class WireExchange(Exchange[Any]):
         return answer
 
     def prompt(self) -> Prompt | None:
-        return prompt_of(self._written.route.format, self._written.body) if self.swappable else None
+        return _requests.prompt_of(self._written.route.format, self._written.body) if self.swappable else None
 
     def read(self, response: Any) -> tuple[Any, Message]:
         return self._unread(response, response.read())
@@ -194,18 +197,14 @@ class WireExchange(Exchange[Any]):
 
     def _unread(self, response: Any, content: bytes) -> tuple[Any, Message]:
         body = ReplyBody(self._target.route.format, content, streamed=self._is_stream(response))
-        return self._with_content(response, body.content), body.message()
+        return self._with_body(response, content), body.message()
 
-    def _with_content(self, response: Any, content: bytes) -> Any:
-        """A response like this one, which the agent can read from its start."""
-        return self._with_body(response, self._sender.library.ByteStream(content))
-
-    def _with_body(self, original: Any, stream: Any) -> Any:
-        """The same response with other bytes, which are already decompressed."""
+    def _with_body(self, original: Any, body: Any) -> Any:
+        """The same response, unread, with other bytes or a stream of them, which are already decompressed."""
         response = self._sender.library.Response(
             original.status_code,
             headers=original.headers,
-            stream=stream,
+            stream=self._sender.library.ByteStream(body) if isinstance(body, bytes) else body,
             request=original.request,
             extensions=original.extensions,
             history=original.history,
@@ -233,19 +232,20 @@ class WireExchange(Exchange[Any]):
         if preview.ended:
             if (answer := ahead.answer()).cut_off:
                 if self._is_limited:  # Nobody has seen any of it, so the call path can ask again as for a whole reply.
-                    return Reply(self._with_content(response, adapter.shown(ahead)), self._concluded(answer, ahead))
+                    return Reply(self._with_body(response, adapter.shown(ahead)), self._concluded(answer, ahead))
                 if adapter.makes_room(ahead, answer.usage):
                     return Resend(self._facts(), answer)
             ahead = adapter.mended(ahead)
         adapter.accepted()
-        relay = EventRelay(
-            target.route.format, adapter.body, adapter.hides_usage, self._describe, adapter.shown_events()
-        )
+        relay = EventRelay(target.route.format, adapter.body, adapter.hides_usage, adapter.shown_events())
         body_class = relayed_body_class(self._sender.library)
         body_for = functools.partial(body_class, response, chunks, ahead.content, relay, self._conclude_stream)
         return Stream(lambda call: self._with_body(response, body_for(call)), relay.so_far)
 
     def _conclude_stream(self, relay: EventRelay) -> Answer | Failure:
+        if relay.failure:
+            what, kind = relay.failure
+            return self._describe(what), kind
         answer, body = relay.whole()
         self._concluded(answer, body)
         if answer.cut_off and not self._is_limited and self._adapter.makes_room(body, answer.usage) and in_trial():
@@ -281,7 +281,7 @@ class WireExchange(Exchange[Any]):
         adapter.accepted()
         mended = adapter.mended(body)
         if (shown := adapter.shown(mended)) is not content:
-            response = self._with_content(response, shown)
+            response = self._with_body(response, shown)
             response.headers["content-type"] = mended.content_type.decode()
         return Reply(response, self._concluded(answer, mended))
 
@@ -350,3 +350,87 @@ class WireExchange(Exchange[Any]):
 def _is_left_open(response: Any, outcome: Outcome[Any] | None) -> bool:
     """Reading a response to its end closes it, and so does the agent that gets it as a stream."""
     return response is not None and not response.is_closed and not isinstance(outcome, Stream)
+
+
+class _Question(WireExchange):
+    """It is cached as the plain question, since a schema changes only the form of the answer and may be refused."""
+
+    def __init__(self, sender: Sender, request: Any, written: Target, model: Model, schema: Body | None) -> None:
+        super().__init__(sender, request, written)
+        self._model = model
+        self._structured: WireExchange | None = None
+        if schema:
+            body = written.body | _asking_for_json(schema)[written.route.format.wire]
+            self._structured = WireExchange(sender, request, dataclasses.replace(written, body=body))
+        self.fault: Fault[Any] | None = None
+
+    def request_for(self, model: Model | None) -> Request:
+        request = super().request_for(model or self._model)
+        if self._structured:
+            request.input_tokens = self._structured.request_for(model or self._model).input_tokens
+        return request
+
+    def limit_output(self, tokens: int | None) -> None:
+        super().limit_output(tokens)
+        if self._structured:
+            self._structured.limit_output(tokens)
+
+    def send(self) -> Outcome[Any]:
+        outcome = self._structured.send() if self._structured and self._model not in _refuse_schemas else None
+        refused = isinstance(outcome, Fault) and outcome.kind == "rejected" and outcome.billed is None
+        if outcome is None or refused:
+            outcome = super().send()
+            if refused and isinstance(outcome, Reply):
+                _refuse_schemas.add(self._model)
+        self.fault = outcome if isinstance(outcome, Fault) else None
+        return outcome
+
+    def send_unmetered(self) -> Any:
+        self.request_for(None)
+        while isinstance(outcome := self.send(), Resend):
+            pass
+        return outcome.response if isinstance(outcome, Reply) else None
+
+
+def _asking_for_json(schema: Body) -> dict[str, Body]:
+    """What each format adds to a question, for its answer to fit a JSON Schema."""
+    named = {"name": "reply", "strict": True, "schema": schema}
+    return {
+        "chat": {"response_format": {"type": "json_schema", "json_schema": named}},
+        "messages": {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
+        "gemini": {"generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": schema}},
+    }
+
+
+@functools.cache
+def _client() -> Any:
+    return httpx.Client(timeout=httpx.Timeout(600, connect=10))
+
+
+def ask(model: Model, prompt: str, system: str | None, schema: Body | None) -> str:
+    """A model's answer to a question of rolecast's own, such as a judge's."""
+    endpoint = model.endpoint()
+    if endpoint is None:
+        raise UsageError(
+            f"rolecast can't call {model.label} by itself, as it has no HTTP endpoint. Name it with a provider, "
+            "like 'openai:gpt-5.4-mini', or give rolecast.Model a base_url=."
+        )
+    wire = endpoint.provider.wires[0] if endpoint.provider and endpoint.provider.wires else "chat"
+    route = _routes.known_route(_routes.NOWHERE + _PATHS[wire])  # It then gets its target like any swapped call.
+    body: Body = {route.format.turns: [route.format.writer.turn("user", prompt)]}
+    headers = {"content-type": "application/json"}
+    if wire == "messages":
+        body["max_tokens"], headers["anthropic-version"] = _QUESTION_LIMIT, "2023-06-01"
+    if system:
+        route.format.instruct(body, system)
+    request = _client().build_request("POST", route.url, content=dump(body), headers=headers)
+    sender = Sender(httpx, inspect.unwrap(httpx.Client.send), _client(), {})
+    question = _Question(sender, request, Target(route, model.id, None, body), model, schema)
+    try:
+        response = perform(question) if active() else question.send_unmetered()
+    except httpx.RequestError:
+        if question.fault is None:
+            raise
+    if fault := question.fault:
+        raise (Unavailable if fault.kind in ("rate_limit", "outage") else RolecastError)(fault.message)
+    return ReplyBody(route.format, response.read(), streamed=False).read().text()

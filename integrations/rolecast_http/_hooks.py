@@ -1,4 +1,4 @@
-"""Wraps `send` on the clients of httpx and httpx2.
+"""Hooks the clients of httpx and httpx2, and those of other HTTP libraries once the application imports them.
 
 A connection belongs to the loop that opened it. A user's shared client may have met an earlier `asyncio.run`, meets
 the search's loop, perhaps a loop in each trial's thread, and goes on to the user's next.
@@ -13,6 +13,7 @@ import datetime
 import functools
 import importlib
 import importlib.util
+import pkgutil
 import sys
 import threading
 import weakref
@@ -20,13 +21,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import wrapt
+
 from rolecast import RolecastError
-from rolecast._adapters import Fetches, aperform, perform, redact, report_stray_call, searching, tool_fetches
+from rolecast._adapters import Fetches, aperform, around, perform, redact, report_stray_call, searching, tool_fetches
 from rolecast.plugin import Patches, active, in_trial
 from rolecast_http._exchange import WireExchange, read_call
 from rolecast_http._routes import ApiRoute, Sender, route_of, sending
 from rolecast_http._targets import Target
-from rolecast_http._transports.bridge import notice
+from rolecast_http._transports import notice
 
 _REQUESTS_PER_POOL = 8
 _NO_REAL_LIMIT = 1000  # The SDKs' default. A lower limit is the user's, and only one pool can keep it.
@@ -36,6 +39,20 @@ _transports: weakref.WeakSet[Any] = weakref.WeakSet()
 _NOT_KEPT = frozenset({b"content-encoding", b"content-length", b"transfer-encoding", b"set-cookie"})
 
 _LIBRARIES = ("httpx", "httpx2")
+_LM15 = ("lm15.transports", "dspy._vendor.lm15.transports")
+_SEAMS = (
+    # These swap and count calls.
+    ("requests", "Session", "send", ".via_requests:hook"),
+    ("aiohttp", "ClientSession", "_request", ".via_aiohttp:hook"),
+    ("botocore.endpoint", "Endpoint", "make_request", ".via_botocore:hook"),
+    *((module, "StdlibTransport", "stream", ".via_lm15:hook") for module in _LM15),
+    *((module, "StdlibAsyncTransport", "stream", ".via_lm15:hook_async") for module in _LM15),
+    # These only notice calls that can't be swapped or counted.
+    ("urllib3.connectionpool", "HTTPConnectionPool", "urlopen", ":hook_urllib3"),
+    ("urllib.request", "AbstractHTTPHandler", "do_open", ":hook_urllib"),
+)
+"""A module, class and method, and its hook in `_transports`, which takes the module, the method and its arguments."""
+_other_patches = Patches("an HTTP client")
 
 
 class _PoolPerLoop:
@@ -165,6 +182,19 @@ def install(patches: Patches) -> None:
     for library in {importlib.import_module(name) for name in _LIBRARIES if importlib.util.find_spec(name)}:
         patches.wrap(library.Client, "send", functools.partial(_hook_send, library))
         patches.wrap(library.AsyncClient, "send", functools.partial(_hook_async_send, library))
+    _watch_other_libraries()
+
+
+@functools.cache
+def _watch_other_libraries() -> None:
+    for module, *seam in _SEAMS:  # wrapt calls back at once for a module that has been imported.
+        wrapt.register_post_import_hook(functools.partial(_hook_other_library, *seam), module)
+
+
+def _hook_other_library(owner: str, method: str, hook: str, module: object) -> None:
+    if hasattr(patched := getattr(module, owner, None), method):
+        function = pkgutil.resolve_name(f"rolecast_http._transports{hook}")
+        _other_patches.wrap(patched, method, around(functools.partial(function, module)))
 
 
 def _hook_send(library: Any, original: Any) -> Any:

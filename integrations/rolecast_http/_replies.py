@@ -159,19 +159,11 @@ def _bare_json(text: str) -> str:
 class EventRelay:
     """Decides which bytes may go to the caller now. It does no I/O."""
 
-    def __init__(
-        self,
-        form: Format,
-        body: Body,
-        hide_usage: bool,
-        describe: Callable[[str], str],
-        shown: Callable[[bytes], bytes] | None = None,
-    ) -> None:
+    def __init__(self, form: Format, body: Body, hide_usage: bool, shown: Callable[[bytes], bytes] | None) -> None:
         """`shown` gives what the caller is to get of some events. The cache gets them all."""
         self._format, self._shown = form, shown
         self._reader = form.reader(form.choices_in(body))
         self._hide_usage = hide_usage
-        self._describe = describe
         self._splitter = EventSplitter()
         self._events: list[bytes] = []
         self._handed = 0
@@ -190,7 +182,7 @@ class EventRelay:
             self._read(rest)
         if not self.ended and (error or self._reader.unfinished > 0):
             cause = f" ({type(error).__name__}: {error})" if error else ""
-            self.failure = self._describe(f"cut its stream short{cause}"), "outage"
+            self.failure = f"cut its stream short{cause}", "outage"
         self.ended = True
 
     def take(self) -> bytes:
@@ -225,7 +217,7 @@ class EventRelay:
             reader.read(parsed)
             if reader.error:
                 error = ErrorResponse.read(reader.error)
-                self.failure = self._describe(f"sent an error in its stream: {error.message or error.code}"), error.kind
+                self.failure = f"sent an error in its stream: {error.message or error.code}", error.kind
             elif self._hide_usage and reader.only_usage(parsed):
                 return
         self._events.append(event)
@@ -244,7 +236,7 @@ class RelayedBody:
         upstream: The provider's response.
         chunks: An iterator, sync or async, over its bytes that have not been read yet.
         ahead: Those that have.
-        conclude: Gives the answer of a stream that has ended well, or the reason why it can't count.
+        conclude: Gives the answer of a stream that has ended, or the reason why it can't count.
     """
 
     def __init__(
@@ -297,7 +289,7 @@ class RelayedBody:
             relay.feed(chunk)
         if self._reported or not relay.ended:
             return None
-        outcome = relay.failure or self._conclude(relay)
+        outcome = self._conclude(relay)
         if isinstance(outcome, Answer):
             return outcome
         self._reported = True

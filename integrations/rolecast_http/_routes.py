@@ -131,7 +131,7 @@ def renamed(route: ApiRoute, model: str) -> ApiRoute:
     parts = urlsplit(route.url)
     holder = route.holder if route.holder in ("/deployments/", "/model/") else "/models/"
     path = urlsplit(route.base).path + _model_path(holder, model) + route.action
-    return _known(parts._replace(path=path).geturl())
+    return known_route(parts._replace(path=path).geturl())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -160,7 +160,14 @@ def relocated(route: ApiRoute, provider: str | None, base_url: str, model: str) 
         base = base_url
     query = route.public_query if base == route.base else [pair for pair in route.query if pair[0] in portable]
     path = (_model_path(holder, model) if holder else "") + route.action
-    return _known(base + path + (f"?{urlencode(query)}" if query else ""))
+    return known_route(base + path + (f"?{urlencode(query)}" if query else ""))
+
+
+@functools.lru_cache(maxsize=256)
+def via_responses(chat: ApiRoute) -> ApiRoute:
+    # Azure's paths with a deployment have no Responses, and its v1 API needs no api-version.
+    url = f"{chat.base}/v1/responses" if chat.holder else chat.url.replace(chat.action, "/responses")
+    return route_of(url) or chat
 
 
 @functools.lru_cache(maxsize=1024)
@@ -175,9 +182,9 @@ def _model_path(holder: str, model: str) -> str:
     return holder + quote(model, safe="@")
 
 
-def _known(url: str) -> ApiRoute:
+def known_route(url: str) -> ApiRoute:
     route = route_of(url)
-    assert route is not None, "the URL was built from a route"
+    assert route is not None, "the URL was built to be a route"
     return route
 
 

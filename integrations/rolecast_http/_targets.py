@@ -1,4 +1,4 @@
-"""Points a call at a model: its name, endpoint, key and parameters.
+"""Points a call at a model: its name, endpoint, key and parameters, and what it adds to the prompt.
 
 A row is for a setting that a provider would silently ignore, or for a refusal that would meet nearly every call.
 The rows' effect is part of the cache's keys, so a new one makes stored calls miss.
@@ -9,24 +9,30 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rolecast import Model, UsageError
 from rolecast._adapters import PROVIDERS, Adaptation, Endpoint, note, routing_headers, through_adapter
 from rolecast_http import _replies, _routes
 from rolecast_http._changes import adapt
-from rolecast_http._formats import SYSTEM_ROLES, with_system
+from rolecast_http._formats import SYSTEM_ROLES, Format, Writer, with_system
+from rolecast_http._formats.gemini import CONTENT_TYPES
 from rolecast_http._formats.openai import BOOKKEEPING, KEPT_BY_PROVIDER
 from rolecast_http._json import Body, dump, get, objects, without
 from rolecast_http._reasoning import expects_no_reasoning
+from rolecast_http._requests import prompt_of
 from rolecast_http._routes import ApiRoute, bedrock_region, parsed_url, relocated, renamed
+
+if TYPE_CHECKING:
+    from rolecast._adapters import Example, Lesson
 
 _EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+_CONTINUES = ("previous_response_id", "previous_interaction_id")
+"""The provider holds the history of such a call, with the examples that it began with."""
 _FORCED = ("tool", "function", "any", "required")
 
 _ANSWER_HEADERS = (b"anthropic-beta", b"anthropic-version", b"openai-beta", b"api-version")
@@ -54,146 +60,6 @@ _CHAT_DIALECTS: dict[str | None, tuple[Adaptation, ...]] = {
 _TO_MESSAGES = (Adaptation("fit_thinking_budget"),)
 
 
-def _place_breakpoints(call: Target, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
-    """At the end of the instructions, and where the next call is likely to find what this one shares with it."""
-    body = call.body
-    if _has_own(body, mark):
-        return
-    messages = body["messages"] = list(body["messages"])
-    roles = [get(message, "role") for message in messages]
-    if instructions := _count_instructions(messages):
-        _mark_message(messages, instructions - 1, mark)
-    elif body.get("system"):
-        body["system"] = _marked(body["system"], mark)
-    elif on_tools and (tools := objects(body.get("tools"))):
-        eager = [at for at, tool in enumerate(tools) if not tool.get("defer_loading")]
-        body["tools"] = [tool | mark if [at] == eager[-1:] else tool for at, tool in enumerate(tools)]
-
-    turns = [at for at, role in enumerate(roles) if role in ("user", "tool")]
-    if "assistant" in roles or _may_loop(body):
-        # The call before ended on the turn before the last reply, which may be further back than the provider looks.
-        replied = max((at for at, role in enumerate(roles) if role == "assistant"), default=0)
-        for at in {*[at for at in turns if at < replied][-1:], *turns[-1:]}:
-            _mark_message(messages, at, mark)
-    elif turns:
-        # Nothing follows a lone question, so writing it would only cost more. What precedes it may be a document.
-        content = messages[turns[-1]].get("content")
-        if isinstance(content, list) and len(content) > 1:
-            messages[turns[-1]] = messages[turns[-1]] | {"content": [*_marked(content[:-1], mark), content[-1]]}
-        elif len(turns) > 1:
-            _mark_message(messages, turns[-2], mark)
-
-
-def _may_loop(body: Body) -> bool:
-    """Whether it offers tools without forcing one, which is how an agent's loop begins."""
-    if config := body.get("toolConfig"):
-        return not any(choice in _FORCED for choice in config.get("toolChoice") or ())
-    return bool(body.get("tools")) and (get(body, "tool_choice.type") or body.get("tool_choice")) not in _FORCED
-
-
-def _end_system(call: Target) -> None:
-    """For a model that refuses a cache point beside a tool's call or result."""
-    if call.body.get("system") and not _has_own(call.body, _CACHE_POINT):
-        call.body["system"] = _marked(call.body["system"], _CACHE_POINT)
-
-
-def _end_instructions(call: Target) -> None:
-    """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
-    body, key = call.body, call.route.format.turns
-    if _has_own(body, _EXPLICIT):
-        return
-    # Only a message can hold a breakpoint. In a history that the provider keeps, one more would pile up at each turn.
-    if body.get("instructions") and body.get("input") and not any(map(body.get, KEPT_BY_PROVIDER)):
-        body[key] = with_system(body.pop("instructions"), body[key])
-    if instructions := _count_instructions(body.get(key)):
-        body[key] = list(body[key])
-        _mark_message(body[key], instructions - 1, _EXPLICIT, call.route.format.text_part)
-
-
-def _set_key(call: Target) -> None:
-    call.body.setdefault("prompt_cache_key", _key(call.body))
-
-
-def _set_conversation_header(call: Target) -> None:
-    if call.headers is not None and all(name.lower() != b"x-grok-conv-id" for name, _ in call.headers):
-        call.headers += ((b"x-grok-conv-id", _key(call.body).encode()),)
-
-
-def _say_unsupported(call: Target) -> None:
-    note(
-        f"prompt_cache=True did nothing for {call.body['model']}, as Anthropic doesn't cache calls in the Chat "
-        "Completions format. Call it through Anthropic's SDK or LangChain, or at a gateway such as OpenRouter."
-    )
-
-
-# Patterns for the format, the provider and the model, and how to ask. A provider that isn't known has no name.
-_CACHE_RULES: tuple[tuple[str, str, str, Callable[[Target], None]], ...] = (
-    # platform.claude.com/docs/en/build-with-claude/prompt-caching
-    ("messages", "", "", partial(_place_breakpoints, on_tools=True)),
-    # langchain-aws's ChatBedrockConverse
-    ("converse", "", ".*claude", partial(_place_breakpoints, mark=_CACHE_POINT)),
-    ("converse", "", r".*amazon\.nova", _end_system),
-    # docs.claude.com/en/api/openai-sdk
-    ("chat", "anthropic", "", _say_unsupported),
-    # openrouter.ai/docs/guides/best-practices/prompt-caching; docs.litellm.ai/docs/completion/prompt_caching
-    ("chat", "(?!anthropic)", ".*claude", _place_breakpoints),
-    # developers.openai.com/api/docs/guides/prompt-caching
-    ("chat|responses", "openai|azure", "", _set_key),
-    # The openai SDK's reference for prompt_cache_options
-    ("chat|responses", "openai", r"gpt-(5\.([6-9]|\d\d)|[6-9])", _end_instructions),
-    # docs.mistral.ai/inference/conversations/advanced/prompt-caching
-    ("chat", "mistral", "", _set_key),
-    # docs.x.ai/developers/advanced-api-usage/prompt-caching
-    ("responses", "xai", "", _set_key),
-    ("chat", "xai", "", _set_conversation_header),
-)
-"""A provider with no row caches unasked, or not at all."""
-
-
-def _ask_to_cache(call: Target, provider: str | None, own_key: str | None) -> None:
-    """`own_key` is the agent's `prompt_cache_key`, which the provider's dialect may have dropped."""
-    for wires, providers, models, ask in _CACHE_RULES:
-        if (
-            re.match(wires, call.route.format.wire)
-            and re.match(providers, provider or "")
-            and re.match(models, call.model)
-        ):
-            if ask is _set_key and own_key:
-                call.body.setdefault("prompt_cache_key", own_key)
-            ask(call)
-
-
-def _key(body: Body) -> str:
-    """The same for all calls with these tools and instructions."""
-    messages = objects(body.get("messages") or body.get("input"))
-    instructions = [message for message in messages[:1] if message.get("role") in SYSTEM_ROLES]
-    start = dump([body.get("tools"), body.get("instructions"), instructions])
-    return f"rolecast-{hashlib.sha256(start).hexdigest()[:24]}"
-
-
-def _has_own(body: Body, mark: Body) -> bool:
-    return any(f'"{key}":'.encode() in dump(body) for key in mark)
-
-
-def _count_instructions(messages: Any) -> int:
-    """How many system messages open the prompt."""
-    roles = [get(message, "role") for message in messages] if isinstance(messages, list) else []
-    return next((at for at, role in enumerate(roles) if role not in SYSTEM_ROLES), len(roles))
-
-
-def _mark_message(messages: list[Any], at: int, mark: Body, text_type: str = "text") -> None:
-    if content := messages[at].get("content"):
-        messages[at] = messages[at] | {"content": _marked(content, mark, text_type)}
-
-
-def _marked(content: Any, mark: Body, text_type: str = "text") -> Any:
-    """With the mark on its last block, or for Bedrock after it. Providers refuse one on empty text."""
-    blocks = [{"type": text_type, "text": content}] if isinstance(content, str) else content
-    if not isinstance(blocks, list) or not isinstance(blocks[-1], dict) or blocks[-1].get("text") == "":
-        return content
-    return [*blocks, mark] if mark is _CACHE_POINT else [*blocks[:-1], blocks[-1] | mark]
-
-
 @dataclass(slots=True)
 class Target:
     """Where a call goes and what it says. Nothing in it depends on what has been learnt from refusals."""
@@ -215,7 +81,7 @@ class Target:
     """The agent expects a reply with none in it."""
 
 
-def target_for(model: Model, written: Target, headers: _routes.Headers) -> Target:
+def target_for(model: Model, written: Target, headers: _routes.Headers, lesson: Lesson | None) -> Target:
     """`written` is the call as the agent made it, with these `headers`."""
     endpoint = model.endpoint()
     _check(model, endpoint, written.route)
@@ -242,6 +108,8 @@ def target_for(model: Model, written: Target, headers: _routes.Headers) -> Targe
         target.fitted = tuple(adapt(body, form, known, target.pinned))
     if model.prompt_cache and body.keys() & {"messages", "input"}:
         _ask_to_cache(target, dialect or model.provider, written.body.get("prompt_cache_key"))
+    if model._is_taught:
+        _teach(body, form, model, lesson)
     target.carried = model.adaptations
     # A framework finds the answer wherever it is, and may keep the reasoning for longer than this process lives.
     target.hides_reasoning = expects_no_reasoning(form, written.model, written.body) and not through_adapter()
@@ -350,3 +218,214 @@ def _header_facts(written: _routes.Headers, outgoing: _routes.Headers) -> tuple[
     versions = [(name.lower().decode(), value.hex()) for name, value in written if name.lower() in _ANSWER_HEADERS]
     routing = routing_headers(pair for pair in outgoing if pair[0].lower() not in _ANSWER_HEADERS)
     return sorted(versions), dump(routing) if routing else b""
+
+
+def _place_breakpoints(call: Target, mark: Body = _EPHEMERAL, *, on_tools: bool = False) -> None:
+    """At the end of the instructions, and where the next call is likely to find what this one shares with it."""
+    body = call.body
+    if _has_own(body, mark):
+        return
+    messages = body["messages"] = list(body["messages"])
+    roles = [get(message, "role") for message in messages]
+    if instructions := _count_instructions(messages):
+        _mark_message(messages, instructions - 1, mark)
+    elif body.get("system"):
+        body["system"] = _marked(body["system"], mark)
+    elif on_tools and (tools := objects(body.get("tools"))):
+        eager = [at for at, tool in enumerate(tools) if not tool.get("defer_loading")]
+        body["tools"] = [tool | mark if [at] == eager[-1:] else tool for at, tool in enumerate(tools)]
+
+    turns = [at for at, role in enumerate(roles) if role in ("user", "tool")]
+    if "assistant" in roles or _may_loop(body):
+        # The call before ended on the turn before the last reply, which may be further back than the provider looks.
+        replied = max((at for at, role in enumerate(roles) if role == "assistant"), default=0)
+        for at in {*[at for at in turns if at < replied][-1:], *turns[-1:]}:
+            _mark_message(messages, at, mark)
+    elif turns:
+        # Nothing follows a lone question, so writing it would only cost more. What precedes it may be a document.
+        content = messages[turns[-1]].get("content")
+        if isinstance(content, list) and len(content) > 1:
+            messages[turns[-1]] = messages[turns[-1]] | {"content": [*_marked(content[:-1], mark), content[-1]]}
+        elif len(turns) > 1:
+            _mark_message(messages, turns[-2], mark)
+
+
+def _may_loop(body: Body) -> bool:
+    """Whether it offers tools without forcing one, which is how an agent's loop begins."""
+    if config := body.get("toolConfig"):
+        return not any(choice in _FORCED for choice in config.get("toolChoice") or ())
+    return bool(body.get("tools")) and (get(body, "tool_choice.type") or body.get("tool_choice")) not in _FORCED
+
+
+def _end_system(call: Target) -> None:
+    """For a model that refuses a cache point beside a tool's call or result."""
+    if call.body.get("system") and not _has_own(call.body, _CACHE_POINT):
+        call.body["system"] = _marked(call.body["system"], _CACHE_POINT)
+
+
+def _end_instructions(call: Target) -> None:
+    """The provider puts a breakpoint on the last message itself, but none on what conversations share."""
+    body, key = call.body, call.route.format.turns
+    if _has_own(body, _EXPLICIT):
+        return
+    # Only a message can hold a breakpoint. In a history that the provider keeps, one more would pile up at each turn.
+    if body.get("instructions") and body.get("input") and not any(map(body.get, KEPT_BY_PROVIDER)):
+        body[key] = with_system(body.pop("instructions"), body[key])
+    if instructions := _count_instructions(body.get(key)):
+        body[key] = list(body[key])
+        _mark_message(body[key], instructions - 1, _EXPLICIT, call.route.format.text_part)
+
+
+def _set_key(call: Target) -> None:
+    call.body.setdefault("prompt_cache_key", _key(call.body))
+
+
+def _set_conversation_header(call: Target) -> None:
+    if call.headers is not None and all(name.lower() != b"x-grok-conv-id" for name, _ in call.headers):
+        call.headers += ((b"x-grok-conv-id", _key(call.body).encode()),)
+
+
+def _say_unsupported(call: Target) -> None:
+    note(
+        f"prompt_cache=True did nothing for {call.body['model']}, as Anthropic doesn't cache calls in the Chat "
+        "Completions format. Call it through Anthropic's SDK or LangChain, or at a gateway such as OpenRouter."
+    )
+
+
+# Patterns for the format, the provider and the model, and how to ask. A provider that isn't known has no name.
+_CACHE_RULES: tuple[tuple[str, str, str, Callable[[Target], None]], ...] = (
+    # platform.claude.com/docs/en/build-with-claude/prompt-caching
+    ("messages", "", "", functools.partial(_place_breakpoints, on_tools=True)),
+    # langchain-aws's ChatBedrockConverse
+    ("converse", "", ".*claude", functools.partial(_place_breakpoints, mark=_CACHE_POINT)),
+    ("converse", "", r".*amazon\.nova", _end_system),
+    # docs.claude.com/en/api/openai-sdk
+    ("chat", "anthropic", "", _say_unsupported),
+    # openrouter.ai/docs/guides/best-practices/prompt-caching; docs.litellm.ai/docs/completion/prompt_caching
+    ("chat", "(?!anthropic)", ".*claude", _place_breakpoints),
+    # developers.openai.com/api/docs/guides/prompt-caching
+    ("chat|responses", "openai|azure", "", _set_key),
+    # The openai SDK's reference for prompt_cache_options
+    ("chat|responses", "openai", r"gpt-(5\.([6-9]|\d\d)|[6-9])", _end_instructions),
+    # docs.mistral.ai/inference/conversations/advanced/prompt-caching
+    ("chat", "mistral", "", _set_key),
+    # docs.x.ai/developers/advanced-api-usage/prompt-caching
+    ("responses", "xai", "", _set_key),
+    ("chat", "xai", "", _set_conversation_header),
+)
+"""A provider with no row caches unasked, or not at all."""
+
+
+def _ask_to_cache(call: Target, provider: str | None, own_key: str | None) -> None:
+    """`own_key` is the agent's `prompt_cache_key`, which the provider's dialect may have dropped."""
+    for wires, providers, models, ask in _CACHE_RULES:
+        if (
+            re.match(wires, call.route.format.wire)
+            and re.match(providers, provider or "")
+            and re.match(models, call.model)
+        ):
+            if ask is _set_key and own_key:
+                call.body.setdefault("prompt_cache_key", own_key)
+            ask(call)
+
+
+def _key(body: Body) -> str:
+    """The same for all calls with these tools and instructions."""
+    messages = objects(body.get("messages") or body.get("input"))
+    instructions = [message for message in messages[:1] if message.get("role") in SYSTEM_ROLES]
+    start = dump([body.get("tools"), body.get("instructions"), instructions])
+    return f"rolecast-{hashlib.sha256(start).hexdigest()[:24]}"
+
+
+def _has_own(body: Body, mark: Body) -> bool:
+    return any(f'"{key}":'.encode() in dump(body) for key in mark)
+
+
+def _count_instructions(messages: Any) -> int:
+    """How many system messages open the prompt."""
+    roles = [get(message, "role") for message in messages] if isinstance(messages, list) else []
+    return next((at for at, role in enumerate(roles) if role not in SYSTEM_ROLES), len(roles))
+
+
+def _mark_message(messages: list[Any], at: int, mark: Body, text_type: str = "text") -> None:
+    if content := messages[at].get("content"):
+        messages[at] = messages[at] | {"content": _marked(content, mark, text_type)}
+
+
+def _marked(content: Any, mark: Body, text_type: str = "text") -> Any:
+    """With the mark on its last block, or for Bedrock after it. Providers refuse one on empty text."""
+    blocks = [{"type": text_type, "text": content}] if isinstance(content, str) else content
+    if not isinstance(blocks, list) or not isinstance(blocks[-1], dict) or blocks[-1].get("text") == "":
+        return content
+    return [*blocks, mark] if mark is _CACHE_POINT else [*blocks[:-1], blocks[-1] | mark]
+
+
+def _teach(body: Body, form: Format, model: Model, lesson: Lesson | None) -> None:
+    """Add the model's instructions and examples, after the part of the prompt that calls share.
+
+    It changes only the top level of `body`, as all below it is shared with the agent's own request.
+    """
+    if (turns := body.get(form.turns)) is None:
+        raise UsageError(
+            f"This {form.title} call has no list of turns, so {model.label} can't add its examples or instructions. "
+            "Send the prompt as messages, or use the model without them."
+        )
+    if model.examples and body.get("conversation"):
+        raise UsageError(
+            f"The provider would keep the examples of {model.label} in this call's stored conversation. "
+            "Send the history in the call, or use the model without examples."
+        )
+    turns = [form.writer.turn("user", turns)] if isinstance(turns, str) else _as_list(turns)
+    start = _count_instructions(turns)
+    if model.examples and lesson and not any(map(body.get, _CONTINUES)):
+        place = _question_at(turns, form, start) if lesson.at_question else start
+        turns[place:place] = _as_turns(lesson.examples, form.writer)
+    body[form.turns] = turns
+    if model.instructions and start:
+        turns[start - 1] = _extended(turns[start - 1], model.instructions, form)
+    elif model.instructions:
+        if "system_instruction" in body:  # Gemini takes either spelling, but not both.
+            body[form.system] = body.pop("system_instruction")
+        in_parts = isinstance(body.get(form.system), list | dict)  # Providers join those with nothing between.
+        form.instruct(body, f"\n\n{model.instructions}" if in_parts else model.instructions)
+
+
+def _as_list(turns: Any) -> list[Any]:
+    """Gemini takes a lone turn, one with no role, or only the content of one, unless there are others."""
+    listed = turns if isinstance(turns, list) else [turns]
+    if listed and all(get(part, "type") in CONTENT_TYPES for part in listed):
+        return [{"type": "user_input", "content": listed}]
+    return [{"role": "user"} | turn if get(turn, "parts") else turn for turn in listed]
+
+
+def _question_at(turns: list[Any], form: Format, start: int) -> int:
+    """Where the user's last words begin. Some formats send a tool's result as the user's turn too."""
+    place = start
+    for at in reversed(range(start, len(turns))):
+        if {message.role for message in prompt_of(form, {form.turns: [turns[at]]}).messages} == {"user"}:
+            place = at
+        elif place != start:
+            break
+    return place
+
+
+def _as_turns(examples: Sequence[Example], writer: Writer) -> list[Body]:
+    turns: list[Body] = []
+    for example in examples:
+        turns.append(writer.turn("user", example["asked"]))
+        for steps in example["tools"]:
+            # Nine letters and digits are all that Mistral takes, and every other provider takes them too.
+            by_id = {f"ex{len(turns):04d}{at:03d}": step for at, step in enumerate(steps)}
+            calls = [writer.call(id, step["name"], step["arguments"]) for id, step in by_id.items()]
+            results = [writer.result(id, step["name"], step["result"]) for id, step in by_id.items()]
+            turns += writer.round(calls, results)
+        turns.append(writer.turn("assistant", example["reply"]))
+    return turns
+
+
+def _extended(message: Body, words: str, form: Format) -> Body:
+    """Many chat templates take only one system message."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return message | {"content": [*content, {"type": form.text_part, "text": f"\n\n{words}"}]}
+    return message | {"content": f"{content}\n\n{words}"}

@@ -36,7 +36,10 @@ from rolecast.testing._script import (
     error_response,
     make_answer,
 )
-from rolecast.testing._wires import Wire, all_wires
+from rolecast.testing._wires import Wire
+from rolecast.testing._wires.gemini import Embeddings, Gemini, GeminiEmbeddings
+from rolecast.testing._wires.messages import Converse, Messages
+from rolecast.testing._wires.openai import Chat, Responses
 
 Script: TypeAlias = Callable[[Request], Any]
 _MOST_THREADS = 1024
@@ -157,7 +160,7 @@ class Provider(Address):
         """The most that were served at once."""
         self._latency, self._reasoning, self._rules, self._gzip = latency, reasoning, rules, gzip
         self._caches = PromptCaches(prompt_cache)
-        self._wires = all_wires()
+        self._wires = [Chat(), Responses(), Messages(), Gemini(), Converse(), Embeddings(), GeminiEmbeddings()]
         self._script_error: BaseException | None = None
         self._server: Server | None = None
 

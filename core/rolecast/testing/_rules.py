@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rolecast._engine.domain.records import Usage
 from rolecast._util.errors import UsageError
 from rolecast.testing._script import CHARS_PER_TOKEN, Fault, Refused, Request
-from rolecast.testing._wires.base import field_at
+from rolecast.testing._wires import field_at
 
 _UNSIGNED = "Function call is missing a thought_signature in functionCall parts."
 _SIGNATURES = "docs.cloud.google.com/vertex-ai/generative-ai/docs/thought-signatures"
@@ -26,15 +26,16 @@ _LOOK_BACK = 20
 
 
 class Rule(NamedTuple):
-    name: str
+    """A kind of request that some models refuse, and the words for it."""
+
     models: str
     """A pattern for the start of their names."""
-    wire: str
     is_broken: Callable[[Request], object]
     message: str
     source: str
     param: str | None = None
     status: int = 400
+    wire: str = "chat"
 
 
 def _asks(path: str, *values: object) -> Callable[[Request], object]:
@@ -69,137 +70,108 @@ def _lacks_thinking_block(request: Request) -> bool:
     return state_field(request) is not None and any("tool_use" in each and each[0] != "thinking" for each in kinds)
 
 
-RULES = (
-    Rule(
-        "claude_json_object",
+_LIMIT_UNDER_BUDGET = Rule(
+    "claude",
+    lambda request: 0 < (request.max_tokens or 0) <= (field_at(request.body, "thinking.budget_tokens") or 0),
+    "`max_tokens` must be greater than `thinking.budget_tokens`.",
+    "The anthropic SDK's reference for budget_tokens",
+)
+RULES = {
+    "claude_json_object": Rule(
         "claude",
-        "chat",
         _asks("response_format.type", "json_object"),
         "response_format.type: Input should be 'json_schema'",
         "github.com/chrisvel/tududi/pull/1355",
     ),
-    Rule(
-        "claude_loose_schema",
+    "claude_loose_schema": Rule(
         "claude",
-        "chat",
         lambda request: request.schema and not field_at(request.body, "response_format.json_schema.strict"),
         "response_format.json_schema.strict: Field required",
         "github.com/ogx-ai/ogx/issues/6020",
     ),
-    Rule(
-        "claude_schema_bounds",
+    "claude_schema_bounds": Rule(
         "claude",
-        "chat",
         lambda request: '"minimum": ' in json.dumps(request.schema),
         "response_format.json_schema: For 'integer' type, property 'minimum' is not supported",
         "github.com/interviewstreet/hiring-agent/pull/421",
     ),
-    *(
-        Rule(
-            f"claude_limit_under_budget_{wire}",
-            "claude",
-            wire,
-            lambda request: 0 < (request.max_tokens or 0) <= (field_at(request.body, "thinking.budget_tokens") or 0),
-            "`max_tokens` must be greater than `thinking.budget_tokens`.",
-            "The anthropic SDK's reference for budget_tokens",
-        )
-        for wire in ("chat", "messages")
-    ),
-    Rule(
-        "claude_thinking_block",
+    "claude_limit_under_budget_chat": _LIMIT_UNDER_BUDGET,
+    "claude_limit_under_budget_messages": _LIMIT_UNDER_BUDGET._replace(wire="messages"),
+    "claude_thinking_block": Rule(
         "claude",
-        "messages",
         _lacks_thinking_block,
         "messages.1.content.0.type: Expected `thinking` or `redacted_thinking`, but found `tool_use`.",
         "github.com/Kilo-Org/kilocode/issues/5219",
+        wire="messages",
     ),
-    Rule(
-        "claude_prefill",
+    "claude_prefill": Rule(
         r"claude-opus-(4-[6-9]|5)",
-        "messages",
         lambda request: _roles(request)[-1] == "assistant",
         "This model does not support assistant message prefill. The conversation must end with a user message.",
         "github.com/ericc-ch/copilot-api/pull/261",
+        wire="messages",
     ),
-    Rule(
-        "claude_effort_level",
+    "claude_effort_level": Rule(
         "claude-opus-4-6",
-        "messages",
         _asks("output_config.effort", "xhigh"),
         "This model does not support effort level 'xhigh'. Supported levels: high, low, max, medium.",
         "pydantic-ai's recording test_anthropic_explicit_effort_xhigh_unsupported_model_errors",
+        wire="messages",
     ),
-    Rule(
-        "deepseek_json_schema",
+    "deepseek_json_schema": Rule(
         "deepseek",
-        "chat",
         _asks("response_format.type", "json_schema"),
         "This response_format type is unavailable now",
         "github.com/llm-exe/llm-exe/issues/662",
     ),
-    Rule(
-        "deepseek_json_unmentioned",
+    "deepseek_json_unmentioned": Rule(
         "deepseek",
-        "chat",
         lambda request: request.schema is not None and "json" not in request.text.lower(),
         "Prompt must contain the word 'json' in some form to use 'response_format' of type 'json_object'.",
         "github.com/vercel/ai/issues/7913",
     ),
-    Rule(
-        "deepseek_developer_role",
+    "deepseek_developer_role": Rule(
         "deepseek",
-        "chat",
         lambda request: "developer" in _roles(request),
         "messages[0].role: unknown variant `developer`, expected one of `system`, `user`, `assistant`, `tool`",
         "github.com/earendil-works/pi/issues/1048",
     ),
-    Rule(
-        "deepseek_reasoning_content",
+    "deepseek_reasoning_content": Rule(
         _DEEPSEEK_THINKS,
-        "chat",
         lambda request: not all(turn.get("reasoning_content") for turn in _calling_turns(request)),
         "The `reasoning_content` in the thinking mode must be passed back to the API.",
         "github.com/earendil-works/pi/issues/3636",
     ),
-    Rule(
-        "deepseek_forced_tool",
+    "deepseek_forced_tool": Rule(
         _DEEPSEEK_THINKS,
-        "chat",
         _forces_a_tool,
         "Thinking mode does not support this tool_choice",
         "pydantic-ai's providers/deepseek.py",
     ),
-    Rule(
-        "gemini_signature_chat",
+    "gemini_signature_chat": Rule(
         "gemini-3",
-        "chat",
         lambda request: not all(turn["tool_calls"][0].get("extra_content") for turn in _calling_turns(request)),
         _UNSIGNED,
         _SIGNATURES,
     ),
-    Rule("gemini_signature", "gemini-3", "gemini", _has_unsigned_call, _UNSIGNED, _SIGNATURES),
-    Rule(
-        "gemini_no_thinking",
+    "gemini_signature": Rule("gemini-3", _has_unsigned_call, _UNSIGNED, _SIGNATURES, wire="gemini"),
+    "gemini_no_thinking": Rule(
         r"gemini-(2\.5-flash$|3\.5-flash-lite)",
-        "gemini",
         _asks("generationConfig.thinkingConfig.thinkingBudget", 0),
         "Request contains an invalid argument.",
         "langchain-google-genai's chat_models.py",
+        wire="gemini",
     ),
-    Rule(
-        "groq_limit",
+    "groq_limit": Rule(
         r"llama-3\.3-70b-versatile",
-        "chat",
         _limit_over(32768),
         "`max_tokens` must be less than or equal to `32768`, the maximum value for `max_tokens` is less than the "
         "`context_window` for this model",
         "github.com/Alishahryar1/free-claude-code/issues/955 has the words. Each model has its own number.",
         "max_tokens",
     ),
-    Rule(
-        "mistral_call_id",
+    "mistral_call_id": Rule(
         _MISTRAL,
-        "chat",
         lambda request: any(
             not re.fullmatch("[A-Za-z0-9]{9}", call["id"])
             for turn in _calling_turns(request)
@@ -208,90 +180,72 @@ RULES = (
         "Tool call id must be a-z, A-Z, 0-9, with a length of 9.",
         "mistral-common's request validator",
     ),
-    Rule(
-        "mistral_name",
+    "mistral_name": Rule(
         _MISTRAL,
-        "chat",
         lambda request: any("name" in each and each["role"] != "tool" for each in request.body["messages"]),
         '{"type": "extra_forbidden", "loc": ["body", "messages", 0, "user", "name"]}',
         "github.com/microsoft/autogen/pull/2892",
         status=422,
     ),
-    Rule(
-        "mistral_user_after_tool",
+    "mistral_user_after_tool": Rule(
         _MISTRAL,
-        "chat",
         lambda request: ("tool", "user") in pairwise(_roles(request)),
         "Unexpected role 'user' after role 'tool'",
         "github.com/zed-industries/zed/issues/37021",
     ),
-    Rule(
-        "mistral_last_role",
+    "mistral_last_role": Rule(
         _MISTRAL,
-        "chat",
         lambda request: _roles(request)[-1] == "assistant",
         "Expected last role User or Tool (or Assistant with prefix True) for serving but got assistant",
         "github.com/0xPlaygrounds/rig/pull/1130",
     ),
-    Rule(
-        "openai_limit",
+    "openai_limit": Rule(
         "gpt-4o",
-        "chat",
         _limit_over(16384),
         "max_tokens is too large. This model supports at most 16384 completion tokens.",
         "github.com/ChatGPTNextWeb/NextChat/issues/3195 has the words. Each model has its own number.",
         "max_tokens",
     ),
-    Rule(
-        "openai_logprobs",
+    "openai_logprobs": Rule(
         "gpt-5-nano|o4-mini",
-        "chat",
         _asks("logprobs"),
         "You are not allowed to request logprobs from this model",
         "github.com/EuroEval/EuroEval, in benchmark_modules/litellm.py, has the words.",
         status=403,
     ),
-    Rule(
-        "openai_stop",
+    "openai_stop": Rule(
         "gpt-5-|o[34]",
-        "chat",
         _asks("stop"),
         "Unsupported parameter: 'stop' is not supported with this model.",
         "The openai SDK's reference for stop",
         "stop",
     ),
-    Rule(
-        "openai_system_role",
+    "openai_system_role": Rule(
         "o1-mini",
-        "chat",
         lambda request: "system" in _roles(request),
         "Unsupported value: 'messages[0].role' does not support 'system' with this model.",
         "pydantic-ai's recording test_openai_o1_mini_system_role",
         "messages[0].role",
     ),
-    Rule(
-        "openai_tools_with_effort",
+    "openai_tools_with_effort": Rule(
         r"gpt-(5\.6|6)",
-        "chat",
         lambda request: request.tools and request.body.get("reasoning_effort") != "none",
         "Function tools with reasoning_effort are not supported for this model in /v1/chat/completions. "
         "To use function tools, use /v1/responses or set reasoning_effort to 'none'.",
         "github.com/BerriAI/litellm/pull/34569",
         "reasoning_effort",
     ),
-    Rule(
-        "qwen_late_system_message",
+    "qwen_late_system_message": Rule(
         r"(?i)(qwen/)?qwen3\.[56]",
-        "chat",
         lambda request: "system" in _roles(request)[1:],
         "System message must be at the beginning.",
         "github.com/vllm-project/vllm/issues/41114",
     ),
-)
+}
 
 
 def refusal_of(request: Request) -> Fault | None:
-    for rule in RULES:
+    for rule in RULES.values():
         if rule.wire == request.wire and re.match(rule.models, request.model) and rule.is_broken(request):
             return Fault("rejected", rule.message, rule.status, param=rule.param)
     return None

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from rolecast._adapters import Item, Receipt, ToolRequest, Usage, Wire
+from rolecast._adapters import Receipt, ToolRequest, Usage, Wire
 from rolecast._adapters import is_reasoning as is_reasoning
 from rolecast._adapters import tool_request as tool_request
-from rolecast_http._json import Body, counts, get, objects, parse, pick, put
+from rolecast_http._json import Body, get, objects, parse, pick, put
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """In `Model.params` these all mean the limit on output tokens."""
@@ -19,7 +20,6 @@ AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
 SYSTEM_ROLES = ("system", "developer")
 
 _MEDIA = ("audio", "image", "video")
-_TICKS_TO_A_DOLLAR = 1e10  # xAI's unit.
 
 
 class TextSlot(NamedTuple):
@@ -28,6 +28,19 @@ class TextSlot(NamedTuple):
     holder: Body
     key: str
     choice: Any = 0
+
+
+class Writer(NamedTuple):
+    """How a format writes a turn of text, and a round of tool calls that were made at once."""
+
+    turn: Callable[[str, str], Body]
+    """From its role, `user` or `assistant`, and its text."""
+    call: Callable[[str, str, Body], Body]
+    """From its id, the tool's name and the arguments."""
+    result: Callable[[str, str, str], Body]
+    """From the call's id, the tool's name and the result's text."""
+    round: Callable[[list[Body], list[Body]], list[Body]] = operator.add
+    """The turns that hold the calls and the results."""
 
 
 class ReplyReader(ABC):
@@ -52,8 +65,6 @@ class ReplyReader(ABC):
         """Every choice's tool calls, as the provider wrote them."""
         self.output: list[Any] = []
         """JSON data with all that the model wrote, to estimate a usage that is missing."""
-        self.messages: list[Any] = []
-        """Those of a reply that came whole, as the provider wrote them."""
         self.error: Any = None
         """One that came with status 200."""
         self.stop_reason = ""
@@ -113,6 +124,7 @@ class Format(ABC):
     title: ClassVar[str]
     wire: ClassVar[Wire]
     reader: ClassVar[type[ReplyReader]]
+    writer: ClassVar[Writer]
     kind: ClassVar[Literal["chat", "embedding"]] = "chat"
     limits: ClassVar[tuple[str, ...]] = ()
     """The spellings of the limit on output tokens, the usual one first."""
@@ -176,9 +188,6 @@ class Format(ABC):
     def instruct(self, body: Body, words: str) -> None:
         """Add to the instructions."""
         body[self.system] = joined(body.get(self.system), words)
-
-    def user_turn(self, text: str) -> Body:
-        return {"role": "user", "content": text}
 
     def optional_in(self, body: Body) -> list[str]:
         """The settings that this call has, and can do without."""
@@ -278,10 +287,14 @@ def joined(*contents: Any) -> Any:
     return [part for each in given for part in (each if isinstance(each, list) else [{"type": "text", "text": each}])]
 
 
+def plain_turn(role: str, content: object) -> Body:
+    return {"role": role, "content": content}
+
+
 def with_system(system: Any, messages: Any) -> Any:
     if isinstance(messages, str):
-        messages = [{"role": "user", "content": messages}]
-    return [{"role": "system", "content": system}, *messages] if system and isinstance(messages, list) else messages
+        messages = [plain_turn("user", messages)]
+    return [plain_turn("system", system), *messages] if system and isinstance(messages, list) else messages
 
 
 def media_tokens(reply: Body, price_id: str, flavor: str) -> dict[str, int]:
@@ -293,44 +306,3 @@ def media_tokens(reply: Body, price_id: str, flavor: str) -> dict[str, int]:
     except (ValueError, AttributeError):  # A reply of another shape.
         return {}
     return {unit: int(n) for unit, n in vars(usage).items() if n and any(medium in unit for medium in _MEDIA)}
-
-
-def openai_usage(usage: Any, inputs: str, outputs: str, web_searches: int = 0) -> Usage | None:
-    """Chat Completions and Responses differ only in the names of the two main counts."""
-    tokens = counts(usage)
-    read, written = tokens[inputs], tokens[outputs]
-    if not (read or written):  # Servers that don't count send zeros.
-        return None
-    details = counts(usage.get(f"{inputs}_details"))
-    reasoning = counts(usage.get(f"{outputs}_details"))["reasoning_tokens"]
-    stored = details["cache_write_tokens"]
-    # xAI and Gemini bill reasoning as output, but show it only in the total.
-    unlisted = max(0, tokens["total_tokens"] - read - written)
-    return Usage(
-        input=read,
-        output=written + unlisted,
-        cache_read=details["cached_tokens"] or tokens["prompt_cache_hit_tokens"],
-        cache_write=stored,
-        reasoning=reasoning or unlisted,
-        cache_write_1h=stored and counts(get(usage, f"{inputs}_details.cache_write_tokens_details"))["ttl_12h_tokens"],
-        web_searches=web_searches,
-    )
-
-
-def openai_receipt(report: Any, items: tuple[Item, ...] = (), unpriced: tuple[str, ...] = ()) -> Receipt | None:
-    """`report` is the `usage` of Chat Completions or Responses, to which some providers add what they charged."""
-    report = report if isinstance(report, dict) else {}
-    if not (items or unpriced or "cost" in report or "cost_in_usd_ticks" in report):
-        return None
-    dollars, credits = None, _amount(report.get("cost"))
-    if (ticks := _amount(report.get("cost_in_usd_ticks"))) is not None:
-        dollars = ticks / _TICKS_TO_A_DOLLAR
-    elif credits is not None and isinstance(own_key := report.get("is_byok"), bool):
-        # Only OpenRouter says this. On the user's own key it states its fee, and the model's maker bills the rest.
-        upstream = _amount(get(report, "cost_details.upstream_inference_cost")) if own_key else 0.0
-        dollars, credits = None if upstream is None else credits + upstream, None
-    return Receipt(dollars, credits, items, unpriced=unpriced)
-
-
-def _amount(value: object) -> float | None:
-    return float(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else None

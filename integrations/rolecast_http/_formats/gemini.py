@@ -9,20 +9,20 @@ from typing import Any, ClassVar
 from pydantic.alias_generators import to_camel
 
 from rolecast._adapters import Item, Receipt, Usage, Wire
-from rolecast_http._formats import Format, ReplyReader, media_tokens, name_in, tools_of, with_system
+from rolecast_http._formats import Format, ReplyReader, Writer, media_tokens, name_in, tools_of, with_system
 from rolecast_http._formats.openai import UNSIGNED
-from rolecast_http._json import Body, counts, get, objects, put
+from rolecast_http._json import Body, counts, get, objects, pick, put
 
 _CONFIG = "generationConfig"
 _THINKING = f"{_CONFIG}.thinkingConfig"
 THINKING_BUDGET = f"{_THINKING}.thinkingBudget"
-_MIME_TYPE = f"{_CONFIG}.responseMimeType"
 _SAMPLING = ("top_p", "top_k", "temperature", "presence_penalty", "frequency_penalty", "seed")
 # Every model that thinks takes a budget of tokens, and only some take a level.
 THINKING_BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192, "high": 24576}
 
 _ROLE_OF_STEP = {"user_input": "user", "model_output": "assistant", "system_input": "system"}
-_CONTENT_TYPES = ("text", "image", "audio", "video", "document")
+_STEP_OF_ROLE = {role: step for step, role in _ROLE_OF_STEP.items()}
+CONTENT_TYPES = ("text", "image", "audio", "video", "document")
 _USAGE_NAMES = {
     "total_input_tokens": "promptTokenCount",
     "total_output_tokens": "candidatesTokenCount",
@@ -89,10 +89,30 @@ class GeminiReader(ReplyReader):
         return self.call_pieces[0].get("thoughtSignature")
 
 
-class Gemini(Format):
-    title = "Gemini"
+class _Google(Format):
+    """What Google's two formats for chat share."""
+
     wire = "gemini"
+    key_header = b"x-goog-api-key"
+    portable_query = ("alt",)
+    mime_paths: ClassVar[tuple[str, ...]]
+    """Where a request gives the type of its answer."""
+
+    def json_mode(self, body: Body) -> str | None:
+        if "application/json" not in pick(body, self.mime_paths).values():
+            return None
+        return "json_schema" if self.json_schema(body) else "json_object"
+
+
+class Gemini(_Google):
+    title = "Gemini"
     reader = GeminiReader
+    writer = Writer(
+        turn=lambda role, text: {"role": "user" if role == "user" else "model", "parts": [{"text": text}]},
+        call=lambda id, name, arguments: {"functionCall": {"name": name, "args": arguments}},
+        result=lambda id, name, text: {"functionResponse": {"name": name, "response": {"output": text}}},
+        round=lambda calls, results: [{"role": "model", "parts": calls}, {"role": "user", "parts": results}],
+    )
     limits = (f"{_CONFIG}.maxOutputTokens",)
     choices = f"{_CONFIG}.candidateCount"
     param_paths: ClassVar[Mapping[str, str]] = {
@@ -112,11 +132,10 @@ class Gemini(Format):
     turns = "contents"
     system = "systemInstruction"
     schema_paths = (f"{_CONFIG}.responseJsonSchema", f"{_CONFIG}.responseSchema")
-    json_paths = (_MIME_TYPE, *schema_paths)
+    mime_paths = (f"{_CONFIG}.responseMimeType",)
+    json_paths = (*mime_paths, *schema_paths)
     plain_json: ClassVar[Mapping[str, Any]] = dict.fromkeys(schema_paths)
-    key_header = b"x-goog-api-key"
     model_in_path = True
-    portable_query = ("alt",)
     may_list_chunks = True  # Without `alt=sse`.
 
     def is_call(self, body: Body) -> bool:
@@ -128,16 +147,8 @@ class Gemini(Format):
             return [{**system, "role": "system"}, *contents]
         return contents
 
-    def json_mode(self, body: Body) -> str | None:
-        if get(body, _MIME_TYPE) != "application/json":
-            return None
-        return "json_schema" if self.json_schema(body) else "json_object"
-
     def instruct(self, body: Body, words: str) -> None:
         body[self.system] = {"parts": [*objects(get(body, f"{self.system}.parts")), {"text": words}]}
-
-    def user_turn(self, text: str) -> Body:
-        return {"role": "user", "parts": [{"text": text}]}
 
     def calls_in(self, turn: Body) -> list[Body]:
         return [part for part in objects(turn.get("parts")) if "functionCall" in part]
@@ -192,8 +203,7 @@ class InteractionsReader(GeminiReader):
         if kind.startswith("interaction.complete"):
             self._end(chunk.get("interaction"))
         elif "event_type" not in chunk:  # A whole reply. Early versions of the API call its steps outputs.
-            self.messages = objects(chunk.get("steps") or chunk.get("outputs"))
-            for step in self.messages:
+            for step in objects(chunk.get("steps") or chunk.get("outputs")):
                 self._read_step(step, None)
             self._end(chunk)
 
@@ -229,10 +239,14 @@ class InteractionsReader(GeminiReader):
         return None
 
 
-class Interactions(Format):
+class Interactions(_Google):
     title = "Gemini Interactions"
-    wire = "gemini"
     reader = InteractionsReader
+    writer = Writer(
+        turn=lambda role, text: {"type": _STEP_OF_ROLE[role], "content": [{"type": "text", "text": text}]},
+        call=lambda id, name, arguments: {"type": "function_call", "id": id, "name": name, "arguments": arguments},
+        result=lambda id, name, text: {"type": "function_result", "call_id": id, "name": name, "result": text},
+    )
     limits = ("generation_config.max_output_tokens",)
     param_paths: ClassVar[Mapping[str, str]] = {
         **{name: f"generation_config.{name}" for name in (*_SAMPLING, "stop_sequences", "thinking_level")},
@@ -248,8 +262,7 @@ class Interactions(Format):
     system = "system_instruction"
     json_paths = ("response_format", "response_mime_type")
     schema_paths = ("response_format.schema",)
-    key_header = Gemini.key_header
-    portable_query = Gemini.portable_query
+    mime_paths = ("response_format.mime_type", "response_mime_type")
 
     def is_call(self, body: Body) -> bool:
         return "input" in body and not self.is_unpriced(body)
@@ -262,14 +275,6 @@ class Interactions(Format):
         steps = objects(given) or objects([given])
         return with_system(body.get(self.system), list(map(_as_message, steps)) or given)
 
-    def json_mode(self, body: Body) -> str | None:
-        if "application/json" not in (get(body, "response_format.mime_type"), body.get("response_mime_type")):
-            return None
-        return "json_schema" if self.json_schema(body) else "json_object"
-
-    def user_turn(self, text: str) -> Body:
-        return {"type": "user_input", "content": [{"type": "text", "text": text}]}
-
     def cacheable(self, body: Body) -> bool:
         return not body.get("environment") and all(tool.get("type") != "mcp_server" for tool in tools_of(body))
 
@@ -281,7 +286,7 @@ class Interactions(Format):
 def _as_message(step: Body) -> Body:
     """A step of an interaction, or a piece of the user's content, with its speaker."""
     kind = str(step.get("type"))
-    if kind in _CONTENT_TYPES:
+    if kind in CONTENT_TYPES:
         return {"role": "user", "content": [step]}
     return step | {"role": _ROLE_OF_STEP[kind]} if kind in _ROLE_OF_STEP else step
 

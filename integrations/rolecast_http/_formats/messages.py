@@ -9,7 +9,16 @@ from typing import Any, ClassVar
 from pydantic.alias_generators import to_camel
 
 from rolecast._adapters import Item, Receipt, Usage
-from rolecast_http._formats import LIMIT_NAMES, Format, ReplyReader, is_reasoning, name_in, with_system
+from rolecast_http._formats import (
+    LIMIT_NAMES,
+    Format,
+    ReplyReader,
+    Writer,
+    is_reasoning,
+    name_in,
+    plain_turn,
+    with_system,
+)
 from rolecast_http._json import Body, counts, get, objects
 
 _HOSTED_TOOLS = ("web_search", "web_fetch", "code_execution", "mcp_toolset", "tool_search", "advisor")
@@ -54,6 +63,10 @@ def _read_bill(report: Body) -> tuple[Usage | None, Receipt | None]:
 
 def _is_call(block: Body) -> bool:
     return str(block.get("type")).endswith("tool_use")
+
+
+def _round(calls: list[Body], results: list[Body]) -> list[Body]:
+    return [plain_turn("assistant", calls), plain_turn("user", results)]
 
 
 class _InBlocks(Format):
@@ -134,6 +147,12 @@ class Messages(_InBlocks):
     title = "Anthropic Messages"
     wire = "messages"
     reader = MessagesReader
+    writer = Writer(
+        turn=plain_turn,
+        call=lambda id, name, arguments: {"type": "tool_use", "id": id, "name": name, "input": arguments},
+        result=lambda id, name, text: {"type": "tool_result", "tool_use_id": id, "content": text},
+        round=_round,
+    )
     limits = ("max_tokens",)
     may_add_limit = False  # It demands one.
     param_paths: ClassVar[Mapping[str, str]] = {"reasoning_effort": "output_config.effort", "stop": "stop_sequences"}
@@ -181,18 +200,18 @@ class ConverseReader(ReplyReader):
         super().__init__(choices)
         self._thinking: dict[object, Body] = {}
         """A stream's, by each block's index."""
+        self._blocks: list[Body] = []
+        """Those of a reply that came whole."""
 
     def read(self, chunk: Body) -> None:
         self.error = self.error or chunk.get("error")
-        message = get(chunk, "output.message")
+        self._blocks = objects(get(chunk, "output.message.content"))
         pieces = [get(chunk, "contentBlockStart.start"), get(chunk, "contentBlockDelta.delta")]
-        for block in objects(get(message, "content") or pieces):
+        for block in self._blocks or objects(pieces):
             self._read_block(block)
         if isinstance(piece := get(chunk, "contentBlockDelta.delta.reasoningContent"), dict):
             so_far = self._thinking.setdefault(get(chunk, "contentBlockDelta.contentBlockIndex"), {})
             so_far |= {key: f"{so_far.get(key, '')}{text}" for key, text in piece.items()}
-        if message:
-            self.messages = [message]
         if "messageStop" in chunk or "stopReason" in chunk:
             self._stop(get(chunk.get("messageStop", chunk), "stopReason") or "end_turn")
         if "metadata" in chunk or "usage" in chunk:
@@ -202,8 +221,7 @@ class ConverseReader(ReplyReader):
             self.done = self.unfinished <= 0
 
     def reasoning_state(self) -> Any:
-        whole = [block for message in self.messages for block in objects(get(message, "content"))]
-        return list(filter(is_reasoning, whole)) or [
+        return list(filter(is_reasoning, self._blocks)) or [
             {"reasoningContent": each if "redactedContent" in each else {"reasoningText": {"text": ""} | each}}
             for each in self._thinking.values()
         ]
@@ -224,6 +242,12 @@ class Converse(_InBlocks):
     title = "Bedrock Converse"
     wire = "converse"
     reader = ConverseReader
+    writer = Writer(
+        turn=lambda role, text: plain_turn(role, [{"text": text}]),
+        call=lambda id, name, arguments: {"toolUse": {"toolUseId": id, "name": name, "input": arguments}},
+        result=lambda id, name, text: {"toolResult": {"toolUseId": id, "content": [{"text": text}]}},
+        round=_round,
+    )
     limits = (f"{_CONFIG}.maxTokens",)
     param_paths: ClassVar[Mapping[str, str]] = {
         **{name: f"{_CONFIG}.{to_camel(name)}" for name in ("temperature", "top_p", "stop_sequences")},
@@ -255,9 +279,6 @@ class Converse(_InBlocks):
 
     def calls_in(self, turn: Body) -> list[Body]:
         return objects([block.get("toolUse") for block in objects(turn.get("content"))])
-
-    def user_turn(self, text: str) -> Body:
-        return {"role": "user", "content": [{"text": text}]}
 
     def set_params(self, body: Body, params: Mapping[str, Any]) -> frozenset[str]:
         """A name that Converse doesn't have is one of the model's own, such as `thinking`."""

@@ -1,7 +1,8 @@
-"""OpenAI's Chat Completions, which most other providers also speak, and its Responses."""
+"""OpenAI's Chat Completions, which most other providers also speak, its Responses, and the way between them."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -12,16 +13,17 @@ from rolecast_http._formats import (
     Format,
     ReplyReader,
     TextSlot,
+    Writer,
     is_reasoning,
     media_tokens,
     name_in,
-    openai_receipt,
-    openai_usage,
+    plain_turn,
+    text_of,
     tool_request,
     tools_of,
     with_system,
 )
-from rolecast_http._json import Body, counts, get, objects, put
+from rolecast_http._json import Body, counts, dump, get, objects, pick, put, without
 
 UNSIGNED = "skip_thought_signature_validator"
 """What Gemini takes for a call that it didn't make: ai.google.dev/gemini-api/docs/thought-signatures"""
@@ -41,10 +43,74 @@ KEPT_BY_PROVIDER = ("previous_response_id", "conversation", "prompt")
 """These bring in input that the request doesn't hold."""
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp", "x_search", "tool_search")
+_TICKS_TO_A_DOLLAR = 1e10  # xAI's unit.
+
+# Chat Completions' names and those of Responses, for a model that takes a call, or its tools, only there.
+_MOVED = {
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "reasoning_effort": "reasoning.effort",
+    "verbosity": "text.verbosity",
+}
+_FLATTENED = {"tool_choice": "tool_choice", "response_format": "text.format"}
+_USAGE_NAMES = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "input_tokens_details": "prompt_tokens_details",
+    "output_tokens_details": "completion_tokens_details",
+}
+_PART_TYPES = {"text": "input_text", "image_url": "input_image", "file": "input_file"}
+
+
+def _usage(usage: Any, inputs: str, outputs: str, web_searches: int = 0) -> Usage | None:
+    """Chat Completions and Responses differ only in the names of the two main counts."""
+    tokens = counts(usage)
+    read, written = tokens[inputs], tokens[outputs]
+    if not (read or written):  # Servers that don't count send zeros.
+        return None
+    details = counts(usage.get(f"{inputs}_details"))
+    reasoning = counts(usage.get(f"{outputs}_details"))["reasoning_tokens"]
+    stored = details["cache_write_tokens"]
+    # xAI and Gemini bill reasoning as output, but show it only in the total.
+    unlisted = max(0, tokens["total_tokens"] - read - written)
+    return Usage(
+        input=read,
+        output=written + unlisted,
+        cache_read=details["cached_tokens"] or tokens["prompt_cache_hit_tokens"],
+        cache_write=stored,
+        reasoning=reasoning or unlisted,
+        cache_write_1h=stored and counts(get(usage, f"{inputs}_details.cache_write_tokens_details"))["ttl_12h_tokens"],
+        web_searches=web_searches,
+    )
+
+
+def _receipt(report: Any, items: tuple[Item, ...] = (), unpriced: tuple[str, ...] = ()) -> Receipt | None:
+    """`report` is the `usage` of Chat Completions or Responses, to which some providers add what they charged."""
+    report = report if isinstance(report, dict) else {}
+    if not (items or unpriced or "cost" in report or "cost_in_usd_ticks" in report):
+        return None
+    dollars, credits = None, _amount(report.get("cost"))
+    if (ticks := _amount(report.get("cost_in_usd_ticks"))) is not None:
+        dollars = ticks / _TICKS_TO_A_DOLLAR
+    elif credits is not None and isinstance(own_key := report.get("is_byok"), bool):
+        # Only OpenRouter says this. On the user's own key it states its fee, and the model's maker bills the rest.
+        upstream = _amount(get(report, "cost_details.upstream_inference_cost")) if own_key else 0.0
+        dollars, credits = None if upstream is None else credits + upstream, None
+    return Receipt(dollars, credits, items, unpriced=unpriced)
+
+
+def _amount(value: object) -> float | None:
+    return float(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else None
+
+
+def _function(name: str, arguments: Body) -> Body:
+    return {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
 
 
 class ChatReader(ReplyReader):
     notable = re.compile(rb'"(?:finish_reason"\s*:\s*"|usage"\s*:\s*\{|error")|\[DONE\]')
+    _whole: list[Any] | None = None
+    """The first message of a reply that came whole."""
     _items: Any = None
     """The reasoning items of a call that went through the Responses API."""
 
@@ -66,7 +132,7 @@ class ChatReader(ReplyReader):
             self._add_text(choice, "text", index)
             self.output.append(None if message else choice["text"])
         if "delta" not in choice:
-            self.messages.append(message or choice.get("text"))
+            self._whole = self._whole or [message]
         self._stop(reason := choice.get("finish_reason"))
         self.cut_off = self.cut_off or choice.get("native_finish_reason") in AT_THE_LIMIT
         if choice.get("error") or reason in _BROKE_OFF:
@@ -92,18 +158,18 @@ class ChatReader(ReplyReader):
                 self._continue_call(number, arguments, name)
 
     def _read_usage(self, report: Any) -> None:
-        if usage := openai_usage(report, "prompt_tokens", "completion_tokens"):
+        if usage := _usage(report, "prompt_tokens", "completion_tokens"):
             has_audio = any(counts(report[side])["audio_tokens"] for side in report.keys() & _DETAILS)
             items = (Item(usage, media_tokens({"usage": report}, "openai", "chat")),) if has_audio else ()
-            self.usage, self.receipt = usage, openai_receipt(report, items)
+            self.usage, self.receipt = usage, _receipt(report, items)
         elif self.usage is None:
-            self.receipt = openai_receipt(report)
+            self.receipt = _receipt(report)
 
     def only_usage(self, event: Body) -> bool:
         return bool(event.get("usage")) and not event.get("choices")
 
     def reasoning_state(self) -> Any:
-        messages = objects(self.messages[:1] or self.output)
+        messages = objects(self._whole or self.output)
         details = [each for message in messages for each in objects(message.get("reasoning_details"))]
         fields = {
             "reasoning_content": "".join(str(message.get("reasoning_content") or "") for message in messages),
@@ -131,6 +197,12 @@ class Chat(Format):
     title = "Chat Completions"
     wire = "chat"
     reader = ChatReader
+    writer = Writer(
+        turn=plain_turn,
+        call=lambda id, name, arguments: {"id": id, "type": "function", "function": _function(name, arguments)},
+        result=lambda id, name, text: {"role": "tool", "tool_call_id": id, "content": text},
+        round=lambda calls, results: [{"role": "assistant", "content": None, "tool_calls": calls}, *results],
+    )
     limits = ("max_tokens", "max_completion_tokens")
     choices = "n"
     optional = (
@@ -212,7 +284,7 @@ def _read_bill(response: Body) -> tuple[Usage | None, Receipt | None]:
     done = [item.get("type") for item in output]
     # Opening a page and searching within it are free; a search is billed.
     actions = [get(item, "action.type") or "search" for item in output if item.get("type") == "web_search_call"]
-    usage = openai_usage(response.get("usage"), "input_tokens", "output_tokens", actions.count("search"))
+    usage = _usage(response.get("usage"), "input_tokens", "output_tokens", actions.count("search"))
     images = _images_made(response)
     unpriced = ["generated images"] if "image_generation_call" in done and images is None else []
     if "code_interpreter_call" in done:
@@ -220,13 +292,13 @@ def _read_bill(response: Body) -> tuple[Usage | None, Receipt | None]:
     items: tuple[Item, ...] = ()
     if usage and (images or "file_search_call" in done):
         items = (Item(usage, {"storage_searches": done.count("file_search_call")}), *([images] if images else []))
-    return usage, openai_receipt(response.get("usage"), items, tuple(unpriced))
+    return usage, _receipt(response.get("usage"), items, tuple(unpriced))
 
 
 def _images_made(response: Any) -> Item | None:
     """The work of the image tool's own model, where the response counts it."""
     report = get(response, "tool_usage.image_gen")
-    if (usage := openai_usage(report, "input_tokens", "output_tokens")) is None:
+    if (usage := _usage(report, "input_tokens", "output_tokens")) is None:
         return None
     tools = (tool for tool in objects(response.get("tools")) if tool.get("type") == "image_generation")
     model = name_in(next(tools, None), "model")
@@ -262,9 +334,8 @@ class ResponsesReader(ReplyReader):
         elif kind.startswith("response."):
             self._read_event(chunk, kind)
         elif "output" in chunk or "usage" in chunk:  # A whole reply.
-            self.messages = objects(chunk.get("output"))
-            self.output.append(self.messages)
-            self.slots += _texts_in(self.messages)
+            self.output += objects(chunk.get("output"))
+            self.slots += _texts_in(chunk.get("output"))
             self._end(chunk)
 
     def _read_event(self, event: Body, kind: str) -> None:
@@ -305,6 +376,11 @@ class Responses(Format):
     title = "Responses"
     wire = "responses"
     reader = ResponsesReader
+    writer = Writer(
+        turn=plain_turn,
+        call=lambda id, name, arguments: {"type": "function_call", "call_id": id, **_function(name, arguments)},
+        result=lambda id, name, text: {"type": "function_call_output", "call_id": id, "output": text},
+    )
     limits = ("max_output_tokens",)
     param_paths: ClassVar[Mapping[str, str]] = {"reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"}
     optional = (
@@ -343,3 +419,81 @@ class Responses(Format):
             or any(kind.startswith(_HOSTED_TOOLS) for kind in _tool_types(body))
             or any(item.get("type") == "item_reference" for item in objects(body.get("input")))
         )
+
+
+def as_responses_call(chat: Body, model: str) -> Body:
+    """A setting with no counterpart goes as it is, so that the provider's refusal decides what becomes of it."""
+    body = without(chat, "messages", "stream", "stream_options", *_MOVED, *_FLATTENED)
+    body = {name: value for name, value in body.items() if value is not None and (name, value) != ("n", 1)}
+    body |= {"model": model, "input": [item for message in objects(chat["messages"]) for item in _items(message)]}
+    # The two APIs have opposite defaults for storing the call and for strict tools.
+    body |= {"store": bool(chat.get("store")), "include": ["reasoning.encrypted_content"]}
+    if tools := objects(chat.get("tools")):
+        body["tools"] = [({"strict": False} if "function" in tool else {}) | _flat(tool) for tool in tools]
+    for name, value in pick(chat, _MOVED).items():
+        put(body, _MOVED[name], value)
+    for name, value in pick(chat, _FLATTENED).items():
+        put(body, _FLATTENED[name], _flat(value))
+    return body
+
+
+def _flat(value: Any) -> Any:
+    """Chat Completions nests the details under the name of the type: {"type": "file", "file": {...}}."""
+    if isinstance(value, dict) and isinstance(details := value.get(str(value.get("type"))), dict):
+        return without(value, value["type"]) | details
+    return value
+
+
+def _items(message: Body) -> list[Body]:
+    role, content = message.get("role"), message.get("content")
+    if isinstance(content, list):
+        content = text_of(content) if role == "assistant" else list(map(_part, objects(content)))
+    if role == "tool":
+        return [{"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": content or ""}]
+    items = [item for item in objects(message.get("reasoning_details")) if item.get("encrypted_content")]
+    if content:
+        items.append({"role": role, "content": content})
+    for call in objects(message.get("tool_calls")):
+        named = {key: get(call, f"function.{key}") for key in ("name", "arguments")}
+        items.append({"type": "function_call", "call_id": call.get("id"), **named})
+    return items
+
+
+def _part(part: Body) -> Body:
+    flat: Body = _flat(part) | {"type": _PART_TYPES.get(str(part.get("type")), part.get("type"))}
+    if "url" in flat:
+        flat["image_url"] = flat.pop("url")
+    return flat
+
+
+def as_chat_reply(response: Body, *, as_stream: bool) -> tuple[bytes, bool]:
+    """A response as Chat Completions would have sent it, and whether that is a stream."""
+    output = objects(response.get("output"))
+    message = _chat_message(output)
+    reason = get(response, "incomplete_details.reason") or ("tool_calls" if "tool_calls" in message else "stop")
+    end = {"index": 0, "finish_reason": "length" if reason in AT_THE_LIMIT else reason}
+    head = pick(response, ("id", "model", "service_tier", "error")) | {"created": int(response.get("created_at") or 0)}
+    usage = {_USAGE_NAMES.get(name, name): count for name, count in (response.get("usage") or {}).items()}
+    # The reasoning goes beside the message, where the agent won't copy it into its history.
+    tail = {"usage": usage, "reasoning_details": list(filter(is_reasoning, output))}
+    if not as_stream or "error" in head:
+        whole = head | tail | {"object": "chat.completion", "choices": [end | {"message": message}]}
+        return dump(whole), False
+    for index, call in enumerate(message.get("tool_calls", ())):
+        call["index"] = index
+    head["object"] = "chat.completion.chunk"
+    first = head | {"choices": [{"index": 0, "delta": message, "finish_reason": None}]}
+    last: Body = head | tail | {"choices": [end | {"delta": {}}]}
+    return b"data: %s\n\ndata: %s\n\ndata: [DONE]\n\n" % (dump(first), dump(last)), True
+
+
+def _chat_message(output: list[Body]) -> Body:
+    parts = [part for item in output if item.get("type") == "message" for part in objects(item.get("content"))]
+    refusal = "".join(part.get("refusal") or "" for part in parts)
+    calls = [
+        {"id": item.get("call_id"), "type": "function", "function": pick(item, ("name", "arguments"))}
+        for item in output
+        if item.get("type") == "function_call"
+    ]
+    message: Body = {"role": "assistant", "content": text_of(parts) or (None if calls or refusal else "")}
+    return message | {"refusal": refusal or None} | ({"tool_calls": calls} if calls else {})

@@ -1,4 +1,4 @@
-"""An agent that is a program."""
+"""An agent that is a program, and the processes that one run of it starts."""
 
 from __future__ import annotations
 
@@ -14,21 +14,19 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rolecast import RolecastError, Unavailable, UsageError, harness
 from rolecast.plugin import Agent, active, in_trial, missing_extra
 from rolecast_http._gateway import arguments, folders
 from rolecast_http._gateway.arguments import Roles
-from rolecast_http._gateway.folders import FreshFolder
+from rolecast_http._gateway.folders import FolderAlias, FreshFolder
 
 if TYPE_CHECKING:
     from rolecast_http._gateway.app import Gateway
-    from rolecast_http._gateway.folders import FolderAlias
-    from rolecast_http._gateway.process import ProcessResult
 
 _lock = threading.Lock()
 _running: Gateway | None = None
@@ -37,6 +35,9 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".go", ".
 _MACHINE_IS_FULL = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LAST_WORDS = 1500
+_KEPT_BYTES = {1: 4 * 2**20, 2: 64 * 2**10}
+_DRAIN_SECONDS = 0.8  # A cancelled agent gets a second to clean up.
+_MARK = "ROLECAST_PROCESS_TREE"
 
 
 @contextmanager
@@ -146,8 +147,6 @@ class Command:
         return self._here, fresh.path
 
     async def _run(self, input: Any, here: Path, folder: Path, alias: FolderAlias | None) -> CommandOutput:
-        from rolecast_http._gateway import process
-
         with admit(self._roles, alias) as (gateway, token):
             values = {"gateway": gateway, "token": token, "folder": str(folder), "here": str(here)}
             rest = [arguments.fill(self._script_in(here, word), input, values) for word in self._words[1:]]
@@ -157,13 +156,13 @@ class Command:
             env = arguments.for_child(gateway, token, folder, own)
             stdin = b"" if any(map(arguments.takes_input, self._words)) else arguments.as_text(input).encode()
             try:
-                ended = await process.run([self._program(here), *rest], stdin, env, folder)
+                status, output = await _run_to_end([self._program(here), *rest], stdin, env, folder)
             except OSError as error:
                 kind = Unavailable if error.errno in _MACHINE_IS_FULL else CommandFailed
                 raise kind(f"{self._words[0]} could not be started: {error}.") from error
-        if ended.status:
-            raise CommandFailed(self._describe(ended, folder))
-        return CommandOutput(ended.stdout, ended.stderr, folder)
+        if status:
+            raise CommandFailed(self._describe(status, output))
+        return output
 
     def _agent(self) -> Agent:
         self._check_machine()
@@ -222,15 +221,99 @@ class Command:
     def _template_for(self, input: Any) -> Path | None:
         return None if self._template is None else self._here / arguments.fill(self._template, input, {"here": "."})
 
-    def _describe(self, ended: ProcessResult, folder: Path) -> str:
-        how = f"exited with status {ended.status}" if ended.status > 0 else f"was ended by signal {-ended.status}"
-        said = _COLOURS.sub("", ended.stderr.strip() or ended.stdout.strip())
+    def _describe(self, status: int, output: CommandOutput) -> str:
+        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        said = _COLOURS.sub("", output.stderr.strip() or output.stdout.strip())
         said = "".join(char if char.isprintable() or char == "\n" else " " for char in said[-_LAST_WORDS:])
         left_behind = (word for word in self._words[1:] if os.path.isfile(self._here / word))
-        missed = next((word for word in left_behind if not os.path.exists(folder / word)), None)
+        missed = next((word for word in left_behind if not os.path.exists(output.folder / word)), None)
         hint = f" ({missed} is not in the fresh folder: write {{here}}/{missed})" if missed else ""
         return f"{Path(self._words[0]).name} {how}{hint}" + (f": {said}" if said else ".")
 
 
 def _has_uv_environment(folder: Path) -> bool:
     return any((each / "uv.lock").is_file() and (each / ".venv").is_dir() for each in (folder, *folder.parents))
+
+
+class _Capture(asyncio.SubprocessProtocol):
+    """Tells the exit from the end of the pipes, which a process left in the background holds open."""
+
+    def __init__(self) -> None:
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+        self._tails = {fd: bytearray() for fd in _KEPT_BYTES}
+        self._cut: set[int] = set()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        tail = self._tails[fd]
+        tail += data
+        if len(tail) > _KEPT_BYTES[fd]:
+            del tail[: -_KEPT_BYTES[fd]]
+            self._cut.add(fd)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+    def text(self, fd: int) -> str:
+        return ("…" if fd in self._cut else "") + self._tails[fd].decode("utf-8-sig", errors="replace")
+
+
+async def _run_to_end(
+    words: Sequence[str], stdin: bytes, env: Mapping[str, str], folder: Path
+) -> tuple[int, CommandOutput]:
+    """Gives the program's status and output, and leaves nothing of it running."""
+    tree, capture, transport = _Tree(), _Capture(), None
+    try:
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: capture, *words, env={**env, _MARK: tree.mark}, cwd=folder, start_new_session=True
+        )
+        tree.session = transport.get_pid()
+        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        if not pipe.is_closing():
+            pipe.write(stdin)
+            pipe.close()
+        await capture.exited.wait()
+    finally:
+        tree.kill()
+        if transport is not None:
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(capture.drained.wait(), _DRAIN_SECONDS)
+            finally:
+                transport.close()
+    return transport.get_returncode() or 0, CommandOutput(capture.text(1), capture.text(2), folder)
+
+
+class _Tree:
+    """A program's processes: those in its session, their descendants, and daemons that inherited its mark."""
+
+    def __init__(self) -> None:
+        import psutil
+
+        self.mark = secrets.token_hex(16)
+        self.session: int | None = None
+        self._older = set(psutil.pids())
+
+    def kill(self) -> None:
+        import psutil
+
+        # Each is stopped first, so that none can start another, or orphan one, while the rest are looked for.
+        members: dict[int, psutil.Process] = {}
+        known = -1
+        while len(members) > known:
+            known = len(members)
+            for pid in set(psutil.pids()) - (self._older - {self.session}) - members.keys():
+                with suppress(psutil.Error, OSError):
+                    process = psutil.Process(pid)
+                    if (
+                        os.getsid(pid) == self.session
+                        or process.ppid() in members
+                        or process.environ().get(_MARK) == self.mark
+                    ):
+                        members[pid] = process
+                        process.suspend()
+        for process in members.values():
+            with suppress(psutil.Error):
+                process.kill()

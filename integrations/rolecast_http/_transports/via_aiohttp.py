@@ -13,7 +13,7 @@ from yarl import URL
 
 from rolecast._adapters import aperform
 from rolecast_http._routes import Loss
-from rolecast_http._transports.bridge import Bridge, concerns_us, headers_of, may_be_billed, may_be_call, notice
+from rolecast_http._transports import Bridge, concerns_us, headers_of, may_be_billed, may_be_call, notice
 
 _IN_THE_REQUEST = ("params", "data", "json", "headers")
 _OF_THE_CONNECTION = (

@@ -21,7 +21,7 @@ from rolecast._adapters import owns_retries, perform
 from rolecast.plugin import active
 from rolecast_http._json import EventSplitter, data_of, dump, parse
 from rolecast_http._routes import Loss, bedrock_region, sending
-from rolecast_http._transports.bridge import SIGNED, Bridge, RawBody, headers_of
+from rolecast_http._transports import SIGNED, Bridge, RawBody, headers_of
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 _FIELD = b"event: "

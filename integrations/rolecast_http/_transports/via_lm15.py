@@ -10,7 +10,7 @@ import httpx
 
 from rolecast._adapters import aperform, perform
 from rolecast_http._exchange import WireExchange
-from rolecast_http._transports.bridge import Bridge, concerns_us, headers_of, notice
+from rolecast_http._transports import Bridge, concerns_us, headers_of, notice
 
 
 def hook(lm15: Any, original: Any, transport: Any, request: Any) -> Any:

@@ -16,7 +16,7 @@ from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
 from rolecast._adapters import perform
 from rolecast_http._routes import Loss
-from rolecast_http._transports.bridge import Bridge, RawBody, concerns_us, headers_of, may_be_call
+from rolecast_http._transports import Bridge, RawBody, concerns_us, headers_of, may_be_call
 
 _LOSSES: dict[Loss, Any] = {
     "invalid": (exceptions.InvalidHeader, exceptions.InvalidURL, exceptions.InvalidSchema),

@@ -14,9 +14,9 @@ from urllib.parse import unquote
 from pydantic.alias_generators import to_snake
 
 from rolecast._engine.domain.records import Usage
+from rolecast.testing import _wires as wires
 from rolecast.testing._script import Answer, Completion, Message, Refused, Request
-from rolecast.testing._wires import base
-from rolecast.testing._wires.base import Check, one_of, required
+from rolecast.testing._wires import Check, one_of, required
 
 _MODES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none"}
 _FOREIGN_SETTINGS = {"max_tokens", "max_completion_tokens", "reasoning_effort", "response_format", "stop", "n"}
@@ -24,7 +24,7 @@ _FOREIGN_SETTINGS = {"max_tokens", "max_completion_tokens", "reasoning_effort", 
 _DIMENSIONS = 8
 
 
-class Gemini(base.Wire):
+class Gemini(wires.Wire):
     name = "gemini"
     vendor = "google"
     route = re.compile(r"/models/[^/]+:(generateContent|streamGenerateContent)$")
@@ -37,7 +37,7 @@ class Gemini(base.Wire):
             lambda request: not request.body.get("contents"),
             "GenerateContentRequest.contents: contents is not specified",
         ),
-        *base.foreign_to("gemini"),
+        *wires.foreign_to("gemini"),
     )
     plain_checks = (Check(lambda request: _thinks(request.body), "Thinking is not supported by this model."),)
 
@@ -45,13 +45,13 @@ class Gemini(base.Wire):
         body = request.body
         request.model, request.stream = model_in(request.path), ":streamGenerateContent" in request.path
         if system := _get(body, "systemInstruction"):
-            request.messages.append(Message("system", base.text_of(system["parts"])))
+            request.messages.append(Message("system", wires.text_of(system["parts"])))
         _read_contents(request)
         _read_tools(request)
         config = _get(body, "generationConfig") or {}
         _refuse_unknown(config.keys() & _FOREIGN_SETTINGS, "generation_config")
-        request.max_tokens = base.count(config, "maxOutputTokens") or base.count(config, "max_output_tokens")
-        request.n = base.count(config, "candidateCount") or base.count(config, "candidate_count") or 1
+        request.max_tokens = wires.count(config, "maxOutputTokens") or wires.count(config, "max_output_tokens")
+        request.n = wires.count(config, "candidateCount") or wires.count(config, "candidate_count") or 1
         if _get(config, "responseMimeType") == "application/json":
             request.schema = _get(config, "responseJsonSchema") or _get(config, "responseSchema") or {}
 
@@ -69,7 +69,7 @@ class Gemini(base.Wire):
             *pieces, final = choice.pieces or [""]
             chunks += [_response(request, answer, [_candidate(index, [{"text": text}])], so_far) for text in pieces]
             endings.append(_last(index, choice, final))
-        return [base.event(chunk) for chunk in (*chunks, _response(request, answer, endings, _usage(answer.usage)))]
+        return [wires.event(chunk) for chunk in (*chunks, _response(request, answer, endings, _usage(answer.usage)))]
 
 
 def model_in(path: str) -> str:
@@ -97,9 +97,9 @@ def _read_contents(request: Request) -> None:
         parts = required(content, "parts", "contents")
         results = [result for part in parts if (result := _get(part, "functionResponse"))]
         for result in results:
-            base.add_tool_result(request, result["name"], _result_text(result.get("response")))
+            wires.add_tool_result(request, result["name"], _result_text(result.get("response")))
         if len(results) < len(parts):
-            request.messages.append(Message("assistant" if role == "model" else "user", base.text_of(parts)))
+            request.messages.append(Message("assistant" if role == "model" else "user", wires.text_of(parts)))
 
 
 def _result_text(response: Any) -> str:
@@ -114,12 +114,12 @@ def _read_tools(request: Request) -> None:
         _refuse_unknown(tool.keys() & {"type", "name", "function"}, "tools")
         for function in _get(tool, "functionDeclarations") or ():
             schema = _get(function, "parametersJsonSchema") or function.get("parameters")
-            base.add_tool(request, function.get("name"), schema)
+            wires.add_tool(request, function.get("name"), schema)
     calling = _get(_get(request.body, "toolConfig") or {}, "functionCallingConfig") or {}
     if calling.get("mode"):
         names = [one_of(name, request.tools, "toolConfig") for name in _get(calling, "allowedFunctionNames") or ()]
         mode = _MODES[one_of(calling["mode"].upper(), _MODES, "toolConfig.mode")]
-        base.choose_tool(request, mode, names[0] if len(names) == 1 and mode == "required" else None)
+        wires.choose_tool(request, mode, names[0] if len(names) == 1 and mode == "required" else None)
 
 
 def _candidate(index: int, parts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -151,16 +151,16 @@ def _usage(usage: Usage) -> dict[str, int]:
     return {name: tokens for name, tokens in counts.items() if tokens}
 
 
-class Embeddings(base.Wire):
+class Embeddings(wires.Wire):
     name = "embeddings"
     route = re.compile(r"/embeddings$")
 
     def read(self, request: Request) -> None:
-        base.read_model(request)
+        wires.read_model(request)
         given = request.body.get("input")
         if not given:
             raise Refused("'input' must be a string or an array, and not empty.", "input")
-        base.count(request.body, "dimensions")
+        wires.count(request.body, "dimensions")
         texts = [given] if isinstance(given, str) or isinstance(given[0], int) else given
         request.messages = [Message("user", str(text)) for text in texts]
 
@@ -186,7 +186,7 @@ class GeminiEmbeddings(Embeddings):
 
     def read(self, request: Request) -> None:
         request.model = model_in(request.path)
-        request.messages = [Message("user", base.text_of(item["content"]["parts"])) for item in _items(request)]
+        request.messages = [Message("user", wires.text_of(item["content"]["parts"])) for item in _items(request)]
 
     def whole(self, request: Request, answer: Answer) -> dict[str, Any]:
         pairs = zip(request.messages, _items(request), strict=True)

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from rolecast._engine.domain.records import Usage
+from rolecast.testing import _wires as wires
 from rolecast.testing._script import Answer, Fault, Message, Refused, Request, error_response
-from rolecast.testing._wires import base
-from rolecast.testing._wires.base import Check, field_at, one_of, required
+from rolecast.testing._wires import Check, field_at, one_of, required
 
 _FOREIGN_BLOCKS = ("image_url", "input_text", "output_text", "function_call", "reasoning")
 _UNANSWERED = "messages: `tool_use` ids were found without `tool_result` blocks immediately after."
@@ -20,7 +20,7 @@ _UNANSWERED = "messages: `tool_use` ids were found without `tool_result` blocks 
 _FOREIGN = {"model", "stream", "tools", "tool_choice", "max_tokens", "temperature", "top_p", "thinking", "contents"}
 
 
-class Messages(base.Wire):
+class Messages(wires.Wire):
     name = "messages"
     vendor = "anthropic"
     route = re.compile(r"/v1/messages$")
@@ -29,7 +29,7 @@ class Messages(base.Wire):
             lambda request: not any(role in ("user", "tool") for role, _ in request.messages),
             "messages: at least one message with the user role is required",
         ),
-        *base.foreign_to("messages"),
+        *wires.foreign_to("messages"),
         Check(lambda request: request.max_tokens is None, "max_tokens: Field required"),
         Check(lambda request: (request.body.get("temperature") or 0) > 1, "temperature: range: 0..1"),
         Check(
@@ -43,7 +43,7 @@ class Messages(base.Wire):
             "`max_tokens` must be greater than `thinking.budget_tokens`.",
         ),
     )
-    reasoning_checks = (base.unsupported("temperature", unless=1),)
+    reasoning_checks = (wires.unsupported("temperature", unless=1),)
     plain_checks = (
         Check(
             lambda request: _thinks(request.body) or field_at(request.body, "output_config.effort"),
@@ -53,12 +53,12 @@ class Messages(base.Wire):
 
     def read(self, request: Request) -> None:
         body = request.body
-        base.read_model(request)
+        wires.read_model(request)
         if body.get("system"):
-            request.messages.append(Message("system", base.text_of(body["system"], ("text",))))
+            request.messages.append(Message("system", wires.text_of(body["system"], ("text",))))
         _read_turns(request, map(_turn, required(body, "messages")))
         _read_tools(request)
-        request.max_tokens = base.count(body, "max_tokens")
+        request.max_tokens = wires.count(body, "max_tokens")
         if form := field_at(body, "output_config.format") or body.get("output_format"):
             request.schema = required(form, "schema", "output_config.format")
 
@@ -96,7 +96,7 @@ class Messages(base.Wire):
                 empty = block | {"thinking": "", "signature": ""}
                 deltas = [{"type": f"{key}_delta", key: block[key]} for key in ("thinking", "signature")]
             else:
-                empty, parts = block | {"input": {}}, base.halves(json.dumps(block["input"]))
+                empty, parts = block | {"input": {}}, wires.halves(json.dumps(block["input"]))
                 deltas = [{"type": "input_json_delta", "partial_json": part} for part in parts]
             events.append({"type": "content_block_start", "index": index, "content_block": empty})
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
@@ -104,10 +104,10 @@ class Messages(base.Wire):
         stop = {"stop_reason": done["stop_reason"], "stop_sequence": None}
         totals = {name: value for name, value in done["usage"].items() if name != "cache_creation"}
         events += [{"type": "message_delta", "delta": stop, "usage": totals}, {"type": "message_stop"}]
-        return [base.event(event, named=True) for event in events]
+        return [wires.event(event, named=True) for event in events]
 
     def error_event(self, fault: Fault) -> bytes:
-        return base.event(error_response(Fault.overloaded(), self.vendor, "")[2], named=True)
+        return wires.event(error_response(Fault.overloaded(), self.vendor, "")[2], named=True)
 
 
 def _thinks(body: dict[str, Any]) -> bool:
@@ -132,9 +132,9 @@ def _read_turns(request: Request, turns: Iterable[tuple[Any, list[dict[str, Any]
             if block["type"] == "tool_use":
                 awaited[block["id"]] = block["name"]
             elif block["type"] == "tool_result":
-                base.answer_call(request, awaited, block["tool_use_id"], base.text_of(block.get("content")))
+                wires.answer_call(request, awaited, block["tool_use_id"], wires.text_of(block.get("content")))
         if role == "assistant" or any(block["type"] != "tool_result" for block in blocks):
-            request.messages.append(Message(role, base.text_of(blocks)))
+            request.messages.append(Message(role, wires.text_of(blocks)))
     if awaited:
         raise Refused(_UNANSWERED)
 
@@ -146,11 +146,11 @@ def _read_tools(request: Request) -> None:
         if not re.search(r"_\d{8}$", kind):
             one_of(kind, ("custom",), "tools.type")
             required(tool, "input_schema", "tools")
-        base.add_tool(request, required(tool, "name", "tools"), tool.get("input_schema"))
+        wires.add_tool(request, required(tool, "name", "tools"), tool.get("input_schema"))
     if (choice := request.body.get("tool_choice")) is not None:
         kind = one_of(required(choice, "type", "tool_choice"), ("auto", "any", "none", "tool"), "tool_choice.type")
         name = required(choice, "name", "tool_choice") if kind == "tool" else None
-        base.choose_tool(request, "required" if kind == "any" else kind, name)
+        wires.choose_tool(request, "required" if kind == "any" else kind, name)
 
 
 def _usage(usage: Usage) -> dict[str, Any]:
@@ -171,13 +171,13 @@ def _usage(usage: Usage) -> dict[str, Any]:
     return counts
 
 
-class Converse(base.Wire):
+class Converse(wires.Wire):
     name = "converse"
     vendor = "aws"
     route = re.compile(r"/model/([^/]+)/converse(-stream)?$")
     stream_type = "application/vnd.amazon.eventstream"
     checks = (
-        *base.refusing(_FOREIGN, "Malformed input request: extraneous key [{}] is not permitted."),
+        *wires.refusing(_FOREIGN, "Malformed input request: extraneous key [{}] is not permitted."),
         Check(
             lambda request: [message["role"] for message in request.body["messages"][:1]] != ["user"],
             "A conversation must start with a user message.",
@@ -188,11 +188,11 @@ class Converse(base.Wire):
         body, (*_, model, action) = request.body, request.path.partition("?")[0].split("/")
         request.model, request.stream = unquote(model), action == "converse-stream"
         if body.get("system"):
-            request.messages.append(Message("system", base.text_of(body["system"])))
+            request.messages.append(Message("system", wires.text_of(body["system"])))
         messages = required(body, "messages")
         _read_turns(request, ((each["role"], list(map(_as_anthropics, each["content"]))) for each in messages))
         _read_converse_tools(request)
-        request.max_tokens = base.count(body.get("inferenceConfig") or {}, "maxTokens")
+        request.max_tokens = wires.count(body.get("inferenceConfig") or {}, "maxTokens")
         if form := (body.get("outputConfig") or {}).get("textFormat"):
             request.schema = json.loads(form["structure"]["jsonSchema"]["schema"])
 
@@ -217,7 +217,7 @@ class Converse(base.Wire):
         for index, block in enumerate(done["output"]["message"]["content"]):
             deltas: list[dict[str, Any]] = [{"text": piece} for piece in answer.choices[0].pieces]
             if use := block.get("toolUse"):
-                deltas = [{"toolUse": {"input": part}} for part in base.halves(json.dumps(use.pop("input")))]
+                deltas = [{"toolUse": {"input": part}} for part in wires.halves(json.dumps(use.pop("input")))]
                 events.append(_event("contentBlockStart", contentBlockIndex=index, start=block))
             events += [_event("contentBlockDelta", contentBlockIndex=index, delta=delta) for delta in deltas]
             events.append(_event("contentBlockStop", contentBlockIndex=index))
@@ -243,10 +243,10 @@ def _as_anthropics(block: Any) -> dict[str, Any]:
 def _read_converse_tools(request: Request) -> None:
     config = request.body.get("toolConfig") or {}
     for spec in (tool["toolSpec"] for tool in config.get("tools") or () if "toolSpec" in tool):
-        base.add_tool(request, required(spec, "name", "toolSpec"), required(spec, "inputSchema", "toolSpec")["json"])
+        wires.add_tool(request, required(spec, "name", "toolSpec"), required(spec, "inputSchema", "toolSpec")["json"])
     for kind, choice in (config.get("toolChoice") or {}).items():
         one_of(kind, ("auto", "any", "tool"), "toolConfig.toolChoice")
-        base.choose_tool(request, "required" if kind == "any" else kind, choice.get("name"))
+        wires.choose_tool(request, "required" if kind == "any" else kind, choice.get("name"))
 
 
 def _converse_usage(usage: Usage) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from rolecast._engine.domain.records import Usage
+from rolecast.testing import _wires as wires
 from rolecast.testing._script import Answer, Completion, Fault, Message, Refused, Request, ToolCall
-from rolecast.testing._wires import base
-from rolecast.testing._wires.base import Check, field_at, one_of, required, unsupported
+from rolecast.testing._wires import Check, field_at, one_of, required, unsupported
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _CHAT_PARTS = ("text", "image_url", "input_audio", "refusal", "audio", "file")
@@ -21,12 +21,12 @@ _LEAST_OUTPUT_BOUND = 16
 _NO_SAMPLING = (unsupported("temperature", unless=1), unsupported("top_p", unless=1))
 
 
-class Chat(base.Wire):
+class Chat(wires.Wire):
     name = "chat"
     route = re.compile(r"/chat/completions$")
     checks = (
         Check(lambda request: not request.messages, "Invalid 'messages': empty array.", "messages", "empty_array"),
-        *base.foreign_to("chat"),
+        *wires.foreign_to("chat"),
         Check(
             lambda request: request.body.get("max_tokens") and request.body.get("max_completion_tokens"),
             "Setting 'max_tokens' and 'max_completion_tokens' at the same time is not supported.",
@@ -37,11 +37,11 @@ class Chat(base.Wire):
 
     def read(self, request: Request) -> None:
         body = request.body
-        base.read_model(request)
+        wires.read_model(request)
         _read_messages(request)
         _read_chat_tools(request)
-        request.max_tokens = base.count(body, "max_completion_tokens") or base.count(body, "max_tokens")
-        request.n = base.count(body, "n") or 1
+        request.max_tokens = wires.count(body, "max_completion_tokens") or wires.count(body, "max_tokens")
+        request.n = wires.count(body, "n") or 1
         if form := body.get("response_format"):
             request.schema = _schema(form.get("type"), form.get("json_schema"), "response_format")
 
@@ -65,7 +65,7 @@ class Chat(base.Wire):
             deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}]
             deltas += [{"content": piece} for piece in choice.pieces]
             for at, call in enumerate(choice.tool_calls):
-                parts = [_call(call, ""), *({"function": {"arguments": half}} for half in base.halves(call.as_text))]
+                parts = [_call(call, ""), *({"function": {"arguments": half}} for half in wires.halves(call.as_text))]
                 if at == 0:
                     _add_state(choice, deltas[0], parts[0])
                 deltas += [{"tool_calls": [{"index": at, **part}]} for part in parts]
@@ -73,16 +73,16 @@ class Chat(base.Wire):
             chunks.append(head | {"choices": [{"index": index, "delta": {}, "finish_reason": _finish(choice)}]})
         if with_usage:
             chunks.append(head | {"choices": [], "usage": _usage(answer.usage)})
-        return [*map(base.event, chunks), b"data: [DONE]\n\n"]
+        return [*map(wires.event, chunks), b"data: [DONE]\n\n"]
 
 
 def _read_messages(request: Request) -> None:
     awaited: dict[str, str] = {}
     for message in required(request.body, "messages"):
         role = one_of(required(message, "role", "messages"), _ROLES, "messages.role")
-        text = base.text_of(message.get("content"), _CHAT_PARTS)
+        text = wires.text_of(message.get("content"), _CHAT_PARTS)
         if role == "tool":
-            base.answer_call(request, awaited, message.get("tool_call_id"), text)
+            wires.answer_call(request, awaited, message.get("tool_call_id"), text)
         elif awaited:
             break
         else:
@@ -103,13 +103,13 @@ def _schema(kind: object, definition: Any, where: str) -> Any:
 def _read_chat_tools(request: Request) -> None:
     for tool in request.body.get("tools") or ():
         kind = one_of(required(tool, "type", "tools"), ("function", "custom"), "tools.type")
-        base.add_tool(request, required(tool, kind, "tools").get("name"), tool[kind].get("parameters"))
+        wires.add_tool(request, required(tool, kind, "tools").get("name"), tool[kind].get("parameters"))
     choice = request.body.get("tool_choice")
     if isinstance(choice, dict):
         kind = one_of(choice.get("type"), ("function", "custom"), "tool_choice.type")
-        base.choose_tool(request, None, required(required(choice, kind, "tool_choice"), "name", "tool_choice"))
+        wires.choose_tool(request, None, required(required(choice, kind, "tool_choice"), "name", "tool_choice"))
     elif choice is not None:
-        base.choose_tool(request, one_of(choice, ("none", "auto", "required"), "tool_choice"))
+        wires.choose_tool(request, one_of(choice, ("none", "auto", "required"), "tool_choice"))
 
 
 def _head(request: Request, answer: Answer, kind: str) -> dict[str, Any]:
@@ -131,21 +131,21 @@ def _finish(choice: Completion) -> str:
     return "length" if choice.truncated else "tool_calls" if choice.tool_calls else "stop"
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def _usage(usage: Usage, inputs: str = "prompt_tokens", outputs: str = "completion_tokens") -> dict[str, Any]:
     return {
-        "prompt_tokens": usage.input,
-        "completion_tokens": usage.output,
+        inputs: usage.input,
+        outputs: usage.output,
         "total_tokens": usage.input + usage.output,
-        "prompt_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+        f"{inputs}_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
+        f"{outputs}_details": {"reasoning_tokens": usage.reasoning},
     }
 
 
-class Responses(base.Wire):
+class Responses(wires.Wire):
     name = "responses"
     route = re.compile(r"/responses$")
     checks = (
-        *base.foreign_to("responses"),
+        *wires.foreign_to("responses"),
         Check(
             lambda request: "include_usage" in (request.body.get("stream_options") or {}),
             "Unknown parameter: 'stream_options.include_usage'.",
@@ -170,17 +170,17 @@ class Responses(base.Wire):
 
     def read(self, request: Request) -> None:
         body = request.body
-        base.read_model(request)
+        wires.read_model(request)
         if body.get("instructions"):
             request.messages.append(Message("system", body["instructions"]))
         _read_items(request, self._items(request))
         _read_responses_tools(request)
-        request.max_tokens = base.count(body, "max_output_tokens", _LEAST_OUTPUT_BOUND)
+        request.max_tokens = wires.count(body, "max_output_tokens", _LEAST_OUTPUT_BOUND)
         if form := field_at(body, "text.format"):
             request.schema = _schema(form.get("type"), form, "text.format")
 
     def whole(self, request: Request, answer: Answer) -> dict[str, Any]:
-        choice, usage = answer.choices[0], answer.usage
+        choice = answer.choices[0]
         output = _output(answer.id, choice)
         if request.body.get("store") is not False:
             self._conversations[f"resp_{answer.id}"] = self._items(request) + output
@@ -197,38 +197,24 @@ class Responses(base.Wire):
             "tool_choice": request.body.get("tool_choice", "auto"),
             "tools": request.body.get("tools", []),
             "text": {"format": {"type": "text"}} | (request.body.get("text") or {}),
-            "usage": {
-                "input_tokens": usage.input,
-                "output_tokens": usage.output,
-                "total_tokens": usage.input + usage.output,
-                "input_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
-                "output_tokens_details": {"reasoning_tokens": usage.reasoning},
-            },
+            "usage": _usage(answer.usage, "input_tokens", "output_tokens"),
         }
 
     def events(self, request: Request, answer: Answer) -> list[bytes]:
         done = self.whole(request, answer)
-        begun: dict[str, Any] = done | {
-            "status": "in_progress",
-            "output": [],
-            "usage": None,
-            "incomplete_details": None,
-        }
-        events: list[tuple[str, dict[str, Any]]] = [
-            ("created", {"response": begun}),
-            ("in_progress", {"response": begun}),
-        ]
+        begun = done | dict.fromkeys(("usage", "incomplete_details")) | {"status": "in_progress", "output": []}
+        events = [(kind, {"response": begun}) for kind in ("created", "in_progress")]
         for index, item in enumerate(done["output"]):
             events += [(kind, {"output_index": index, **data}) for kind, data in _item_events(item, answer.choices[0])]
         events.append((done["status"], {"response": done}))
         return [
-            base.event({"type": f"response.{kind}", "sequence_number": number, **data}, named=True)
+            wires.event({"type": f"response.{kind}", "sequence_number": number, **data}, named=True)
             for number, (kind, data) in enumerate(events)
         ]
 
     def error_event(self, fault: Fault) -> bytes:
         error = {"type": "server_error", "code": "server_error", "message": fault.message, "param": None}
-        return base.event({"type": "error", "sequence_number": 0, "error": error}, named=True)
+        return wires.event({"type": "error", "sequence_number": 0, "error": error}, named=True)
 
     def _items(self, request: Request) -> list[dict[str, Any]]:
         given, previous = request.body.get("input"), request.body.get("previous_response_id")
@@ -247,26 +233,26 @@ def _read_items(request: Request, items: list[dict[str, Any]]) -> None:
         kind = item.get("type", "message")
         if kind == "message":
             role = one_of(item.get("role"), ("system", "developer", "user", "assistant"), "input.role")
-            text = base.text_of(required(item, "content", "input"), _RESPONSES_PARTS)
+            text = wires.text_of(required(item, "content", "input"), _RESPONSES_PARTS)
             request.messages.append(Message("system" if role == "developer" else role, text))
         elif kind == "function_call":
             called[item["call_id"]] = item["name"]
         elif kind == "function_call_output":
-            base.answer_call(request, called, item["call_id"], base.text_of(item["output"]))
+            wires.answer_call(request, called, item["call_id"], wires.text_of(item["output"]))
 
 
 def _read_responses_tools(request: Request) -> None:
     for tool in request.body.get("tools") or ():
         kind = required(tool, "type", "tools")
         name = required(tool, "name", "tools") if kind == "function" else tool.get("name", kind)
-        base.add_tool(request, name, tool.get("parameters"))
+        wires.add_tool(request, name, tool.get("parameters"))
     choice = request.body.get("tool_choice")
     if isinstance(choice, dict):
         kind = required(choice, "type", "tool_choice")
         name = required(choice, "name", "tool_choice") if kind == "function" else choice.get("name", kind)
-        base.choose_tool(request, choice.get("mode"), None if kind == "allowed_tools" else name)
+        wires.choose_tool(request, choice.get("mode"), None if kind == "allowed_tools" else name)
     elif choice is not None:
-        base.choose_tool(request, one_of(choice, ("none", "auto", "required"), "tool_choice"))
+        wires.choose_tool(request, one_of(choice, ("none", "auto", "required"), "tool_choice"))
 
 
 def _output(answer_id: str, choice: Completion) -> list[dict[str, Any]]:
@@ -292,7 +278,7 @@ def _item_events(item: dict[str, Any], choice: Completion) -> Iterator[tuple[str
     else:
         where = {"item_id": item["id"]}
         yield "output_item.added", {"item": item | {"status": "in_progress", "arguments": ""}}
-        for half in base.halves(item["arguments"]):
+        for half in wires.halves(item["arguments"]):
             yield "function_call_arguments.delta", where | {"delta": half}
         yield "function_call_arguments.done", where | {"name": item["name"], "arguments": item["arguments"]}
     yield "output_item.done", {"item": item}

@@ -5,7 +5,7 @@ import pytest
 
 from rolecast import Model, Unavailable, UsageError, scorers
 from rolecast.testing import Provider
-from rolecast_http import _integration
+from rolecast_http import _exchange
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_a_judge_that_refuses_schemas_is_asked_in_plain_text_from_then_on(monkey
             return httpx.Response(400, json={"error": {"message": "Not for this model."}})
         return httpx.Response(200, json={"choices": [{"message": {"content": "SCORE: 5"}}]})
 
-    monkeypatch.setattr(_integration, "_client", lambda: httpx.Client(transport=httpx.MockTransport(handle)))
-    monkeypatch.setattr(_integration, "_refuse_schemas", set())
+    monkeypatch.setattr(_exchange, "_client", lambda: httpx.Client(transport=httpx.MockTransport(handle)))
+    monkeypatch.setattr(_exchange, "_refuse_schemas", set())
     judge = scorers.judge(Model("old", base_url="http://own.test/v1"))
     assert judge("a", "b") == judge("a", "c") == 0.5
     assert sent == [True, False, False]

@@ -88,9 +88,9 @@ def post(provider, wire, model, fields):
         return client.post(provider.url + path, json=body | fields)
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, monkeypatch):
-    name, fields, said = CASES[rule.name]
+@pytest.mark.parametrize(("case", "rule"), RULES.items(), ids=list(RULES))
+def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(case, rule, monkeypatch):
+    name, fields, said = CASES[case]
     with Provider(lambda request: "4", rules=True) as provider:
         refused = post(provider, rule.wire, name, fields)
         assert (refused.status_code, refused.json()["error"]["message"]) == (rule.status, rule.message)
@@ -109,9 +109,9 @@ def test_a_refused_call_is_adapted_and_production_sends_the_same_at_once(rule, m
         assert [entry.body for entry in provider.ledger[calls:]] == [measured]
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_refused_call_is_adapted_under_a_cap_too(rule):
-    name, fields, _ = CASES[rule.name]
+@pytest.mark.parametrize(("case", "rule"), RULES.items(), ids=list(RULES))
+def test_a_refused_call_is_adapted_under_a_cap_too(case, rule):
+    name, fields, _ = CASES[case]
     with Provider(lambda request: "4", rules=True) as provider:
 
         def agent(_):
