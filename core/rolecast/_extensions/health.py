@@ -13,10 +13,10 @@ from rolecast._analysis.doubts import UNGRADED, Signal
 from rolecast._engine.calls.threads import SHARED_THREAD
 from rolecast._engine.domain.models import AS_WRITTEN
 from rolecast._engine.domain.records import BASELINE, Trial, Verdict, writes_of
-from rolecast._engine.search.stages import Reserve, Stage, Work
 from rolecast._engine.search.executor import Job, Report
 from rolecast._engine.search.search import Search
 from rolecast._engine.search.settings import check_near_twins
+from rolecast._engine.search.stages import Reserve, Stage, Work
 from rolecast._engine.search.trials import Extension, callers_of, chats
 from rolecast._engine.store.study import StopReason
 from rolecast._util.errors import SearchError, UsageError
@@ -485,7 +485,7 @@ class SameFailure(Rule):
         work, self._held = self._held or await self._stage.more(), ()
         if not work or self.settled or self._first is None or self._failures < self._FAILURES_BEFORE_PROBES:
             return work
-        self._held, running = work, self._search.stageser.running
+        self._held, running = work, self._search.dispatcher.running
         if self._probes is None and not running:  # Failures end early, so a success may still be among those running.
             self._probes = self._spread()
         if self._probes:
@@ -542,7 +542,7 @@ class Health(Extension):
 
     def before_selecting(self) -> None:
         if self._search.settings.goal.max_loss is not None and self._grades.graded_nothing:
-            self._search.stageser.halted = "no_signal"
+            self._search.dispatcher.halted = "no_signal"
 
     def selecting(self, stage: Stage) -> Stage:
         if self._search.study.has_a_success():
@@ -570,4 +570,4 @@ class Health(Extension):
         if finding.stop == "error":
             self._stop = finding.text
         elif finding.stop:
-            self._search.stageser.halted = finding.stop
+            self._search.dispatcher.halted = finding.stop

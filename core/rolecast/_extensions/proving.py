@@ -11,10 +11,9 @@ from rolecast._analysis.proof import MOST_CANDIDATES, OUT
 from rolecast._analysis.study import Analysis
 from rolecast._engine.domain.records import BASELINE
 from rolecast._engine.domain.selector import Combo
-from rolecast._engine.search.stages import Reserve, Work
 from rolecast._engine.search.executor import Job
 from rolecast._engine.search.search import Search
-from rolecast._engine.search.stages import Listed
+from rolecast._engine.search.stages import Listed, Reserve, Work
 from rolecast._engine.search.trials import Extension
 from rolecast._engine.store.snapshot import read_snapshot
 from rolecast._engine.store.study import StopReason
@@ -87,7 +86,7 @@ class Proving(Extension):
                 keys = self._worth_running(analysis, finalists, first)
             if not (step := self._next_step(keys, first)):
                 return reason
-            stop = await search.stageser.run(Listed("proving", step, reserve))
+            stop = await search.dispatcher.run(Listed("proving", step, reserve))
 
     def _takes_every_combo(self) -> bool:
         space = self._settings.lineup.space(self._search.prices)
@@ -161,7 +160,7 @@ class Ablations(Extension):
 
     async def after_search(self, reason: StopReason) -> None:
         search, settings, outcome = self._search, self._settings, self._search.study.outcome
-        has_ended = reason in ("finished", "budget") and not (search.stageser.halted or outcome.blind_spots)
+        has_ended = reason in ("finished", "budget") and not (search.dispatcher.halted or outcome.blind_spots)
         is_wanted = settings.baseline and settings.selector.hears_baseline and not settings.limits.trials
         if not (has_ended and is_wanted and search.chooser) or settings.is_check:
             return

@@ -98,8 +98,8 @@ class Teaching(Extension):
         jobs = (Job(point, {}, BASELINE, purpose="examples") for point in points)
         work = ([Work(BASELINE, place, job, stored=False)] for place, job in enumerate(jobs))
         reserve = Reserve((1 - _SHARE) * (search.broker.remaining() or 0.0))
-        reason = await search.stageser.run(Listed("collecting examples", work, reserve))
-        if search.stageser.halted:
+        reason = await search.dispatcher.run(Listed("collecting examples", work, reserve))
+        if search.dispatcher.halted:
             return
         if self._runs:
             runs = [self._runs[point.id] for point in points if point.id in self._runs]
@@ -108,7 +108,7 @@ class Teaching(Extension):
         elif reason == "finished":
             raise SearchError(f"There are no examples, as today's agent is unavailable: {search.trials.first_outage}")
         else:
-            search.stageser.halted = reason  # A candidate that ran untaught would pass for the taught one.
+            search.dispatcher.halted = reason  # A candidate that ran untaught would pass for the taught one.
 
     def _from_good_runs(self, runs: list[Report]) -> Iterator[Example]:
         """A good run has no score, or one in the upper half of the scores' range that is better than a failure's."""

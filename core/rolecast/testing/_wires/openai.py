@@ -203,7 +203,7 @@ class Responses(wires.Wire):
     def events(self, request: Request, answer: Answer) -> list[bytes]:
         done = self.whole(request, answer)
         begun = done | dict.fromkeys(("usage", "incomplete_details")) | {"status": "in_progress", "output": []}
-        events = [(kind, {"response": begun}) for kind in ("created", "in_progress")]
+        events: list[tuple[str, dict[str, Any]]] = [(kind, {"response": begun}) for kind in ("created", "in_progress")]
         for index, item in enumerate(done["output"]):
             events += [(kind, {"output_index": index, **data}) for kind, data in _item_events(item, answer.choices[0])]
         events.append((done["status"], {"response": done}))
