@@ -13,7 +13,7 @@ from langchain_core.load import dumpd
 from openai.types.chat import ChatCompletionMessage
 
 from rolecast import Dataset, ToolUse, UsageError, scorers
-from rolecast._engine.domain.messages import Message, ToolRequest, as_chat, read_messages, runnable
+from rolecast._engine.domain.messages import Message, ToolRequest, as_chat, read_messages
 from rolecast._inputs.conversations import read_script
 from rolecast._inputs.scoring.answers import final_answer
 from rolecast._report.page import gist
@@ -307,7 +307,6 @@ def test_text_under_an_unknown_key_is_an_error_that_shows_it(part):
     asked, reply = {"role": "user", "content": [part]}, {"role": "assistant", "parts": [part]}
     for read in (
         lambda: read_messages([asked]),
-        lambda: runnable([asked]),
         lambda: read_script([asked], text_is_goal=False),
         lambda: Dataset([{"messages": [("user", "Q"), reply]}]),
         lambda: scorers.exact("Paris", {"messages": [("user", "Q"), reply]}),
