@@ -228,7 +228,7 @@ class Attempt:
     @property
     def awaits_answer(self) -> bool:
         """Whether the provider's answer may still come and settle, or correct, the bill."""
-        return self.so_far is None and (not self._closed or self._written_off is not None)
+        return self.so_far is None and (self in self._run.open_attempts or self._written_off is not None)
 
     def report_if_unread(self, seconds: float) -> None:
         """An agent may open several streams before it reads any, and then none can wait for another to end."""
@@ -347,9 +347,10 @@ class Attempt:
 
     def _correct(self, answer: Answer) -> Future[None] | None:
         """An answer that came after its write-off replaces the estimate in the bill, and is kept."""
-        estimate, self._written_off = self._written_off, None
-        if estimate is None:
+        if (estimate := self._written_off) is None:
             return None
+        self._run.open_attempts.add(self)  # So that a search that is ending waits until it is booked.
+        self._written_off = None
         record, entry = self._price(answer, complete=True)
         bill = self._bill(record, entry, confirmed=answer.usage is not None)
         return self._settle(bill._replace(spent=record.spent - estimate))
@@ -490,6 +491,11 @@ class Payment(Generic[R]):
             cold.sent(prefixes, claim, answered=isinstance(outcome, (Reply, Stream)))
 
     def _send(self, attempt: Attempt) -> Steps[tuple[Attempt, Outcome[R]]]:
+        try:
+            self._run.supervisor.check_open()  # A trial that ended before the attempt began won't wait for its bill.
+        except BaseException:
+            attempt.release()
+            raise
         self._waiter.sending, self._call.sent = True, time.time()
         try:
             return attempt, (yield send(self._exchange))

@@ -1,8 +1,10 @@
 """The budget against the provider's own ledger, where usage is lost or can't be foreseen."""
 
 import itertools
+import math
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -11,6 +13,7 @@ import pytest
 import rolecast
 from core.engine.search.helpers import PRICES, ask, billed_as, both, client, search, serve
 from rolecast import Limits, Model, Price, Store
+from rolecast._engine.calls.pay import Attempt
 from rolecast.testing import Fault, Provider, Reply
 
 IMAGES = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}] * 4
@@ -227,3 +230,28 @@ def test_a_search_goes_on_unless_every_trial_fails_alike(works):
         result = search(provider, agent, 10, models=models, baseline=True, concurrency=1)
     assert result.stop_reason == "finished"
     assert sum(trial.name is None for trial in result.trials) == 160
+
+
+@pytest.mark.parametrize("step", ["__init__", "_price"], ids=["before it is sent", "before it is booked"])
+def test_a_call_whose_thread_stalls_while_the_search_stops_is_not_lost_from_the_bill(monkeypatch, step):
+    stalled, returned, original = threading.Event(), threading.Event(), getattr(Attempt, step)
+
+    def stalling(*args, **kwargs):
+        stalled.set()
+        time.sleep(0.3)
+        return original(*args, **kwargs)
+
+    def agent(question):
+        if question == "q1":
+            return stalled.wait(30)
+        try:
+            return ask(provider, question)
+        finally:
+            returned.set()
+
+    monkeypatch.setattr(Attempt, step, stalling)
+    with serve() as provider:
+        with pytest.raises(rolecast.SearchError, match="scorer failed") as stop:
+            search(provider, agent, 2, score=lambda expected, output: 1 / 0, budget=math.inf, concurrency=2)
+        assert returned.wait(30)
+    assert stop.value.result.spent == pytest.approx(provider.billed)
