@@ -1,5 +1,6 @@
 """Every test runs in its own folder, with no key, and may reach loopback only."""
 
+import gc
 import ipaddress
 import os
 import socket
@@ -32,6 +33,12 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish():
+    """Else every full garbage collection walks the million objects that the frameworks made on import."""
+    gc.collect()
+    gc.freeze()
 
 
 def is_loopback(host):

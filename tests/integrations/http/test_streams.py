@@ -151,7 +151,7 @@ def test_a_broken_stream_is_estimated_unscored_and_not_cached(wire, fault, is_as
 
 @pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
 def test_a_stream_closed_early_is_estimated_and_still_scored(wire):
-    with Provider(lambda request: Reply("word " * 50, chunk_delay=5), prices=PRICES) as provider:
+    with Provider(lambda request: Reply("word " * 50, chunk_delay=0.5), prices=PRICES) as provider:
         client = client_for(wire, provider, is_async=True)
 
         async def agent(prompt):
