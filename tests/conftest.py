@@ -3,6 +3,7 @@
 import gc
 import ipaddress
 import os
+import signal
 import socket
 
 import pytest
@@ -33,6 +34,8 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A shell's background job, such as a CI step, ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

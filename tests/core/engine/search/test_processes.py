@@ -52,7 +52,7 @@ def wait_for_calls(provider, count, process):
 
 def test_ctrl_c_returns_the_partial_result_and_keeps_calls_in_flight():
     with serve(latency=0.3) as provider:
-        process = start(provider, "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
+        process = start(provider)
         wait_for_calls(provider, 10, process)
         process.send_signal(signal.SIGINT)
         reason, trials, spent = outcome(process)
@@ -63,8 +63,6 @@ def test_ctrl_c_returns_the_partial_result_and_keeps_calls_in_flight():
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_calls_in_flight_when_a_search_is_stopped_stay_against_its_cap(stop):
     bounded = """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         options["budget"] = 0.05
         def agent(question):
             body = dict(model="base", max_tokens=4000, messages=[dict(role="user", content=question)])

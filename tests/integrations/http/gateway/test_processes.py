@@ -5,7 +5,6 @@ import asyncio
 import json
 import pickle
 import re
-import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -165,15 +164,7 @@ def test_the_time_limit_ends_the_whole_tree(provider):
     assert trial.cause == "time limit" and tree_is_gone()
 
 
-@pytest.fixture
-def ctrl_c_works():
-    """A shell's background job, such as a CI step, starts with SIGINT ignored."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
-
-
-def test_ctrl_c_ends_the_whole_tree(provider, scratch, ctrl_c_works):
+def test_ctrl_c_ends_the_whole_tree(provider, scratch):
     threading.Thread(target=lambda: eventually(Path("pids").exists) and _thread.interrupt_main()).start()
     result = search(program("os.chdir(sys.argv[1])" + TREE + "time.sleep(150)", "{here}", fresh_folder=True))
     assert result.stop_reason == "interrupted" and tree_is_gone()
