@@ -33,7 +33,7 @@ demo-quick: $(DEMO)/.installed
 demo-tools: $(DEMO)/.tools
 	@$(DEMO)/bin/python examples/tool_demo/run.py $(ARGS)
 
-# Many tests wait on servers, so four workers are quickest even on two cores.
+# Many tests wait on servers, so four workers beat two even on two cores.
 test: $(DEV)/.installed $(NODE_AGENT)/node_modules/.installed
 	$(DEV)/bin/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
