@@ -289,9 +289,19 @@ class Attribution:
 
 
 def abandon_threads(run: Run) -> None:
-    for thread in list(run.busy_threads):
-        _abandoned.add(run)
-        concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]  # Or it is joined.
+    """The process may exit while they work for this run, on jobs that they have or are yet to get."""
+    _abandoned.add(run)
+
+
+def _leave_unjoined() -> None:
+    """Runs just before Python joins every pool's workers."""
+    for run in list(_abandoned):
+        for thread in list(run.busy_threads):
+            if thread.daemon:  # Any other is joined all the same, and would then wait for its next job for ever.
+                concurrent.futures.thread._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+
+
+threading._register_atexit(_leave_unjoined)  # type: ignore[attr-defined]
 
 
 @atexit.register

@@ -32,8 +32,8 @@ print(json.dumps([result.stop_reason, len(result.trials), result.spent]))
 """
 
 
-def start(provider, extra=""):
-    program = PROGRAM % textwrap.dedent(extra)
+def start(provider, extra="", then=""):
+    program = PROGRAM % textwrap.dedent(extra) + then
     return subprocess.Popen([sys.executable, "-c", program, provider.base_url], stdout=subprocess.PIPE, text=True)
 
 
@@ -93,15 +93,30 @@ def test_after_a_kill_only_calls_in_flight_are_paid_again():
     assert len(provider.ledger) <= 60 + 4
 
 
-def test_a_hanging_agent_and_its_pool_do_not_block_exit():
-    hanging = """
+@pytest.mark.parametrize("seconds_before_the_job", [0, 0.6])
+def test_a_hanging_agent_and_its_pool_do_not_block_exit(seconds_before_the_job):
+    hanging = f"""
         def agent(question):
+            time.sleep({seconds_before_the_job})
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(time.sleep, 1000).result()
         options.update(limits=rolecast.Limits(seconds=0.3), concurrency=60)
     """
     with serve() as provider:
-        assert outcome(start(provider, hanging)) == ["finished", 60, 0]
+        assert outcome(start(provider, hanging, then="time.sleep(1)")) == ["finished", 60, 0]
+
+
+@pytest.mark.parametrize("then", ["", "pool.submit(int).result()"], ids=["busy", "idle"])
+def test_a_shared_pool_whose_job_outlasted_its_trial_still_ends_at_exit(then):
+    slow = """
+        pool = ThreadPoolExecutor(1)
+        pool.submit(int).result()  # A worker that the main thread starts is no daemon.
+        def agent(question):
+            pool.submit(time.sleep, 1.5).result()
+        options.update(limits=rolecast.Limits(seconds=0.3, trials=1))
+    """
+    with serve() as provider:
+        assert outcome(start(provider, slow, then)) == ["trials", 1, 0]
 
 
 def test_a_full_disk_stops_the_search_cleanly_and_it_continues_later():
