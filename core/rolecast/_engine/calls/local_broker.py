@@ -128,6 +128,11 @@ class LocalBroker:
     def remaining(self) -> float | None:
         return self._budget.remaining()
 
+    def committed(self) -> float:
+        """What is spent, and what the calls in flight have reserved."""
+        with self._lock:
+            return self.spent + sum(hold.reserved for hold in self._held.values())
+
     def admit(self, ask: Ask) -> Admission | Future[Admission]:
         with self._lock:
             admission = self._from_cache(ask) or (None if self._queue else self._try(ask, (ask,), behind=False))

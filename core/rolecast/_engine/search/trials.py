@@ -29,6 +29,7 @@ _RUNS_AFTER_CUT_STREAM = 4  # The calls before the cut are cached, so running th
 TICK = 0.5  # Seconds between looks at the leader.
 _PARKED_PER_SLOT = 25
 _FIRST_TRIAL_ALONE = 1.0  # Seconds.
+_UNFINISHED = 10  # Until a trial has ended, one is taken to cost this many times what it has spent and reserved.
 
 
 class Extension:
@@ -208,6 +209,7 @@ class Dispatcher:
         self._wake = asyncio.Event()
         self._began = self._ticked = time.monotonic()
         self._billed_trials, self._billed, self._dearest_trial = 0, 0.0, 0.0
+        self._dearest_start = 0.0
         self.dearest_charge = 0.0
         self.stage = "starting"
         self.halted: StopReason | None = None
@@ -293,9 +295,13 @@ class Dispatcher:
             return "budget"  # A `charge` isn't reserved, so see first what one trial takes.
         # Trials that the money won't finish would only waste their first calls. One alone may still try.
         mean = self._billed / max(self._billed_trials, 1)
+        if self._running and not self._billed:
+            # The highest so far, since trials that were just started have taken nothing yet.
+            self._dearest_start = max(self._dearest_start, self._broker.committed() / self.running)
+            mean = _UNFINISHED * self._dearest_start
         typical = max(mean if self._running or reserve.dollars else 0.0, self.dearest_charge)
-        # Those in flight may all be dear ones, and must not eat into a reserve.
-        needed = typical + len(self._running) * max(typical, self._dearest_trial if reserve.dollars else 0.0)
+        # Those in flight may all be dear ones. They go in step, so if the money is short for one, all may be cut off.
+        needed = typical + self.running * max(typical, self._dearest_trial)
         return "budget" if needed and needed > remaining - reserve.dollars + 1e-12 else None
 
     def _crowded(self, work: Work, throttled: dict[str, float]) -> str | None:

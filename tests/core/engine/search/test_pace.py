@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 import rolecast
-from core.engine.search.helpers import ask, search, serve
+from core.engine.search.helpers import ask, billed_as, search, serve
 from rolecast._engine.calls.scope import current_scope
 
 
@@ -53,6 +53,30 @@ def test_a_continued_study_knows_what_a_trial_takes_and_starts_at_full_width(mon
         search(provider, agent, 2, study="pace", store=tmp_path)
         result = search(provider, agent, 4, study="pace", store=tmp_path)
     assert [trial.status for trial in result.trials] == ["ok"] * 4
+
+
+@pytest.mark.parametrize("baseline", [False, True])
+def test_a_budget_for_a_few_slow_trials_is_not_spread_over_a_crowd_that_none_can_finish(baseline):
+    def agent(question):
+        return [ask(provider, f"{question} {step}" + "x" * 4000, "weak", max_tokens=600) for step in range(12)][-1]
+
+    with serve(lambda request: billed_as("yes", 1000, 500), latency=0.15) as provider:
+        result = search(provider, agent, 40, baseline=baseline, budget=0.15, concurrency=20)
+    assert len(result.trials) >= 5  # Each takes $0.024.
+    assert provider.billed <= 0.15
+
+
+def test_a_slow_first_trial_does_not_hold_up_the_others_under_an_ample_budget():
+    barrier = threading.Barrier(20, timeout=30)
+
+    def agent(question):
+        answer = ask(provider, question)
+        barrier.wait()
+        return answer
+
+    with serve() as provider:
+        result = search(provider, agent, 20, budget=5, concurrency=20)
+    assert [trial.status for trial in result.trials] == ["ok"] * 20
 
 
 def test_a_trial_is_freed_without_the_garbage_collector():
