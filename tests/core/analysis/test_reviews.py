@@ -68,6 +68,16 @@ def test_a_worse_model_is_refuted():
     assert result.versus_baseline.score.interval[1] < 0
 
 
+@pytest.mark.parametrize(("model", "verdict"), [("better", "switch"), ("worse", "keep")])
+def test_a_review_that_reached_its_limit_goes_on_later_to_the_right_verdict(model, verdict):
+    reviewer = Reviewer()
+    first = search((model,), count=1000).review(reviewer, limit=3)
+    assert first.verdict in ("likely", "unsure") and first.reviews.pairs == 3
+    later = first.review(reviewer, limit=200)
+    assert (later.verdict, later.reviews.pairs) == (verdict, len(reviewer.asked))
+    assert len({number for number, *_ in reviewer.asked}) == len(reviewer.asked)
+
+
 def test_a_reviewer_who_always_takes_the_first_proves_nothing():
     assert search(("worse",)).review(lambda *_: 1, limit=60).verdict != "switch"
 

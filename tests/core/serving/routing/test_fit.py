@@ -46,6 +46,13 @@ def test_each_kind_of_goal_is_served(plain_study, goal):
     assert report.helps and report.routed.cost < 0.0063 and report.routed.score > 0.87
 
 
+def test_the_combos_to_route_between_may_be_named(plain_study):
+    by_model = {combo.combo["solver"]: combo for combo in plain_study.combos}
+    both = Router.fit(plain_study, THRIFTY, combos=[by_model["weak"], by_model["strong"]])
+    assert picks(both, EASY, HARD) == ["weak", "strong"]
+    assert picks(Router.fit(plain_study, THRIFTY, combos=[by_model["strong"]]), EASY, HARD) == ["strong", "strong"]
+
+
 def test_max_loss_is_measured_from_the_baseline(plain_study):
     def agent(input):
         model = rolecast.model_for("solver")
