@@ -29,7 +29,7 @@ _RUNS_AFTER_CUT_STREAM = 4  # The calls before the cut are cached, so running th
 TICK = 0.5  # Seconds between looks at the leader.
 _PARKED_PER_SLOT = 25
 _FIRST_TRIAL_ALONE = 1.0  # Seconds.
-_UNFINISHED = 10  # Until a trial has ended, one is taken to cost this many times what it has spent and reserved.
+_UNFINISHED = 10  # Until a trial is billed, one is taken to cost this many times what it has spent and reserved.
 
 
 class Extension:
@@ -295,7 +295,8 @@ class Dispatcher:
             return "budget"  # A `charge` isn't reserved, so see first what one trial takes.
         # Trials that the money won't finish would only waste their first calls. One alone may still try.
         mean = self._billed / max(self._billed_trials, 1)
-        if self._running and not self._billed:
+        # A few trials that cost nothing may have failed or been cached. After a whole crowd of them, trials are free.
+        if self._running and not self._billed and self._billed_trials < self._concurrency:
             # The highest so far, since trials that were just started have taken nothing yet.
             self._dearest_start = max(self._dearest_start, self._broker.committed() / self.running)
             mean = _UNFINISHED * self._dearest_start

@@ -79,6 +79,24 @@ def test_a_slow_first_trial_does_not_hold_up_the_others_under_an_ample_budget():
     assert [trial.status for trial in result.trials] == ["ok"] * 20
 
 
+def test_money_that_no_trial_was_billed_does_not_keep_free_trials_waiting():
+    """With no labels, today's agent is paid for the expected answers."""
+    seen, barrier = [], threading.Barrier(4, timeout=10)
+
+    def agent(question):
+        if rolecast.model_for("agent") is None:
+            rolecast.charge(0.1)
+        else:
+            seen.append(question)
+            if len(seen) > 16:
+                barrier.wait()
+        return "yes"
+
+    with serve() as provider:
+        result = search(provider, agent, dataset=list(range(20)), budget=5, concurrency=4)
+    assert [trial.status for trial in result.trials] == ["ok"] * 20
+
+
 def test_a_trial_is_freed_without_the_garbage_collector():
     trials = []
 
